@@ -1,0 +1,104 @@
+"""Checks on what callers hand in. They all run before anything is stored."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .aliases import Array, Batch, RowType
+from .memmap import MemmapArray
+
+
+def check_positive(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if not isinstance(size, int | np.integer) or size <= 0:
+            raise ValueError(f"{name} must be a whole number above zero, got {size!r}.")
+
+
+def check_key(key: object) -> None:
+    if not isinstance(key, str):
+        raise TypeError(f"A column's key must be a string, got {key!r}.")
+
+
+def as_envs(envs: Iterable[int] | None, n_envs: int) -> Array:
+    if envs is None:
+        return np.arange(n_envs)
+    chosen = list(envs)
+    if len(set(chosen)) < len(chosen) or not all(
+        isinstance(env, int | np.integer) and 0 <= env < n_envs for env in chosen
+    ):
+        raise ValueError(f"Environments must be distinct, from 0 to {n_envs - 1}; got {chosen}.")
+    return np.array(chosen, np.int64)
+
+
+def as_ids(ids: ArrayLike) -> Array:
+    array = np.asarray(ids)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"ids must be integers, as a sample's `_ids` are; got {array.dtype}.")
+    return array.astype(np.int64, copy=False)
+
+
+def as_steps(data: object) -> Batch:
+    """`data` as plain arrays of numbers that agree on `[steps, n_envs]`."""
+    if not isinstance(data, Mapping) or not data:
+        raise ValueError(f"Expected a dict of NumPy arrays with a key or more, got {data!r:.80}.")
+    for key, value in data.items():
+        check_key(key)
+        if key.startswith("_"):
+            raise ValueError(f"Keys that start with an underscore are reserved: rename {key!r}.")
+        if not isinstance(value, np.ndarray | MemmapArray) or value.dtype.kind not in "biufc":
+            kind = f"{type(value).__name__} {getattr(value, 'dtype', '')}".strip()
+            raise ValueError(f"{key!r} must be a NumPy array of numbers or bools, got {kind}.")
+        if value.ndim < 2:
+            raise RuntimeError(f"{key!r} must be [steps, n_envs, ...], got shape {value.shape}.")
+    leading = {key: value.shape[:2] for key, value in data.items()}
+    if len(set(leading.values())) > 1:
+        raise RuntimeError(f"All arrays must agree on [steps, n_envs], got {leading}.")
+    return {key: np.asarray(value) for key, value in data.items()}
+
+
+def row_types(steps: Batch) -> dict[str, RowType]:
+    return {key: (value.dtype.newbyteorder("="), value.shape[2:]) for key, value in steps.items()}
+
+
+def require(types: Mapping[str, RowType], keys: Iterable[str], purpose: str) -> None:
+    for key in keys:
+        if key not in types:
+            raise KeyError(f"{purpose} needs a column {key!r}; the columns are {list(types)}.")
+
+
+def require_scalars(types: Mapping[str, RowType], keys: Iterable[str], purpose: str) -> None:
+    """Refuse unless each key is a column with one value a row, as flags and rewards have."""
+    for key in keys:
+        require(types, [key], purpose)
+        if types[key][1] not in ((), (1,)):
+            raise ValueError(f"{purpose} needs rows of shape [1] in {key!r}, not {types[key][1]}.")
+
+
+def conform(data: Batch, types: Mapping[str, RowType], leading: tuple[int, ...]) -> Batch:
+    """`data` in its columns' dtypes, if each array is `leading` rows and nothing is lost."""
+    for key, value in data.items():
+        if key not in types:
+            raise KeyError(f"Unknown key {key!r}: the first add fixed the columns {list(types)}.")
+        if value.shape != leading + types[key][1]:
+            raise ValueError(
+                f"{key!r} must have shape {leading + types[key][1]}, not {value.shape}."
+            )
+    return {key: _cast(key, value, types[key][0]) for key, value in data.items()}
+
+
+def _cast(key: str, value: Array, dtype: np.dtype[Any]) -> Array:
+    if value.dtype == dtype:
+        return value
+    if value.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+        raise ValueError(f"{key!r} is a {dtype} column and cannot hold {value.dtype} values.")
+    with np.errstate(all="ignore"):
+        cast = value.astype(dtype)
+    lost = np.isfinite(value) & ~np.isfinite(cast) if dtype.kind in "fc" else cast != value
+    if lost.any():
+        raise ValueError(
+            f"{key!r} is a {dtype} column and cannot hold {value[lost].flat[0]}. "
+            "Convert the values, or give the column a wider dtype in the first add."
+        )
+    return cast

@@ -1,0 +1,127 @@
+"""The ring buffer whose environments are added to one by one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NoReturn
+
+from .aliases import PathLike, Seed
+from .buffer import Buffer
+from .replay import ReplayBuffer, RingBuffer
+from .tensors import Device, Tensors, TensorType, get_tensors
+
+
+class EnvIndependentReplayBuffer(RingBuffer):
+    """`buffer_size` rows for each environment, where an add may be for only some of them.
+
+    It samples as `buffer_cls` does: rows, or windows with `SequentialReplayBuffer`.
+
+    >>> import numpy as np
+    >>> buffer = EnvIndependentReplayBuffer(2, n_envs=2)
+    >>> buffer.add({"observations": np.ones((2, 1, 4))}, indices=[1])
+    >>> buffer.full, buffer.buffer[1]["observations"].shape
+    ((False, True), (2, 1, 4))
+    """
+
+    _split_files = True
+
+    def __init__(
+        self,
+        buffer_size: int,
+        n_envs: int = 1,
+        obs_keys: Sequence[str] = ("observations",),
+        memmap: bool = False,
+        memmap_dir: PathLike | None = None,
+        memmap_mode: str = "r+",
+        buffer_cls: type[ReplayBuffer] = ReplayBuffer,
+        seed: Seed = None,
+    ) -> None:
+        if not isinstance(buffer_cls, type) or not issubclass(buffer_cls, ReplayBuffer):
+            raise ValueError(f"buffer_cls must be ReplayBuffer or a subclass, got {buffer_cls!r}.")
+        for method in ("__init__", "add", "sample"):
+            if getattr(buffer_cls, method) is not getattr(ReplayBuffer, method):
+                raise ValueError(
+                    f"buffer_cls {buffer_cls.__name__} overrides {method}, which would never run: "
+                    "environments share one storage. Subclass EnvIndependentReplayBuffer instead."
+                )
+        super().__init__(buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, seed)
+        self._buffer_cls, self.batch_axis = buffer_cls, buffer_cls.batch_axis
+
+    @property
+    def buffer(self) -> tuple[ReplayBuffer, ...]:
+        """A writable one-environment `buffer_cls` over each environment's rows."""
+        return tuple(_view_class(self._buffer_cls)(self, env) for env in range(self.n_envs))
+
+    @property
+    def full(self) -> tuple[bool, ...]:
+        return tuple((self._index.counts == self.buffer_size).tolist())
+
+    @property
+    def empty(self) -> tuple[bool, ...]:
+        return tuple((self._index.counts == 0).tolist())
+
+    @property
+    def is_memmap(self) -> tuple[bool, ...]:
+        return (self._storage.folder is not None,) * self.n_envs
+
+    def add(
+        self,
+        data: Mapping[str, Any] | Buffer,
+        indices: Iterable[int] | None = None,
+        validate_args: bool = False,
+    ) -> None:
+        """Copy in `[steps, len(indices), ...]` arrays for those environments, by default all."""
+        self._add(data, indices)
+
+    def sample_tensors(
+        self,
+        batch_size: int,
+        sample_next_obs: bool = False,
+        clone: bool = False,
+        n_samples: int = 1,
+        dtype: TensorType = None,
+        device: Device = "cpu",
+        from_numpy: bool = False,
+        **options: Any,
+    ) -> Tensors:
+        """`sample`, as tensors."""
+        options |= {"sample_next_obs": sample_next_obs, "clone": clone, "n_samples": n_samples}
+        return get_tensors(self.sample(batch_size, **options), dtype, False, device)
+
+    def _options(self) -> dict[str, Any]:
+        options = {"obs_keys": self._obs_keys, "sequential": self.batch_axis == 2}
+        return {"class": "EnvIndependentReplayBuffer", **options}
+
+
+class _EnvView:
+    """Mixed into `buffer_cls`: one environment of a parent, working on the parent's own parts."""
+
+    n_envs = 1
+
+    def __init__(self, parent: EnvIndependentReplayBuffer, env: int) -> None:
+        self._parent, self._env = parent, env
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_index":
+            return self._parent._index.only(self._env)
+        if name in ("_storage", "_queue", "_rng", "_history", "_obs_keys"):
+            return getattr(self._parent, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _add(self, data: Mapping[str, Any] | Buffer, envs: None) -> None:
+        self._parent._add(data, [self._env])
+
+    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
+        self._parent.truncate_episodes([self._env] if envs is None or 0 in envs else [])
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(
+            "One environment's view cannot be saved, restored, pickled, cleared or closed. "
+            "Use the whole buffer, or add the view to a new one."
+        )
+
+    save = restore = clear = close = __reduce_ex__ = _refuse
+
+
+@cache
+def _view_class(buffer_cls: type[ReplayBuffer]) -> Any:
+    return type(f"{buffer_cls.__name__}View", (_EnvView, buffer_cls), {})

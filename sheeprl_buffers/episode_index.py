@@ -1,0 +1,292 @@
+"""The episode index: whole episodes, evicted oldest first."""
+
+import warnings
+
+import numpy as np
+
+from .aliases import Array, Batch
+from .index import MAX_ID, Arrivals, Index, Pool, Runs, bounded, count_up
+
+Move = tuple[int, int, int]  # from slot, to slot, rows
+FIRST, STREAM, SLOT, LENGTH = range(4)  # of `_known`
+START = 1  # of `_finished`, beside FIRST
+
+
+class _Table:
+    """Columns of integers that take new entries in constant amortized time."""
+
+    def __init__(self, columns: Array) -> None:
+        self._memory = np.pad(columns, ((0, 0), (0, columns.shape[1] // 2 + 8)))
+        self.columns = self._memory[:, : columns.shape[1]]
+
+    @property
+    def full(self) -> bool:
+        return bool(self.columns.shape == self._memory.shape)
+
+    def append(self, *entry: int) -> None:
+        self.columns = self._memory[:, : self.columns.shape[1] + 1]
+        self.columns[:, -1] = entry
+
+
+class EpisodeIndex(Index):
+    """Every episode is contiguous in storage, and its ids are `serial * size + step`.
+
+    Slots are laid out as `[ring of size][spill][lane of env 0][lane of env 1]...`. An open episode
+    grows in its environment's lane and moves to the ring when it ends, keeping its ids. One that
+    would wrap around runs on into the spill instead. Lanes and spill widen when needed.
+    """
+
+    kind = "episodes"
+    pads = True
+    stride = 1
+
+    def __init__(self, size: int, n_envs: int, minimum: int) -> None:
+        self.size, self.n_envs, self.minimum = size, n_envs, minimum
+        self.lane = min(size, 64)
+        self._next_first = 0
+        self.clear()
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.height_for(self.lane), 1
+
+    @property
+    def n_finished(self) -> int:
+        return int(self._finished.columns.shape[1]) - self._oldest
+
+    @property
+    def open_lengths(self) -> Array:
+        return self._known.columns[LENGTH].take(self._open)
+
+    @property
+    def n_stored(self) -> int:
+        return self.finished_rows + int(self.open_lengths.sum())
+
+    @property
+    def next_id(self) -> int:
+        return self._next_first
+
+    def height_for(self, lane: int) -> int:
+        return self.size + (self.n_envs + 1) * lane
+
+    def lane_for(self, length: int) -> int:
+        """The lane width that an episode of this length calls for."""
+        return self.lane if length <= self.lane else min(self.size, max(length, self.lane * 3 // 2))
+
+    def widen(self, lane: int) -> list[Move]:
+        """Returns how the open episodes must move, in an order that overwrites none."""
+        known, self.lane = self._known.columns, lane
+        old = known[SLOT, self._open].tolist()
+        new = known[SLOT, self._open] = self.size + (np.arange(self.n_envs) + 1) * lane
+        return list(zip(old, new.tolist(), self.open_lengths.tolist(), strict=True))[::-1]
+
+    def extend(self, envs: Array, steps: int) -> tuple[Array, Array]:
+        """Lengthen open episodes. Returns which `envs` keep the rows, and their slots."""
+        for env in envs[(self.open_lengths[envs] + steps > self.size) & ~self._skipping[envs]]:
+            self.skipped.append(f"more than buffer_size={self.size}")
+            self._known.columns[LENGTH, self._open[env]] = 0
+            self._begin(env)
+            self._skipping[env] = True
+        kept = ~self._skipping[envs]
+        known, entries = self._known.columns, self._open[envs[kept]]
+        lengths = known[LENGTH][entries]
+        known[LENGTH][entries] = lengths + steps
+        return kept, known[SLOT][entries] + lengths + np.arange(steps)[:, None]
+
+    def finish(self, env: int) -> Move | None:
+        """End an environment's open episode. Returns how its rows must move, if they are kept."""
+        entry = self._known.columns[:, self._open[env]]
+        first, _, slot, length = entry.tolist()
+        self._skipping[env], move = False, None
+        if length >= self.minimum:
+            while self.finished_rows + length > self.size:
+                self._evict()
+            if self._finished.full:
+                self._set_finished(self._live_finished())
+            self._finished.append(first, self._written)
+            entry[SLOT] = self._written % self.size
+            move = slot, self._written % self.size, length
+            self._written += length
+            self.finished_rows += length
+        elif length:
+            self.skipped.append(f"{length}, under minimum_episode_length={self.minimum},")
+            entry[LENGTH] = 0
+        self._begin(env)
+        return move
+
+    def warn_of_skipped(self) -> None:
+        """Called once all is stored, since a warning may be set to raise."""
+        skipped, self.skipped = self.skipped, []
+        if skipped:
+            warnings.warn(
+                f"Skipped {len(skipped)} episode(s): one had {skipped[0]} rows.", stacklevel=4
+            )
+
+    def finished(self) -> Array:
+        """The first slot and the length of each finished episode, oldest first: `[2, episodes]`."""
+        return self._known.columns[SLOT:, self._entries(self._live_finished()[FIRST])]
+
+    def slots(self, ids: Array) -> Array:
+        known, entries = self._known.columns, self._entries(ids)
+        slots: Array = known[SLOT][entries] + ids - known[FIRST][entries]
+        return slots
+
+    def remaining(self, ids: Array) -> Array:
+        known, entries = self._known.columns, self._entries(ids)
+        left = known[FIRST][entries] + known[LENGTH][entries] - ids
+        return np.where((entries >= 0) & (left > 0), left, 0)
+
+    def starts(self, span: int, pad: bool = False) -> Pool:
+        def pick(ranks: Array) -> Array:
+            ids = self._by_rank(ranks)
+            return np.where((self.remaining(ids) >= span) | (pad & (ids % self.size == 0)), ids, -1)
+
+        return Pool(self.n_stored, pick)
+
+    def episodes(self, span: int, include_open: bool = False) -> Pool:
+        """The first rows of the episodes that have `span` rows or more."""
+        finished, opened = self._live_finished()[FIRST], self._known.columns[FIRST][self._open]
+
+        def pick(ranks: Array) -> Array:
+            ids = opened.take(ranks - len(finished), mode="clip")
+            ids[ranks < len(finished)] = finished[ranks[ranks < len(finished)]]
+            return np.where(self.remaining(ids) >= span, ids, -1)
+
+        return Pool(len(finished) + include_open * self.n_envs, pick)
+
+    def runs(self) -> Runs:
+        runs = self._runs(self._live_finished(), include_open=True)
+        return runs.select(runs.stream.argsort(kind="stable"))
+
+    def runs_from(self, cursors: Array, limit: int) -> Runs:
+        finished, reach = self._finished.columns, limit
+        self._unserved = max(self._unserved, self._oldest)
+        while self._unserved < finished.shape[1]:
+            runs = self._runs(finished[:, self._unserved :][:, :reach], include_open=False)
+            waiting = runs.last(1) >= cursors[runs.stream]
+            self._unserved += int(waiting.argmax()) if waiting.any() else len(waiting)
+            if waiting.any():
+                break
+            reach *= 4
+        rest = finished[:, self._unserved :]
+        return self._runs(rest[:, :limit], include_open=rest.shape[1] <= limit)
+
+    def occupied(self) -> tuple[int, Array]:
+        lanes, lengths = self._known.columns[SLOT:, self._open]
+        bound = int(self.finished().sum(axis=0).max(initial=0))
+        return bound, np.repeat(lanes, lengths) + count_up(lengths)
+
+    def clear(self, next_id: int = 0) -> None:
+        serials = -(-max(next_id, self._next_first) // self.size) + np.arange(self.n_envs)
+        nothing, zeros = np.empty(0, np.int64), np.zeros(self.n_envs, np.int64)
+        self.load_state(
+            {"serials": serials, "streams": nothing, "lengths": zeros, "skipping": zeros}
+            | {"counters": np.array([0, serials[-1] + 1, self.lane])}
+        )
+
+    def adopt(self, rows: Arrivals) -> Array:
+        lasts = np.flatnonzero(rows.ends_episode | (np.diff(rows.run, append=-1) != 0))
+        lengths = np.diff(lasts, prepend=-1)
+        stays_open = rows.goes_on[lasts] & ~rows.ends_episode[lasts]
+        self.widen(self.lane_for(int(lengths[lengths <= self.size].max(initial=0))))
+        ids = np.full(len(rows.stream), -1)
+        for episode in np.lexsort((-rows.age[lasts], stays_open)):
+            last, length = int(lasts[episode]), int(lengths[episode])
+            env = int(rows.stream[last]) % self.n_envs
+            first = self._known.columns[FIRST, self._open[env]]
+            if self.extend(np.array([env]), length)[0].all():
+                ids[last + 1 - length : last + 1] = first + np.arange(length)
+            if not stays_open[episode]:
+                self.finish(env)
+        self.warn_of_skipped()
+        return ids
+
+    def state(self) -> Batch:
+        entries = np.append(self._entries(self._live_finished()[FIRST]), self._open)
+        first, stream, _, length = self._known.columns[:, entries]
+        return {
+            "serials": first // self.size,
+            "streams": stream[: self.n_finished],
+            "lengths": length,
+            "skipping": self._skipping.astype(np.int64),
+            "counters": np.array([self._written, self._next_first // self.size, self.lane]),
+        }
+
+    def load_state(self, state: Batch) -> None:
+        written, serial, lane = bounded(state["counters"], "counters", 0, MAX_ID, 3).tolist()
+        stream = bounded(state["streams"], "streams", 0, self.n_envs - 1)
+        done, envs = len(stream), np.arange(self.n_envs)
+        first = bounded(state["serials"], "serials", 0, serial - 1, done + self.n_envs) * self.size
+        length = bounded(state["lengths"], "lengths", 0, lane, done + self.n_envs)
+        rows = sum(bounded(length[:done], "lengths", self.minimum, lane).tolist())
+        if (
+            not 0 < lane <= self.size
+            or rows > min(written, self.size)
+            or serial * self.size > MAX_ID
+        ):
+            raise ValueError("the episodes do not fit the buffer")
+        if len(np.unique(first)) < len(first):
+            raise ValueError("two episodes share a serial number")
+        start = written - rows + length[:done].cumsum() - length[:done]
+        slot = np.append(start % self.size, self.size + (envs + 1) * lane)
+        self._known = _Table(
+            np.stack([first, np.append(stream, envs), slot, length])[:, first.argsort()]
+        )
+        self._open = self._entries(first[done:])
+        self._set_finished(np.stack([first[:done], start]))
+        self._skipping = bounded(state["skipping"], "skipping", 0, 1, self.n_envs).astype(bool)
+        self._written: int = written  # rows that ever entered the ring
+        self._next_first, self.lane = serial * self.size, lane
+        self.finished_rows: int = rows
+        self.skipped: list[str] = []
+
+    def _entries(self, ids: Array) -> Array:
+        """Where in `_known`, which is sorted by first id, the episodes of these rows are."""
+        entries: Array = self._known.columns[FIRST].searchsorted(ids, "right") - 1
+        return entries
+
+    def _live_finished(self) -> Array:
+        return self._finished.columns[:, self._oldest :]
+
+    def _set_finished(self, columns: Array) -> None:
+        self._finished = _Table(columns)  # in the order of their ends
+        self._oldest = 0
+        self._unserved = 0  # only a shortcut: the online queue has served all before this one
+
+    def _begin(self, env: int) -> None:
+        if self._known.full:
+            known = self._known.columns
+            needed = known[LENGTH] > 0
+            needed[self._open] = True
+            self._known = _Table(known[:, needed])
+            self._open = self._entries(known[FIRST][self._open])
+        self._open[env] = self._known.columns.shape[1]
+        self._known.append(self._next_first, env, self.size + (env + 1) * self.lane, 0)
+        self._next_first += self.size
+
+    def _evict(self) -> None:
+        lengths, entry = self._known.columns[LENGTH], self._entries(self._live_finished()[FIRST, 0])
+        self.finished_rows -= int(lengths[entry])
+        lengths[entry] = 0
+        self._oldest += 1
+
+    def _by_rank(self, ranks: Array) -> Array:
+        """Ids by rank among the live rows: those of finished episodes, then those of open ones."""
+        first, _, _, length = self._known.columns[:, self._open]
+        bounds = self.finished_rows + length.cumsum()
+        ids: Array = ranks + (first + length - bounds)[bounds.searchsorted(ranks, "right")]
+        if self.n_finished:
+            first, start = self._live_finished()
+            places = ranks + start[0]
+            episodes = start.searchsorted(places, "right") - 1
+            ids = np.where(places < self._written, first[episodes] + places - start[episodes], ids)
+        return ids
+
+    def _runs(self, finished: Array, include_open: bool) -> Runs:
+        entries = np.append(
+            self._entries(finished[FIRST]), self._open[: include_open * self.n_envs]
+        )
+        first, stream, _, length = self._known.columns[:, entries]
+        closed, age = np.arange(len(entries)) < finished.shape[1], np.zeros_like(length)
+        age[closed] = self.lane + self._written - finished[START] - length[closed]
+        return Runs(stream, first, length, closed, age).select(length > 0)

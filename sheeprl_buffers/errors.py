@@ -1,0 +1,16 @@
+"""The library's own exceptions."""
+
+
+class NotEnoughData(ValueError, RuntimeError):
+    """The buffer holds no legal start for this sample yet. The call changed nothing.
+
+    It has both bases because programs written for SheepRL catch one or the other.
+    """
+
+
+class SnapshotError(Exception):
+    """A snapshot is missing, damaged or past a limit. The message names the file."""
+
+
+class NewerFormatError(SnapshotError):
+    """A snapshot was written in a later format version than this release reads."""

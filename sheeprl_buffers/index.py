@@ -1,0 +1,135 @@
+"""What every index answers: which rows are alive, where they lie, and which follows which.
+
+A *stream* is one environment's rows in order. A *run* is a stretch of a stream with no break in it,
+and no window leaves its run. Along a run, ids rise by `stride`; they are never reused.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from .aliases import Array, Batch
+
+MAX_ID = 2**61
+
+
+class Runs(NamedTuple):
+    """A table of runs. Each stream's come oldest first."""
+
+    stream: Array
+    first: Array  # the id of its first row
+    length: Array
+    closed: Array  # whether it can grow no further
+    age: Array  # of its last row: the larger, the older
+
+    def select(self, which: Array) -> "Runs":
+        return Runs(*(field[which] for field in self))
+
+    def ids(self, stride: int) -> Array:
+        ids: Array = np.repeat(self.first, self.length) + count_up(self.length) * stride
+        return ids
+
+    def last(self, stride: int) -> Array:
+        ids: Array = self.first + (self.length - 1) * stride
+        return ids
+
+
+class Pool(NamedTuple):
+    """Candidates to draw from: `pick` maps ranks below `size` to ids, or to -1 for "draw again"."""
+
+    size: int
+    pick: Callable[[Array], Array]
+    exact: bool = False  # whether `pick` never gives -1
+
+
+class Arrivals(NamedTuple):
+    """Rows that come from another layout, one entry a row, stream after stream."""
+
+    stream: Array
+    run: Array  # equal where rows are continuous
+    age: Array
+    ends_episode: Array
+    goes_on: Array  # whether the next add to its stream continues its run
+    same_streams: bool  # whether both layouts have the same environments
+
+
+class Index(ABC):
+    kind: ClassVar[str]
+    pads: ClassVar[bool]  # whether a run shorter than a sequence is served, padded
+    size: int
+    n_envs: int
+    stride: int
+
+    @property
+    @abstractmethod
+    def grid(self) -> tuple[int, int]:
+        """The height and width of the storage that it needs."""
+
+    @property
+    @abstractmethod
+    def n_stored(self) -> int:
+        """Rows alive."""
+
+    @property
+    @abstractmethod
+    def next_id(self) -> int:
+        """A bound above every id issued so far."""
+
+    @abstractmethod
+    def slots(self, ids: Array) -> Array:
+        """Where live rows lie in storage."""
+
+    @abstractmethod
+    def remaining(self, ids: Array) -> Array:
+        """Rows from each id to the end of its run, itself included; 0 if it is not alive."""
+
+    @abstractmethod
+    def starts(self, span: int, pad: bool = False) -> Pool:
+        """The rows that begin `span` continuous ones, and with `pad` those that begin fewer."""
+
+    @abstractmethod
+    def runs(self) -> Runs:
+        """Every run, stream after stream."""
+
+    def runs_from(self, cursors: Array, limit: int) -> Runs:
+        """The oldest runs with rows at or past their stream's cursor: `limit` or more if it can."""
+        return self.runs()
+
+    @abstractmethod
+    def occupied(self) -> tuple[int, Array]:
+        """Slots that cover the live rows: all below a bound, and a list of others."""
+
+    @abstractmethod
+    def clear(self, next_id: int = 0) -> None:
+        """Forget every row. Later ids are new, and at least `next_id`."""
+
+    @abstractmethod
+    def adopt(self, rows: Arrivals) -> Array:
+        """Fill a cleared index with the newest rows that fit. Returns ids, dead for the others."""
+
+    @abstractmethod
+    def state(self) -> Batch:
+        """Everything that it knows, as flat int64 arrays."""
+
+    @abstractmethod
+    def load_state(self, state: Batch) -> None:
+        """The reverse of `state`. Raises ValueError for one that no index could have had."""
+
+
+def count_up(lengths: Array) -> Array:
+    """`0 .. length - 1` for each length, joined.
+
+    >>> count_up(np.array([2, 3]))
+    array([0, 1, 0, 1, 2])
+    """
+    counts: Array = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    return counts
+
+
+def bounded(values: Array, name: str, low: int, high: int, count: int | None = None) -> Array:
+    """`values`, if each is from `low` to `high` and there are `count` of them."""
+    if count not in (None, len(values)) or ((values < low) | (values > high)).any():
+        raise ValueError(f"the table {name!r} is out of range")
+    return values

@@ -1,0 +1,194 @@
+"""Ring buffers: each environment keeps its newest `buffer_size` rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import checks
+from .aliases import Array, Batch, PathLike, Seed
+from .buffer import Buffer
+from .memmap import MemmapArray
+from .ring_index import RingIndex
+from .sampling import END_FLAGS
+from .tensors import Device, Tensors, TensorType, get_tensors
+
+
+class RingBuffer(Buffer):
+    """What the three ring classes share."""
+
+    _index: RingIndex
+
+    def __init__(
+        self,
+        buffer_size: int,
+        n_envs: int = 1,
+        obs_keys: Sequence[str] = ("observations",),
+        memmap: bool = False,
+        memmap_dir: PathLike | None = None,
+        memmap_mode: str = "r+",
+        seed: Seed = None,
+    ) -> None:
+        checks.check_positive(buffer_size=buffer_size, n_envs=n_envs)
+        index = RingIndex(int(buffer_size), int(n_envs))
+        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed)
+
+    @property
+    def n_episodes(self) -> int:
+        """Live rows that end an episode. It reads every row's flags, so keep it off hot paths."""
+        slots = self._index.slots(self._index.runs().ids(self._index.stride))
+        return int(self._storage.flag(slots, *END_FLAGS).sum())
+
+    def __len__(self) -> int:
+        return self._index.size
+
+    def sample(
+        self,
+        batch_size: int,
+        sample_next_obs: bool = False,
+        clone: bool = False,
+        n_samples: int = 1,
+        sequence_length: int = 1,
+        *,
+        online: bool = False,
+    ) -> Batch:
+        """Draw `[n_samples, batch, ...]` rows, or if sequential `[n_samples, length, batch, ...]`.
+
+        `sample_next_obs` adds `next_<key>` from the following row: for `obs_keys`, or if sequential
+        for every key. `online` serves new rows first. Samples are copies, whatever `clone` says.
+        """
+        sequential = self.batch_axis == 2
+        if not sequential and sequence_length != 1:
+            raise ValueError("sequence_length needs SequentialReplayBuffer, or `sample_sequences`.")
+        next_keys = None
+        if sample_next_obs:
+            next_keys = tuple(self._storage.types) if sequential else self._obs_keys
+        length = sequence_length if sequential else None
+        return self._sample((n_samples, batch_size), length, next_keys, online)
+
+    def _add(self, data: Mapping[str, Any] | Buffer, envs: Iterable[int] | None) -> None:
+        index = self._index
+        if (
+            envs is None
+            and index.lockstep
+            and self._storage.write_step(index.clock % index.size, data)
+        ):
+            index.clock += 1
+        else:
+            super()._add(data, envs)
+
+    def _append(self, steps: Batch, envs: Array) -> None:
+        count, size = len(next(iter(steps.values()))), self._index.size
+        slots = self._index.upcoming(envs, np.arange(max(count - size, 0), count))
+        self._storage.write(slots, {key: value[-size:] for key, value in steps.items()})
+        self._index.advance(envs, count)
+
+    def _cut(self, env: int) -> None:
+        self._index.cut(env)
+
+
+class ReplayBuffer(RingBuffer):
+    """`buffer_size` rows for each of `n_envs` environments, sampled uniformly.
+
+    With `memmap=True` the columns are scratch files in `memmap_dir`; `save` is what lasts.
+
+    >>> buffer = ReplayBuffer(3, n_envs=2, seed=0)
+    >>> buffer.add({"observations": np.arange(8).reshape(4, 2, 1)})
+    >>> buffer["observations"][:, 0, 0]  # step i lies in slot i % 3
+    array([6, 2, 4])
+    >>> buffer.sample(5, n_samples=2)["observations"].shape
+    (2, 5, 1)
+    """
+
+    batch_axis = 1
+    _env: int | None = None  # set in one environment's view of an EnvIndependentReplayBuffer
+
+    @property
+    def buffer(self) -> dict[str, Array | MemmapArray]:
+        """Every column, as `buffer[key]` gives it."""
+        return {key: self[key] for key in self._storage.types}
+
+    @property
+    def full(self) -> bool:
+        return self.n_stored == self.buffer_size * self.n_envs
+
+    @property
+    def empty(self) -> bool:
+        return self.n_stored == 0
+
+    @property
+    def is_memmap(self) -> bool:
+        return self._storage.folder is not None
+
+    def add(self, data: Mapping[str, Any] | Buffer, validate_args: bool = False) -> None:
+        """Copy in `[steps, n_envs, ...]` arrays, or another buffer's rows: all of it or nothing.
+
+        Every add is checked, whatever `validate_args` says.
+        """
+        self._add(data, None)
+
+    def sample_tensors(
+        self,
+        batch_size: int,
+        clone: bool = False,
+        sample_next_obs: bool = False,
+        dtype: TensorType = None,
+        device: Device = "cpu",
+        from_numpy: bool = False,
+        **options: Any,
+    ) -> Tensors:
+        """`sample`, as tensors."""
+        batch = self.sample(batch_size, sample_next_obs=sample_next_obs, clone=clone, **options)
+        return get_tensors(batch, dtype, False, device)
+
+    def to_tensor(
+        self,
+        dtype: TensorType = None,
+        clone: bool = False,
+        device: Device = "cpu",
+        from_numpy: bool = False,
+    ) -> Tensors:
+        """Every column as a `[buffer_size, n_envs, ...]` tensor, sharing memory where it can."""
+        return get_tensors(self.buffer, dtype, clone, device)
+
+    def __getitem__(self, key: str) -> Array | MemmapArray:
+        """A writable `[buffer_size, n_envs, ...]` view. Later saves must re-read this column."""
+        self._require_columns(key)
+        checks.require(self._storage.types, [key], "buffer[key]")
+        return self._storage.expose(key, self._env)
+
+    def __setitem__(self, key: str, value: Array | MemmapArray) -> None:
+        """Set or create a column from a copy of `[buffer_size, n_envs, ...]` values."""
+        self._require_columns(key)
+        column, leading = checks.as_steps({key: value}), (self.buffer_size, self.n_envs)
+        if value.shape[:2] != leading:
+            raise RuntimeError(f"{key!r} must start with the shape {leading}, got {value.shape}.")
+        storage, types = self._storage, checks.row_types(column)
+        if key in storage.types and self._env is not None:  # other environments share the column
+            column = checks.conform(column, storage.types, leading)
+        elif storage.types.get(key) != types[key]:
+            storage.create(types)
+        slots = np.arange(storage.height * storage.width).reshape(storage.height, storage.width)
+        storage.write(slots if self._env is None else slots[:, [self._env]], column)
+
+    def _require_columns(self, key: str) -> None:
+        checks.check_key(key)
+        self._storage.check_open()
+        if not self._storage.types:
+            raise RuntimeError(f"There is no column {key!r} yet: columns appear at the first add.")
+
+    def _options(self) -> dict[str, Any]:
+        name = "SequentialReplayBuffer" if self.batch_axis == 2 else "ReplayBuffer"
+        return {"class": name, "obs_keys": self._obs_keys}
+
+
+class SequentialReplayBuffer(ReplayBuffer):
+    """A `ReplayBuffer` whose `sample` draws windows, which may cross the ends of episodes.
+
+    >>> buffer = SequentialReplayBuffer(8, seed=0)
+    >>> buffer.add({"observations": np.arange(3).reshape(3, 1, 1)})
+    >>> buffer.sample(1, sequence_length=3)["observations"][0, :, 0, 0]
+    array([0, 1, 2])
+    """
+
+    batch_axis = 2

@@ -1,0 +1,178 @@
+"""The ring index: each stream keeps its newest `size` rows."""
+
+import copy
+
+import numpy as np
+
+from .aliases import Array, Batch
+from .index import MAX_ID, Arrivals, Index, Pool, Runs, bounded, count_up
+
+
+class RingIndex(Index):
+    """A stream's row at position `p` has the id `p * n_envs + env`; its slot is that, wrapped.
+
+    Positions only rise. A stream's head is `clock + lead[env]`, so while environments move in
+    lockstep, every lead is zero and a step is one integer addition.
+    """
+
+    kind = "ring"
+    pads = False
+
+    def __init__(self, size: int, n_envs: int) -> None:
+        self.size, self.n_envs, self.stride = size, n_envs, n_envs
+        self._band = 2 * MAX_ID // n_envs  # a break is kept as `env * band + position`
+        self._set(np.zeros(n_envs, np.int64), np.zeros(n_envs, np.int64))
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.size, self.n_envs
+
+    @property
+    def heads(self) -> Array:
+        return self.clock + self._lead
+
+    @property
+    def counts(self) -> Array:
+        counts: Array = np.minimum(self.heads - self._floors, self.size)
+        return counts
+
+    @property
+    def n_stored(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def next_id(self) -> int:
+        return int(self.heads.max()) * self.n_envs
+
+    def upcoming(self, envs: Array, steps: Array) -> Array:
+        """The slots `[steps, envs]` that rows this many steps past the heads will have."""
+        return self.slots((self.heads[envs] + steps[:, None]) * self.n_envs + envs)
+
+    def advance(self, envs: Array, steps: int) -> None:
+        if len(envs) == self.n_envs:
+            self.clock += steps
+        else:
+            heads = self.heads
+            heads[envs] += steps
+            self._set_heads(heads)
+
+    def cut(self, env: int) -> None:
+        """Put a break between a stream's newest row and its next."""
+        heads = self.heads
+        self._set(heads, self._floors, np.append(self._breaks[:-1], env * self._band + heads[env]))
+
+    def only(self, env: int) -> "RingIndex":
+        """A copy to read from, in which all other streams are empty."""
+        alone, others = copy.copy(self), np.arange(self.n_envs) != env
+        alone._set(self.heads, np.where(others, self.heads, self._floors), self._breaks[:-1])
+        alone.lockstep = False
+        return alone
+
+    def slots(self, ids: Array) -> Array:
+        capacity = self.size * self.n_envs
+        return ids - ids // capacity * capacity  # NumPy divides several times faster than `%`
+
+    def remaining(self, ids: Array) -> Array:
+        positions = ids // self.n_envs
+        envs = ids - positions * self.n_envs
+        left = self.heads[envs] - positions
+        alive = (left > 0) & (left <= self.counts[envs])
+        if len(self._breaks) > 1:
+            marks = envs * self._band + positions
+            following = self._breaks.take(self._breaks.searchsorted(marks, "right"), mode="clip")
+            left = np.minimum(left, following - marks)
+        return np.where(alive, left, 0)
+
+    def starts(self, span: int, pad: bool = False) -> Pool:
+        if self.lockstep:
+            tail = max(self._lowest_floor, self.clock - self.size)
+            size = max(self.clock - tail - span + 1, 0) * self.n_envs
+            pool = Pool(size, lambda ranks: ranks + tail * self.n_envs, tail >= self._even_from)
+        else:
+            counts = self.counts
+            tails, counts = self.heads - counts, np.maximum(counts - span + 1, 0)
+            bounds = counts.cumsum()
+
+            def pick(ranks: Array) -> Array:
+                envs = bounds.searchsorted(ranks, "right")
+                ids: Array = (ranks + (tails - bounds + counts)[envs]) * self.n_envs + envs
+                return ids
+
+            pool = Pool(int(bounds[-1]), pick, len(self._breaks) == 1)
+        if pool.exact:
+            return pool
+
+        def pick_unbroken(ranks: Array) -> Array:
+            ids = pool.pick(ranks)
+            return np.where(self.remaining(ids) >= span, ids, -1)
+
+        return Pool(pool.size, pick_unbroken)
+
+    def runs(self) -> Runs:
+        heads, breaks = self.heads, self._breaks[:-1]
+        tails = np.arange(self.n_envs) * self._band + heads - self.counts
+        stream, position = np.divmod(np.union1d(tails, breaks), self._band)
+        first = position * self.n_envs + stream
+        length = self.remaining(first)
+        end = position + length
+        mark = stream * self._band + end
+        closed = self._breaks[self._breaks.searchsorted(mark)] == mark
+        return Runs(stream, first, length, closed, heads[stream] - end).select(length > 0)
+
+    def occupied(self) -> tuple[int, Array]:
+        origin = self._lowest_floor // self.size * self.size
+        return min(int(self.heads.max()) - origin, self.size) * self.n_envs, np.empty(0, np.int64)
+
+    def clear(self, next_id: int = 0) -> None:
+        laps = -(-max(next_id, self.next_id) // (self.size * self.n_envs))
+        heads = np.full(self.n_envs, laps * self.size)  # a whole lap on, so the next slot is 0
+        self._set(heads, heads)
+
+    def adopt(self, rows: Arrivals) -> Array:
+        if rows.same_streams:
+            stream_end = rows.stream.searchsorted(rows.stream, "right")
+            kept = np.flatnonzero(stream_end - np.arange(len(stream_end)) <= self.size)
+            envs = rows.stream[kept]
+        else:
+            kept = np.sort(rows.age.argsort(kind="stable")[: self.size * self.n_envs])
+            envs = np.arange(len(kept)) * self.n_envs // max(len(kept), 1)
+        # Streams are lined up at their heads, so that they carry on in lockstep.
+        counts = np.bincount(envs, minlength=self.n_envs)
+        heads = self.heads + counts.max()
+        positions = (heads - counts)[envs] + count_up(counts)
+        last_of_run = np.diff(rows.run[kept], append=-1) != 0
+        last_of_stream = np.diff(envs, append=-1) != 0
+        broken = (last_of_run | last_of_stream) & ~rows.goes_on[kept]
+        self._set(heads, heads - counts, (envs * self._band + positions + 1)[broken])
+        ids = np.full(len(rows.stream), -1)
+        ids[kept] = positions * self.n_envs + envs
+        return ids
+
+    def state(self) -> Batch:
+        envs, positions = np.divmod(self._breaks[:-1], self._band)
+        return {
+            "heads": self.heads,
+            "floors": self._floors,
+            "breaks": positions * self.n_envs + envs,
+        }
+
+    def load_state(self, state: Batch) -> None:
+        heads = bounded(state["heads"], "heads", 0, MAX_ID // self.n_envs, self.n_envs)
+        floors = bounded(state["floors"], "floors", 0, MAX_ID, self.n_envs)
+        bounded(heads - floors, "floors", 0, MAX_ID)
+        positions, envs = np.divmod(bounded(state["breaks"], "breaks", 0, MAX_ID), self.n_envs)
+        self._set(heads, floors, envs * self._band + positions)
+
+    def _set(self, heads: Array, floors: Array, breaks: Array | None = None) -> None:
+        """`floors` are the positions at which the streams began, `breaks` where runs do."""
+        breaks = np.empty(0, np.int64) if breaks is None else np.unique(breaks)
+        self._set_heads(heads)
+        self._floors, self._lowest_floor = floors, int(floors.min())
+        self._breaks = np.append(breaks, np.iinfo(np.int64).max)  # so that a search always lands
+        # Once the tail passes this position, the streams are alike and without breaks.
+        self._even_from = int((breaks % self._band).max(initial=floors.max()))
+
+    def _set_heads(self, heads: Array) -> None:
+        self.clock = int(heads.min())
+        self._lead: Array = heads - self.clock
+        self.lockstep = not self._lead.any()

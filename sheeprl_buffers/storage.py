@@ -1,0 +1,193 @@
+"""Storage: one array per column, in RAM or mapped, and a record of which rows have changed."""
+
+import math
+import mmap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .aliases import Array, Batch, RowType
+from .memmap import MemmapArray
+from .scratch import CAN_JOIN_FILES, COPY_ON_WRITE, ScratchFolder, file_name
+
+
+class Storage:
+    """Columns of `height * width` slots. Slot `s` is cell `[s // width, s % width]` of a grid.
+
+    With `split`, each of the `width` streams of a mapped column has a file of its own.
+    """
+
+    def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
+        self.width, self.folder = width, folder
+        self.split = split and folder is not None and CAN_JOIN_FILES
+        # Split files lie this many rows apart in memory, so that each starts on a page.
+        self._spacing = -(-height // mmap.PAGESIZE) * mmap.PAGESIZE if self.split else 0
+        self.closed = False
+        self.reset(height)
+
+    def reset(self, height: int) -> None:
+        """Drop every column, and its files."""
+        self.height = height
+        self.types: dict[str, RowType] = {}
+        self._columns: Batch = {}
+        self._step: list[tuple[str, Array, tuple[int, ...], np.dtype[Any]]] = []
+        self._exposed: set[str] = set()
+        self.mark_saved()
+        if self.folder and self.folder.close.alive:
+            self.folder.remove_files()
+
+    def close(self) -> None:
+        self.reset(self.height)
+        self.closed = True
+        if self.folder:
+            self.folder.close()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("This buffer is closed, and its rows are gone. Make a new one.")
+
+    def create(self, types: Mapping[str, RowType]) -> None:
+        """Add or replace zeroed columns: all of them, or none."""
+        self.check_open()
+        try:
+            if self.folder:
+                self.folder.create([name for key in types for name in self._files(key)])
+            columns = {key: self._allocate(key, types[key], self.height) for key in types}
+        except BaseException:
+            if not self.types:
+                self.reset(self.height)
+            raise
+        self.types.update(types)
+        self._columns.update(columns)
+        self._plan_step()
+
+    def grow(self, height: int) -> None:
+        """Append zeroed slots. Slots that exist keep their numbers and their values."""
+        self._step = []
+        for key, row_type in self.types.items():
+            if not self.folder:
+                try:  # in place, where no view forbids it: a copy would double the peak memory
+                    self._columns[key].resize((height * self.width, *row_type[1]))
+                    continue
+                except ValueError:
+                    pass
+            column = self._allocate(key, row_type, height)
+            if not self.folder or self.folder.mode in COPY_ON_WRITE:
+                column[: self.height * self.width] = self._columns[key][: self.height * self.width]
+            self._columns[key] = column
+        more = (0, height - self.height)
+        self._written = np.pad(self._written, more)
+        self._edited = {key: np.pad(edited, more) for key, edited in self._edited.items()}
+        self.height = height
+
+    def read(self, slots: Array, keys: Iterable[str] | None = None) -> Batch:
+        """Copies of the rows in `slots`, each `[*slots.shape, ...]`."""
+        places, columns = self._places(slots), self._columns
+        return {key: columns[key].take(places, 0) for key in (columns if keys is None else keys)}
+
+    def flag(self, slots: Array, *keys: str) -> Array:
+        """Whether any of these one-value columns is set, as bools shaped like `slots`."""
+        places, flag = self._places(slots), np.zeros(slots.shape, bool)
+        for key in keys:
+            if key in self._columns:
+                np.logical_or(flag, self._columns[key].take(places), out=flag)
+        return flag
+
+    def write_step(self, line: int, data: Any) -> bool:
+        """Store one step of every stream if it needs no conversion at all, and say if it did."""
+        step = self._step
+        if type(data) is not dict or len(data) != len(step) or not step:
+            return False
+        for key, _, shape, dtype in step:
+            value = data.get(key)
+            if type(value) is not np.ndarray or value.shape != shape or value.dtype != dtype:
+                return False
+        for key, grid, _, _ in step:
+            grid[line] = data[key]
+        self._written[line] = True
+        return True
+
+    def write(self, slots: Array, data: Batch) -> None:
+        """Store checked values, in some columns or in all."""
+        lines = slots // self.width
+        if len(data) == len(self._columns):
+            self._written[lines] = True
+        else:
+            for key in data:
+                if key not in self._edited:
+                    self._edited[key] = np.zeros(self.height, bool)
+                self._edited[key][lines] = True
+        self.fill(slots, data)
+
+    def fill(self, slots: Array, data: Batch) -> None:
+        """`write` for rows that come from a snapshot or a pickle, and so are no change."""
+        places = self._places(slots)
+        for key, value in data.items():
+            self._columns[key][places] = value
+
+    def move(self, source: int, target: int, count: int) -> None:
+        """Copy a range of slots, in storage that is one stream wide."""
+        self._written[target : target + count] = True
+        for column in self._columns.values():
+            column[target : target + count] = column[source : source + count]
+
+    def expose(self, key: str, env: int | None = None) -> Array | MemmapArray:
+        """A writable `[height, width, ...]` view of a column, or `[height, 1, ...]` of a stream."""
+        grid = self._grid(key) if env is None else self._grid(key)[:, env : env + 1]
+        return self._hand_out(key, grid, env or 0, 0)
+
+    def expose_slots(self, key: str, start: int, count: int) -> Array | MemmapArray:
+        """A writable `[count, ...]` view, in storage that is one stream wide."""
+        column = self._columns[key]
+        return self._hand_out(key, column[start : start + count], 0, start * column.strides[0])
+
+    def changed(self, key: str, start: int, stop: int) -> bool:
+        """Whether slots `start` to `stop` of a column may have changed since `mark_saved`."""
+        lines = slice(start // self.width, -(-stop // self.width))
+        edited = key in self._edited and self._edited[key][lines].any()
+        return bool(key in self._exposed or edited or self._written[lines].any())
+
+    def mark_saved(self) -> None:
+        self._written = np.zeros(self.height, bool)
+        self._edited: Batch = {}
+
+    def _hand_out(self, key: str, view: Array, file: int, offset: int) -> Array | MemmapArray:
+        self._exposed.add(key)  # for good: there is no telling when the caller writes to it
+        if not self.folder or not view.flags.c_contiguous:
+            return view
+        path = self.folder.path / self._files(key)[file]
+        return MemmapArray._over(view, path, offset, self.folder.mode)
+
+    def _files(self, key: str) -> list[str]:
+        name = file_name(key)
+        return [f"env_{env}/{name}" for env in range(self.width)] if self.split else [name]
+
+    def _allocate(self, key: str, row_type: RowType, height: int) -> Array:
+        dtype, shape = row_type
+        row_bytes = dtype.itemsize * math.prod(shape)
+        if not self.folder or not row_bytes:
+            return np.zeros(((self._spacing or height) * self.width, *shape), dtype)
+        file_bytes = row_bytes * height * (1 if self.split else self.width)
+        memory = self.folder.map(self._files(key), file_bytes, self._spacing * row_bytes)
+        return memory.view(dtype).reshape(-1, *shape)
+
+    def _places(self, slots: Array) -> Array:
+        if not self.split or self.width == 1:
+            return slots
+        lines = slots // self.width
+        places: Array = (slots - lines * self.width) * self._spacing + lines
+        return places
+
+    def _grid(self, key: str) -> Array:
+        column, shape = self._columns[key], self.types[key][1]
+        if self.split:
+            by_stream = column.reshape(self.width, len(column) // self.width, *shape)
+            return by_stream[:, : self.height].swapaxes(0, 1)
+        return column.reshape(self.height, self.width, *shape)
+
+    def _plan_step(self) -> None:
+        self._step = [
+            (key, self._grid(key), (1, self.width, *shape), dtype)
+            for key, (dtype, shape) in self.types.items()
+        ]

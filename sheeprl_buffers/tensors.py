@@ -1,0 +1,41 @@
+"""The bridge to torch, which is imported only when a tensor is asked for."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from .aliases import Array
+from .memmap import MemmapArray
+
+if TYPE_CHECKING:
+    import torch
+
+Tensors: TypeAlias = "dict[str, torch.Tensor]"
+TensorType: TypeAlias = "torch.dtype | None"
+Device: TypeAlias = "str | torch.device"
+
+
+def get_tensor(
+    array: Array | MemmapArray,
+    dtype: TensorType = None,
+    clone: bool = False,
+    device: Device = "cpu",
+    from_numpy: bool = False,
+) -> "torch.Tensor":
+    """`array` as a tensor, which shares its memory unless `clone`, `dtype` or `device` forbids it.
+
+    `from_numpy` makes no difference: `torch.from_numpy` and `torch.as_tensor` agree on arrays.
+
+    >>> get_tensor(np.arange(3, dtype=np.uint8))
+    tensor([0, 1, 2], dtype=torch.uint8)
+    """
+    import torch
+
+    return torch.from_numpy(np.asarray(array)).to(device=device, dtype=dtype, copy=clone)
+
+
+def get_tensors(
+    arrays: Mapping[str, Array | MemmapArray], dtype: TensorType, clone: bool, device: Device
+) -> Tensors:
+    return {key: get_tensor(array, dtype, clone, device) for key, array in arrays.items()}

@@ -1,0 +1,1 @@
+"""Algorithms, and the networks and maths that they share."""

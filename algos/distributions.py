@@ -1,0 +1,85 @@
+"""Distributions as plain tensor code, which costs far less a call than `torch.distributions`."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from framework.envs.actions import Actions
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def sample_categorical(probs: Tensor) -> Tensor:
+    """Indices `[...]` from probabilities `[..., classes]`. One of 0 is never drawn."""
+    cumulative = probs.detach().cumsum(-1)
+    total = cumulative[..., -1:]
+    return (cumulative[..., :-1] <= torch.rand_like(total) * total).sum(-1)
+
+
+def normal_log_prob(noise: Tensor, log_std: Tensor) -> Tensor:
+    """The log-density of `mean + std * noise`, summed over the last axis."""
+    return (-0.5 * noise.square() - log_std - _HALF_LOG_2PI).sum(-1)
+
+
+@dataclass
+class ActionDistribution:
+    """Independent Gaussians, then categoricals. Either part is None if the space has none."""
+
+    mean: Tensor | None  # [..., n_continuous]
+    log_std: Tensor | None
+    log_probs: Tensor | None  # [..., n_choices, most options]
+
+    def sample(self, explore: bool = True) -> Tensor:
+        """Actions `[..., size]`: drawn, or else the most likely."""
+        parts = []
+        if self.mean is not None and self.log_std is not None:
+            noise = torch.randn_like(self.mean) * self.log_std.exp() if explore else 0
+            parts.append(self.mean + noise)
+        if self.log_probs is not None:
+            drawn = sample_categorical(self.log_probs.exp()) if explore else None
+            parts.append((self.log_probs.argmax(-1) if drawn is None else drawn).float())
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        parts = []
+        if self.mean is not None and self.log_std is not None:
+            noise = (actions[..., : self.mean.shape[-1]] - self.mean) / self.log_std.exp()
+            parts.append(normal_log_prob(noise, self.log_std))
+        if self.log_probs is not None:
+            choices = actions[..., -self.log_probs.shape[-2] :, None].long()
+            parts.append(self.log_probs.gather(-1, choices).sum((-2, -1)))
+        return sum(parts[1:], parts[0])
+
+    def entropy(self) -> Tensor:
+        parts = []
+        if self.mean is not None and self.log_std is not None:
+            parts.append((self.log_std + 0.5 + _HALF_LOG_2PI).expand_as(self.mean).sum(-1))
+        if self.log_probs is not None:
+            parts.append(-(self.log_probs.exp() * self.log_probs).sum((-2, -1)))
+        return sum(parts[1:], parts[0])
+
+
+class Choices(nn.Module):
+    """The discrete part of an action space, each choice padded to the same number of options."""
+
+    padding: Tensor
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self.shape = len(actions.categories), max(actions.categories, default=0)
+        self.n_logits = math.prod(self.shape)
+        exists = torch.arange(self.shape[1]) < torch.tensor(actions.categories)[:, None]
+        self.register_buffer("padding", torch.where(exists, 0.0, -1e9), persistent=False)
+
+    def log_probs(self, logits: Tensor) -> Tensor | None:
+        if not self.n_logits:
+            return None
+        return (logits.float().unflatten(-1, self.shape) + self.padding).log_softmax(-1)
+
+    def one_hot(self, choices: Tensor) -> Tensor:
+        if not self.n_logits:
+            return choices
+        return F.one_hot(choices.long(), self.shape[1]).flatten(-2).float()

@@ -1,0 +1,16 @@
+# Not the paper's settings: a model and a schedule that learn a simple task on one CPU core in
+# minutes. The paper's are dreamer_v3_1m to dreamer_v3_400m.
+defaults:
+  - dreamer_v3
+  - _self_
+
+replay_ratio: 0.0625
+per_rank_sequence_length: 16
+recurrent_size: 128
+hidden_size: 64
+latents: 8
+classes: 8
+cnn_depth: 4
+lr: 1e-3
+warmup_updates: 20
+anneal_lr: True

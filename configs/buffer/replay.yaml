@@ -1,0 +1,1 @@
+_target_: sheeprl_buffers.ReplayBuffer

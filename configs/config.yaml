@@ -1,0 +1,46 @@
+defaults:
+  - _self_
+  - algo: null
+  - env: null
+  - buffer: replay
+  - checkpoint: default
+  - fabric: default
+  - logger: tensorboard
+  - exp: null # last, so that an experiment's values win over the groups'
+
+seed: 0
+num_threads: 1 # torch's CPU threads
+dry_run: False # the shortest run that updates and checkpoints
+run_dir: null # null: a new folder under runs/
+max_time: null # checkpoint and stop after this long: seconds, 90m, 2h or HH:MM:SS
+
+algo:
+  total_steps: 1_000_000 # environment steps, summed over environments
+
+env:
+  id: ??? # a Gymnasium id; module:Name-v0 imports the module first
+  kwargs: {} # for the environment's constructor
+  wrappers: [] # each {_target_: module.Class, argument: value}, innermost first
+  num_envs: 1
+  sync_env: True # False: one subprocess for each environment
+  action_repeat: 1 # a step repeats its action this often, and sums the rewards
+  max_episode_steps: null # the time limit, before action repeat; null: the environment's own
+  pixels: False # observe the rendered frame, as `rgb`
+  screen_size: null # resize images to this square
+  grayscale: False
+  frame_stack: 1 # the agent sees this many observations at once
+  obs_keys: null # the keys of a dict observation to use; null: all
+  info_keys: [] # numbers in `info` to log, as they stand at the end of each episode
+  capture_video: False # record the first episode of each evaluation
+
+buffer:
+  size: null # rows over all environments; null: a million, or one rollout for PPO
+  memmap: False # keep the rows in memory-mapped files
+  memmap_dir: null # where; null: the run folder
+  checkpoint: True # save the buffer in checkpoints
+
+eval:
+  every: null # also evaluate every this many steps, and keep the best policy
+  episodes: 20 # 0: no evaluation, not even at the end
+  seed: 0 # episode i resets with seed + i
+  max_episode_steps: 30_000 # ends an episode that the environment never would

@@ -1,0 +1,2 @@
+name: none # metrics.jsonl alone
+every: 1000

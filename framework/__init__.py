@@ -1,0 +1,49 @@
+"""Train, resume and use reinforcement-learning agents. Start with `python -m framework --help`."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, `algos` and `configs` lie beside this package instead of inside it.
+if not (Path(__file__).parent / "configs").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+if TYPE_CHECKING:
+    from framework.agent import Agent, Rollouts, Sequences, Transitions
+    from framework.checkpoint import CheckpointCallback
+    from framework.errors import CheckpointError, ConfigError, FrameworkError
+    from framework.policy import Policy, load_policy
+    from framework.spaces import Spaces
+    from framework.training import train
+
+__all__ = [
+    "Agent",
+    "CheckpointCallback",
+    "CheckpointError",
+    "ConfigError",
+    "FrameworkError",
+    "Policy",
+    "Rollouts",
+    "Sequences",
+    "Spaces",
+    "Transitions",
+    "load_policy",
+    "train",
+]
+
+_MODULES = {
+    "agent": ("Agent", "Rollouts", "Sequences", "Transitions"),
+    "checkpoint": ("CheckpointCallback",),
+    "errors": ("CheckpointError", "ConfigError", "FrameworkError"),
+    "policy": ("Policy", "load_policy"),
+    "spaces": ("Spaces",),
+    "training": ("train",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` does not wait for torch."""
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"framework.{module}"), name)
+    raise AttributeError(f"module 'framework' has no attribute {name!r}")

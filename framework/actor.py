@@ -1,0 +1,76 @@
+"""An agent acting in a batch of environments, with what it remembers between steps."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from framework.agent import Agent, Tensors
+from framework.envs.observations import Arrays
+from framework.errors import FrameworkError
+
+
+def to_tensors(arrays: Mapping[str, NDArray[Any]], device: torch.device) -> Tensors:
+    return {key: torch.as_tensor(array, device=device) for key, array in arrays.items()}
+
+
+def to_arrays(tensors: Tensors) -> Arrays:
+    return {key: tensor.detach().cpu().numpy() for key, tensor in tensors.items()}
+
+
+class Actor:
+    """Training, evaluation and `load_policy` all act through this, so they cannot differ."""
+
+    def __init__(self, agent: Agent, n_envs: int, device: torch.device) -> None:
+        self.agent, self.n_envs, self._device = agent, n_envs, device
+        self.state = self._initial_state()
+        self.frames: Arrays = {}
+
+    def stack(self, rows: Arrays) -> Arrays:
+        """`rows` with the latest frames of each observation joined, oldest first."""
+        n_frames = self.agent.spaces.frame_stack
+        if n_frames > 1:
+            first = rows["is_first"][:, 0]
+            for key in self.agent.spaces.observations:
+                new = rows[key]
+                stacked = np.concatenate([new] * n_frames, axis=-1)
+                if key in self.frames:
+                    stacked[~first, ..., : -new.shape[-1]] = self.frames[key][
+                        ~first, ..., new.shape[-1] :
+                    ]
+                self.frames[key] = stacked
+        return rows | self.frames
+
+    @torch.no_grad()
+    def act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:
+        """The actions `[n_envs, size]` for stacked rows, and the agent's extra columns."""
+        keys = (*self.agent.spaces.observations, "is_first")
+        observation = to_tensors({key: rows[key] for key in keys}, self._device)
+        state = self.state
+        if state and rows["is_first"].any():
+            first = observation["is_first"]
+            state = {
+                key: torch.where(first.view(-1, *[1] * (fresh.ndim - 1)), fresh, state[key])
+                for key, fresh in self._initial_state().items()
+            }
+        action, self.state, extras = self.agent.act(observation, state, explore)
+        expected = (self.n_envs, self.agent.spaces.actions.size)
+        if action.shape != expected:
+            raise FrameworkError(
+                f"{type(self.agent).__name__}.act returned actions of shape {tuple(action.shape)}, "
+                f"and {expected} is needed: [environments, spaces.actions.size]."
+            )
+        return action.float().cpu().numpy(), to_arrays(extras)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self.state, "frames": dict(self.frames)}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self.state = {key: tensor.to(self._device) for key, tensor in saved["state"].items()}
+        self.frames = saved["frames"]
+
+    def _initial_state(self) -> Tensors:
+        state = self.agent.initial_state(self.n_envs)
+        return {key: tensor.detach().to(self._device) for key, tensor in state.items()}

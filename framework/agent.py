@@ -1,0 +1,118 @@
+"""What an algorithm is to the training loop."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from framework.config.checks import Count, build
+from framework.config.targets import instantiate, locate_subclass
+from framework.spaces import Spaces
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Learn from the latest `steps` steps of each environment: `[steps + 1, n_envs, ...]` rows.
+
+    The last row opens the next rollout. No step starts at the last row of an episode.
+    """
+
+    steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    """Learn from stored rows, with `replay_ratio` updates a step after `learning_starts` steps."""
+
+    batch_size: int
+    replay_ratio: float = 1.0
+    learning_starts: int = 0
+    random_start: bool = False  # act uniformly at random until learning starts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transitions(Replay):
+    """Learn from the buffer's `sample_transitions`: `[batch, ...]`."""
+
+    n_step: int = 1
+    gamma: float = 0.99
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sequences(Replay):
+    """Learn from the buffer's `sample_sequences`: `[length, batch, ...]`."""
+
+    length: int
+    online: bool = False
+
+
+class Agent(nn.Module):
+    """An algorithm: how to act, and how to learn from a batch.
+
+    A subclass declares its config keys in a `Settings` dataclass, builds its networks and
+    optimizers in `__init__`, and sets `learns_from` there. Checkpoints hold its parameters, its
+    registered buffers and every attribute that has a `state_dict`, such as an optimizer.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings:
+        total_steps: Count
+
+    learns_from: Rollouts | Transitions | Sequences
+    #: Whether evaluation and `load_policy` sample actions unless told otherwise.
+    always_explores: ClassVar[bool] = False
+    #: Settings that give the weights their meaning without changing their shapes.
+    fixed_settings: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, settings: Any, spaces: Spaces) -> None:
+        super().__init__()
+        self.settings = settings
+        self.spaces = spaces
+        #: The share of `total_steps` done, for annealing. The loop sets it before each update.
+        self.progress = 0.0
+
+    def initial_state(self, n_envs: int) -> Tensors:
+        """What `act` carries from step to step, `[n_envs, ...]`. Each episode starts from it."""
+        return {}
+
+    def act(
+        self, observation: Tensors, state: Tensors, explore: bool
+    ) -> tuple[Tensor, Tensors, Tensors]:
+        """Actions `[n_envs, spaces.actions.size]`, the next state, and extra columns to store.
+
+        `observation` holds `[n_envs, ...]` for each key of `spaces.observations`, and `is_first`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define act()")
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        """Learn from a batch. Returns scalar metrics, and new values for the batch's rows."""
+        raise NotImplementedError(f"{type(self).__name__} must define update()")
+
+    def optimize(
+        self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
+    ) -> None:
+        """One step on `loss`, whose gradient reaches only the parameters of `optimizer`."""
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        with torch.autocast(loss.device.type, enabled=False):
+            loss.backward(inputs=parameters)
+            if max_grad_norm is not None:
+                nn.utils.clip_grad_norm_(parameters, max_grad_norm, foreach=True)
+            optimizer.step()
+        for parameter in parameters:
+            parameter.grad = None
+        torch.clear_autocast_cache()  # it holds low-precision copies of the old weights
+
+
+def read_settings(algo: dict[str, Any]) -> tuple[type[Agent], Agent.Settings]:
+    """The class that the `algo` config names, and its checked settings."""
+    values = dict(algo)
+    cls = locate_subclass(values.pop("_target_"), Agent, "algo._target_")
+    return cls, build(cls.Settings, instantiate(values, "algo"), "algo")
+
+
+def make_agent(algo: dict[str, Any], spaces: Spaces) -> Agent:
+    cls, settings = read_settings(algo)
+    return cls(settings, spaces)

@@ -1,0 +1,147 @@
+"""Saves and restores checkpoints from any Fabric script, ours included."""
+
+import itertools
+import logging
+import shutil
+from collections.abc import Callable, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric import Fabric
+
+from framework import checkpoint_folder
+from framework.checkpoint_folder import list_checkpoints, newest_whole, step_of, sync_folder
+from framework.display import transfer_progress
+from framework.errors import CheckpointError
+from sheeprl_buffers import Buffer
+
+log = logging.getLogger(__name__)
+
+
+class CheckpointCallback:
+    """Keeps the last `keep_last` checkpoints (None: all) as `folder/step_<N>`.
+
+    A checkpoint is written under another name and then renamed, so that a folder named `step_<N>`
+    is complete whenever the process is killed. Every rank must make each call.
+    """
+
+    def __init__(self, folder: str | Path, keep_last: int | None = 2) -> None:
+        if keep_last is not None and keep_last < 1:
+            raise ValueError(f"keep_last must be at least 1, or None to keep all, not {keep_last}.")
+        self.folder = Path(folder)
+        self.keep_last = keep_last
+
+    def on_checkpoint(
+        self,
+        fabric: Fabric,
+        step: int,
+        state: Mapping[str, Any],
+        buffer: Buffer | None = None,
+        info: dict[str, Any] | None = None,
+    ) -> None:
+        """Save rank 0's `state`, and each rank's `buffer`.
+
+        Values of `state` are plain data or have a `state_dict`. `info` is JSON for the manifest.
+        """
+        if int(step) != step or step < 0:
+            raise ValueError(f"step must be a whole number that is not negative, not {step!r}.")
+        final = self.folder / f"step_{int(step)}"
+        partial = self.folder / f".partial_{final.name}"
+        snapshot = f"buffer_{fabric.global_rank}"
+
+        def prepare() -> None:
+            self.tidy()
+            partial.mkdir(parents=True)
+
+        def save_buffer() -> None:
+            if buffer is not None:
+                previous = [path / snapshot for path in list_checkpoints(self.folder)] or [None]
+                with transfer_progress("Saving the buffer") as progress:
+                    buffer.save(partial / snapshot, link_from=previous[-1], progress=progress)
+
+        def commit() -> None:
+            values = {
+                key: value.state_dict() if hasattr(value, "state_dict") else value
+                for key, value in state.items()
+            }
+            buffers = 0 if buffer is None else fabric.world_size
+            checkpoint_folder.write(partial, int(step), values, info or {}, buffers)
+            if final.exists():
+                final.rename(self.folder / f".replaced_{final.name}")
+            partial.rename(final)
+            sync_folder(self.folder)
+            older = [path for path in list_checkpoints(self.folder) if step_of(path) <= step]
+            for path in older[: -self.keep_last] if self.keep_last else ():
+                self.remove(path)
+
+        try:
+            _together(fabric, prepare, fabric.is_global_zero)
+            _together(fabric, save_buffer)
+            _together(fabric, commit, fabric.is_global_zero)
+        finally:
+            if fabric.is_global_zero:
+                self.tidy()
+
+    def restore(
+        self, fabric: Fabric, state: MutableMapping[str, Any], buffer: Buffer | None = None
+    ) -> int | None:
+        """Load the newest whole checkpoint, and return its step, or None if there is none.
+
+        Values of `state` that have a `load_state_dict` are loaded; the others are replaced.
+        """
+        _together(fabric, self.tidy, fabric.is_global_zero)
+        paths = list_checkpoints(self.folder)
+        if not paths:
+            return None
+        checkpoint = newest_whole(paths)
+        saved = checkpoint.state()
+        if missing := sorted(state.keys() - saved.keys()):
+            raise CheckpointError(f"{checkpoint.path} has no {missing}, only {sorted(saved)}.")
+        fabric.barrier()
+        _together(fabric, lambda: self.set_aside(after=checkpoint.step), fabric.is_global_zero)
+        for key, value in state.items():
+            if hasattr(value, "load_state_dict"):
+                value.load_state_dict(saved[key])
+            else:
+                state[key] = saved[key]
+        if buffer is not None and fabric.global_rank < len(checkpoint.buffers):
+            with transfer_progress("Loading the buffer") as progress:
+                buffer.restore(checkpoint.buffers[fabric.global_rank], progress=progress)
+        elif buffer is not None:
+            log.warning("%s holds no buffer for this rank, so none is restored.", checkpoint.path)
+        return checkpoint.step
+
+    def set_aside(self, after: int) -> None:
+        """Rename the checkpoints past a step, which were found damaged, and keep them."""
+        for path in list_checkpoints(self.folder):
+            if step_of(path) > after:
+                names = (self.folder / f"damaged_{path.name}_{i}" for i in itertools.count())
+                path.rename(next(name for name in names if not name.exists()))
+
+    def remove(self, path: Path) -> None:
+        shutil.rmtree(path.rename(self.folder / f".partial_{path.name}"), ignore_errors=True)
+
+    def tidy(self) -> None:
+        """Clear away what an interrupted save left."""
+        for path in self.folder.glob(".replaced_step_*"):
+            final = self.folder / path.name.removeprefix(".replaced_")
+            if final.exists():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.rename(final)
+        for path in self.folder.glob(".partial_step_*"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _together(fabric: Fabric, work: Callable[[], None], on_this_rank: bool = True) -> None:
+    """Do `work` and wait for all ranks. If one fails they all raise, so that none waits forever."""
+    failed = True
+    try:
+        if on_this_rank:
+            work()
+        failed = False
+    finally:
+        if fabric.world_size > 1:
+            failed = bool(fabric.all_reduce(float(failed), reduce_op="sum"))
+    if failed:
+        raise CheckpointError("Another rank failed to write its part of the checkpoint.")

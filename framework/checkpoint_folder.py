@@ -1,0 +1,140 @@
+"""One checkpoint on disk: a manifest of checksums, `state.pt`, and a buffer snapshot per rank."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+
+import sheeprl_buffers
+from framework import plain
+from framework.errors import CheckpointError, DamagedCheckpointError
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+MANIFEST = "checkpoint.json"
+STATE = "state.pt"
+_MAX_MANIFEST_BYTES = 2**22
+
+
+class Checkpoint:
+    """A checkpoint whose files have been verified.
+
+    Raises:
+        DamagedCheckpointError: A file is missing or differs from its checksum.
+    """
+
+    def __init__(self, path: Path, with_buffers: bool = True) -> None:
+        self.path = path
+        try:
+            manifest = self._read_manifest()
+            self.step: int = manifest["step"]
+            self.info: dict[str, Any] = manifest["info"]
+            self.buffers = [path / f"buffer_{rank}" for rank in range(manifest["buffers"])]
+            if _file_checksum(path / STATE) != manifest["files"][STATE]:
+                raise ValueError(f"{STATE} does not match its checksum")
+            for buffer in self.buffers if with_buffers else ():
+                sheeprl_buffers.verify(buffer)
+        except (sheeprl_buffers.NewerFormatError, PermissionError) as error:
+            raise CheckpointError(f"Cannot read {path}: {error}") from None
+        except (OSError, ValueError, RecursionError, sheeprl_buffers.SnapshotError) as error:
+            raise DamagedCheckpointError(f"The checkpoint {path} is damaged: {error}") from None
+
+    def state(self) -> dict[str, Any]:
+        return plain.decode(torch.load(self.path / STATE, map_location="cpu", weights_only=True))
+
+    def _read_manifest(self) -> dict[str, Any]:
+        with (self.path / MANIFEST).open("rb") as file:
+            manifest = json.loads(file.read(_MAX_MANIFEST_BYTES))
+        if not isinstance(manifest, dict) or manifest.pop("checksum", None) != _checksum(manifest):
+            raise ValueError(f"{MANIFEST} does not match its checksum")
+        if manifest["format"] > FORMAT:
+            raise CheckpointError(
+                f"{self.path} has checkpoint format {manifest['format']}, and this release reads "
+                f"up to {FORMAT}. Upgrade sheeprl-buffers to open it."
+            )
+        return manifest
+
+
+def write(path: Path, step: int, state: dict[str, Any], info: dict[str, Any], buffers: int) -> None:
+    """Add the state and the manifest to a folder that already holds the buffers' snapshots."""
+    with (path / STATE).open("wb") as file:
+        try:
+            torch.save(plain.encode(state), file)
+        except RuntimeError as error:  # torch hides a failed write behind an error of its own
+            raise error.__context__ or error from None
+        file.flush()
+        os.fsync(file.fileno())
+    files = {STATE: _file_checksum(path / STATE)}
+    manifest = {"format": FORMAT, "step": step, "files": files, "buffers": buffers, "info": info}
+    manifest = json.loads(json.dumps(manifest))  # the checksum is of what a reader will see
+    with (path / MANIFEST).open("w", encoding="utf-8") as text:
+        json.dump(manifest | {"checksum": _checksum(manifest)}, text, indent=2)
+        text.flush()
+        os.fsync(text.fileno())
+    sync_folder(path)
+
+
+def sync_folder(path: Path) -> None:
+    if os.name == "posix":  # elsewhere a folder cannot be opened
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """The `step_<N>` folders in `folder`, oldest first."""
+    found = [path for path in folder.glob("step_*") if re.fullmatch(r"step_\d+", path.name)]
+    return sorted(found, key=step_of)
+
+
+def step_of(path: Path) -> int:
+    return int(path.name.removeprefix("step_"))
+
+
+def newest_whole(paths: Sequence[Path], with_buffers: bool = True) -> Checkpoint:
+    for path in reversed(paths):
+        try:
+            return Checkpoint(path, with_buffers)
+        except DamagedCheckpointError as error:
+            if path == paths[0]:
+                raise DamagedCheckpointError(f"{error}. There is no older one.") from None
+            log.warning("%s. Trying the one before it.", error)
+    raise CheckpointError("There is no checkpoint.")
+
+
+def find_checkpoint(path: str | Path, with_buffers: bool = True) -> Checkpoint:
+    """The checkpoint at `path`, or the newest whole one of a run or of a folder of checkpoints."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        raise CheckpointError(f"There is no folder '{path}'. Name a run or one of its checkpoints.")
+    if is_checkpoint(path):
+        return Checkpoint(path, with_buffers)
+    paths = list_checkpoints(path / "checkpoints") or list_checkpoints(path)
+    if not paths:
+        raise CheckpointError(f"'{path}' holds no checkpoint.")
+    return newest_whole(paths, with_buffers)
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / MANIFEST).exists() or (path / STATE).exists()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(manifest, sort_keys=True).encode())
+
+
+def _file_checksum(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while chunk := file.read(2**22):
+            digest.update(chunk)
+    return digest.hexdigest()

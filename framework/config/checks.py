@@ -1,0 +1,103 @@
+"""Turns nested dicts into dataclasses, checking every value against its annotation."""
+
+import dataclasses
+import math
+import types
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from framework.errors import ConfigError, suggest
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A condition on a setting, to put in `Annotated[...]`."""
+
+    wanted: str
+    holds: Callable[[Any], bool]
+
+
+Count = Annotated[int, Rule("at least 1", lambda value: value >= 1)]
+Natural = Annotated[int, Rule("at least 0", lambda value: value >= 0)]
+Positive = Annotated[float, Rule("more than 0", lambda value: value > 0)]
+NonNegative = Annotated[float, Rule("at least 0", lambda value: value >= 0)]
+Fraction = Annotated[float, Rule("between 0 and 1", lambda value: 0 <= value <= 1)]
+
+_KINDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+    list: "a list, such as [a,b]",
+    tuple: "a list, such as [a,b]",
+    dict: "a mapping of keys to values",
+}
+
+
+def build(cls: type[T], values: Any, where: str = "") -> T:
+    """An instance of the dataclass `cls`. Errors name their key, beginning with `where`."""
+    values = convert(dict, values, where)
+    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    prefix = f"{where}." if where else ""
+    refuse_unknown(values, fields, prefix)
+    for name, field in fields.items():
+        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise ConfigError(f"'{prefix}{name}' needs a value.")
+    hints = get_type_hints(cls, include_extras=True)
+    return cls(**{key: convert(hints[key], value, prefix + key) for key, value in values.items()})
+
+
+def refuse_unknown(values: Mapping[str, Any], known: Mapping[str, Any], prefix: str) -> None:
+    for key in values:
+        if key not in known:
+            raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {suggest(key, known)}")
+
+
+def convert(hint: Any, value: Any, key: str) -> Any:
+    """`value` as the type `hint`. Hints other than plain data let any value through."""
+    kind, args = get_origin(hint) or hint, get_args(hint)
+    if kind is Annotated:
+        value = convert(args[0], value, key)
+        for rule in args[1:]:
+            if isinstance(rule, Rule) and not rule.holds(value):
+                raise ConfigError(f"'{key}' must be {rule.wanted}, not {value!r}.")
+        return value
+    if kind in (Union, types.UnionType):
+        return _convert_union(args, value, key)
+    if kind is Literal:
+        if value not in args:
+            raise ConfigError(f"'{key}' cannot be {value!r}. {suggest(value, args)}")
+        return value
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return build(kind, value, key)
+    if kind not in _KINDS:
+        return value
+    if not _is(kind, value):
+        hint = " For no value, write null." if value in ("None", "none") else ""
+        raise ConfigError(f"'{key}' must be {_KINDS[kind]}, not {value!r}.{hint}")
+    if kind in (list, tuple) and args:
+        return kind(convert(args[0], item, f"{key}.{i}") for i, item in enumerate(value))
+    return kind(value)
+
+
+def _is(kind: type, value: Any) -> bool:
+    if kind in (int, float):
+        # `1e6` parses as a float, and is a fine count.
+        is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+        return is_number and (kind is float or value == int(value))
+    return isinstance(value, (list, tuple) if kind in (list, tuple) else kind)
+
+
+def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
+    if value is None and type(None) in options:
+        return None
+    errors = []
+    for option in options:
+        if option is not type(None):
+            try:
+                return convert(option, value, key)
+            except ConfigError as error:
+                errors.append(error)
+    raise errors[0]

@@ -1,0 +1,167 @@
+"""A command line, and the config that it gives by itself or on top of a saved one."""
+
+import copy
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from framework.config.files import GROUPS, ConfigFiles
+from framework.config.schema import Config
+from framework.config.targets import find_targets
+from framework.errors import ConfigError, suggest
+
+# Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
+_TEXT_KEYS = (
+    "run_dir",
+    "env.id",
+    "buffer.memmap_dir",
+    "checkpoint.resume_from",
+    "checkpoint.init_from",
+    "video",
+)
+# What makes a group's other keys meaningful.
+_IDENTITY = {"algo": "_target_", "buffer": "_target_", "env": "id"}
+_DELETE = object()
+
+
+class Command:
+    """`choices` are the options named for config groups; `edits` are all other overrides."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        if isinstance(arguments, str):
+            raise ConfigError(f"Give the arguments as a list, such as {arguments.split()}.")
+        self.config_dir: str | None = None
+        self.choices: dict[str, str] = {}
+        self.edits: dict[str, Any] = {}
+        #: The overrides that name a path or an id, which no grammar interprets.
+        self.texts: dict[str, str | None] = {}
+        words = iter(arguments)
+        for word in words:
+            name, equals, text = word.partition("=")
+            key = name.lstrip("+~")
+            if name in ("--config-dir", "-cd"):
+                self.config_dir = text if equals else next(words, "")
+            elif name.startswith("~"):
+                self.edits[key] = _DELETE
+            elif not equals or name.startswith("-"):
+                raise ConfigError(f"'{word}' is not of the form key=value. See --help.")
+            elif key in GROUPS:
+                self.choices[key] = text
+            elif key in _TEXT_KEYS:
+                self.texts[key] = _text(text)
+                self.edits[key] = _escape(self.texts[key])
+            else:
+                self.edits[key] = _value(key, text)
+        self.files = ConfigFiles(self.config_dir)
+        for group, option in self.choices.items():
+            if not self.files.has(group, option):
+                hint = suggest(option, self.files.options(group))
+                raise ConfigError(f"There is no {group} named '{option}'. {hint}")
+
+    def config(self, saved: dict[str, Any] | None = None) -> Config:
+        """The config of a new run or, given the one that a checkpoint holds, of its resumption."""
+        values = self._compose(saved)
+        if "_target_" not in values.get("algo", {}):
+            experiments = ", ".join(self.files.options("exp"))
+            raise ConfigError(f"Choose an experiment with exp=NAME: {experiments}.")
+        try:
+            resolved: Any = OmegaConf.to_container(
+                OmegaConf.create(values), resolve=True, throw_on_missing=True
+            )
+        except OmegaConfBaseException as error:
+            reason = str(error).splitlines()[0]
+            raise ConfigError(f"'{error.full_key}' has no usable value. {reason}") from None
+        return Config.from_dict(resolved)
+
+    def targets(self) -> list[Any]:
+        """Every `_target_` that the user names now, here or in the files chosen here."""
+        named = [value for key, value in self.edits.items() if key.endswith("._target_")]
+        sources = [self.edits, self.files.compose(self.choices)]
+        return named + [target for _, target in find_targets(sources)]
+
+    def _compose(self, saved: dict[str, Any] | None) -> dict[str, Any]:
+        values = self.files.compose(self.choices) if saved is None else _escape(saved)
+        for group, option in self.choices.items():
+            if group != "exp":
+                values[group] = self._choose(group, option, values, saved)
+            values["choices"][group] = option
+        for key, value in self.edits.items():
+            _edit(values, key, value)
+        return values
+
+    def _choose(
+        self, group: str, option: str, values: dict[str, Any], saved: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """A group's values, with `option` winning over the experiment's or the saved ones."""
+        inherited = self.files.inherited(group, option)
+        is_new = saved is not None and saved["choices"][group] != option
+        wins = inherited if is_new else self.files.own(f"{group}/{option}")
+        current, identity = values[group], _IDENTITY.get(group)
+        if identity in inherited:
+            wins[identity] = inherited[identity]
+            experiment = {name: self.choices[name] for name in self.choices if name == "exp"}
+            replaced = (saved or self.files.compose(experiment))[group].get(identity)
+            if replaced != inherited[identity]:
+                # Settings made for one class or environment must not reach another.
+                known = _merge(self.files.own("config")[group], inherited)
+                current = _keep(current, known)
+        return _merge(current, wins)
+
+
+def _text(text: str) -> str | None:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    return None if text == "null" else text
+
+
+def _value(key: str, text: str) -> Any:
+    try:
+        override = OverridesParser.create().parse_override(f"key={text}")
+    except HydraException:
+        if text.startswith(("[", "{", "'", '"')):
+            raise ConfigError(f"'{key}': cannot read {text}. Is a bracket or quote open?") from None
+        return text
+    if override.is_sweep_override():
+        raise ConfigError(f"'{key}' takes one value. For a list, write {key}=[{text}].")
+    return override.value()
+
+
+def _edit(values: dict[str, Any], key: str, value: Any) -> None:
+    *path, last = key.split(".")
+    node: Any = values
+    try:
+        for name in path:
+            node = node[int(name)] if isinstance(node, list) else node.setdefault(name, {})
+        slot = int(last) if isinstance(node, list) else last
+        if value is _DELETE:
+            del node[slot]
+        else:
+            node[slot] = _merge(node.get(slot), value) if isinstance(node, dict) else value
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise ConfigError(f"The config has no key '{key}'.") from None
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return copy.deepcopy(over)
+    return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+
+
+def _keep(values: Any, known: Any) -> Any:
+    if not (isinstance(values, dict) and isinstance(known, dict)):
+        return values
+    return {key: _keep(value, known[key]) for key, value in values.items() if key in known}
+
+
+def _escape(value: Any) -> Any:
+    """A copy in which no text is taken for an interpolation."""
+    if isinstance(value, dict):
+        return {key: _escape(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escape(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -1,0 +1,109 @@
+"""Reads the config groups with Hydra: the user's files first, then the built-in ones."""
+
+import codecs
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.plugins import Plugins
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from framework.errors import ConfigError, suggest
+
+GROUPS = ("exp", "algo", "env", "buffer", "checkpoint", "fabric", "logger")
+
+
+class UserFiles(FileConfigSource):
+    """A `--config-dir`, whose files may come from any editor."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "user"
+
+    def is_config(self, config_path: str) -> bool:
+        # A user's own top-level `config.yaml` must not replace ours.
+        return "/" in config_path and bool(super().is_config(config_path))
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path, self._normalize_file_name(config_path))
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+            config = OmegaConf.create(text)
+        except (UnicodeDecodeError, yaml.YAMLError, OmegaConfBaseException) as error:
+            raise ConfigError(f"{path} is not valid YAML in UTF-8: {error}") from None
+        if not isinstance(config, DictConfig):
+            raise ConfigError(f"{path} must hold keys and values, not a list.")
+        header = self._get_header_dict(text)
+        if config_path.startswith("exp/"):
+            header["package"] = header["package"] or "_global_"
+        return ConfigResult(self.provider, f"user://{self.path}", config, header)
+
+
+class ConfigFiles:
+    """A loader of its own, so that it also works inside someone else's Hydra application."""
+
+    def __init__(self, config_dir: str | None = None) -> None:
+        search_path = ConfigSearchPathImpl()
+        search_path.append("hydra", "pkg://hydra.conf")
+        if config_dir is not None:
+            if not Path(config_dir).is_dir():
+                raise ConfigError(f"--config-dir: there is no folder '{config_dir}'.")
+            search_path.append("user", f"user://{Path(config_dir).resolve()}")
+        search_path.append("main", "pkg://framework.configs")
+        search_path.append("schema", "structured://")
+        setup_globals()
+        Plugins.instance().register(UserFiles)
+        self._loader = ConfigLoaderImpl(search_path)
+
+    def options(self, group: str) -> list[str]:
+        return self._loader.get_group_options(group)
+
+    def has(self, group: str, option: str) -> bool:
+        return bool(option) and self._loader.repository.config_exists(f"{group}/{option}")
+
+    def compose(self, choices: dict[str, str]) -> dict[str, Any]:
+        """The whole config for these options of the groups, with interpolations unresolved."""
+        config = self._load("config", [f"{group}='{name}'" for group, name in choices.items()])
+        taken = config.pop("hydra")["runtime"]["choices"]
+        return {"choices": {group: taken.get(group) for group in GROUPS}} | config
+
+    def inherited(self, group: str, option: str) -> dict[str, Any]:
+        """What an option sets, together with the files in its defaults list."""
+        return self._load(None, [f"+{group}='{option}'"]).get(group, {})
+
+    def own(self, name: str) -> dict[str, Any]:
+        """What one file, such as `buffer/episode`, sets by itself."""
+        result = self._loader.repository.load_config(name)
+        assert result is not None
+        return _plain(result.config)
+
+    def _load(self, root: str | None, overrides: list[str]) -> dict[str, Any]:
+        try:
+            return _plain(self._loader.load_configuration(root, overrides, RunMode.RUN))
+        except MissingConfigException as error:
+            group, _, name = (error.missing_cfg_file or "").rpartition("/")
+            hint = suggest(name, self.options(group))
+            raise ConfigError(f"There is no config file '{group}/{name}.yaml'. {hint}") from None
+        except ConfigError:
+            raise
+        except RecursionError:
+            raise ConfigError(
+                "A config file includes itself. A file with a built-in option's name replaces "
+                "that option, so give yours another name to build on it."
+            ) from None
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
+            raise ConfigError(f"The config files do not compose: {error}") from None
+
+
+def _plain(config: Any) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config))

@@ -1,0 +1,111 @@
+"""Every config key outside `algo`, with its type. Defaults and meanings are in `configs/`."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from framework.config.checks import Count, Natural, Positive, Rule, build, convert
+from framework.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class EnvConfig:
+    id: str
+    kwargs: dict[str, Any]
+    wrappers: list[dict[str, Any]]
+    num_envs: Count
+    sync_env: bool
+    action_repeat: Count
+    max_episode_steps: Count | None
+    pixels: bool
+    screen_size: Count | None
+    grayscale: bool
+    frame_stack: Count
+    obs_keys: Annotated[list[str], Rule("a list of one key or more", bool)] | None
+    info_keys: list[str]
+    capture_video: bool
+
+
+@dataclass(frozen=True)
+class BufferConfig:
+    _target_: str
+    size: Count | None
+    memmap: bool
+    memmap_dir: str | None
+    checkpoint: bool
+    options: dict[str, Any]  # the group's other keys, which go to the class's constructor
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    every: Natural | None
+    every_minutes: Positive | None
+    keep_last: Count | None
+    resume_from: str | None
+    init_from: str | None
+    init_buffer: bool
+    replay_limit: Natural
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    every: Natural | None
+    episodes: Natural
+    seed: Natural
+    max_episode_steps: Count
+
+
+@dataclass(frozen=True)
+class FabricConfig:
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
+    devices: Annotated[int, Rule("1, as a run is one process", lambda value: value == 1)]
+    precision: Literal["32-true", "bf16-mixed"]
+
+
+@dataclass(frozen=True)
+class LoggerConfig:
+    name: Literal["tensorboard", "none"]
+    every: Count
+
+
+@dataclass(frozen=True)
+class Config:
+    choices: dict[str, str | None]  # the option taken from each config group
+    seed: Annotated[Natural, Rule("below 2**63", lambda value: value < 2**63)]
+    num_threads: Count
+    dry_run: bool
+    run_dir: str | None
+    max_time: Positive | None
+    algo: dict[str, Any]  # checked against the `Settings` of the class that it names
+    env: EnvConfig
+    buffer: BufferConfig
+    checkpoint: CheckpointConfig
+    eval: EvalConfig
+    fabric: FabricConfig
+    logger: LoggerConfig
+
+    @staticmethod
+    def from_dict(values: dict[str, Any]) -> "Config":
+        options = convert(dict, values.get("buffer"), "buffer")
+        ours = [field.name for field in dataclasses.fields(BufferConfig) if field.name != "options"]
+        buffer = {key: options.pop(key) for key in ours if key in options} | {"options": options}
+        max_time = _seconds(values.get("max_time"))
+        return build(Config, values | {"buffer": buffer, "max_time": max_time})
+
+    def to_dict(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        values["buffer"] |= values["buffer"].pop("options")
+        return values
+
+
+def _seconds(duration: Any) -> Any:
+    if not isinstance(duration, str):
+        return duration
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", duration):
+        return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[match[2]]
+    if match := re.fullmatch(r"(\d+):(\d\d):(\d\d)", duration):
+        return int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3])
+    raise ConfigError(
+        f"'max_time' must be seconds, a time such as 90m or 2h, or HH:MM:SS, not {duration!r}."
+    )

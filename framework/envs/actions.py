@@ -1,0 +1,92 @@
+"""Any Gymnasium action space as one flat vector."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from framework.errors import ConfigError
+
+Decoder = Callable[[NDArray[Any], NDArray[Any]], Any]
+_NO_BOUND = 1e30  # environments often write "unbounded" as the largest float
+
+
+class Actions:
+    """An agent's action is float32 `[size]`: the continuous values, then the discrete choices.
+
+    Attributes:
+        n_continuous: How many values are continuous. -1 and 1 stand for the bounds of their `Box`;
+            a value without both bounds is not rescaled.
+        categories: For each discrete choice, the number of options, which are counted from 0.
+        bounded: Whether every continuous value has both bounds.
+    """
+
+    def __init__(self, space: gym.Space[Any]) -> None:
+        self.n_continuous = 0
+        self.categories: tuple[int, ...] = ()
+        self.bounded = True
+        self._decode = self._add(space)
+        self.size = self.n_continuous + len(self.categories)
+
+    def decode(self, action: NDArray[Any]) -> Any:
+        """The member of the space nearest to an agent's action."""
+        return self._decode(action[: self.n_continuous], action[self.n_continuous :])
+
+    def from_uniform(self, uniform: NDArray[Any]) -> NDArray[np.float32]:
+        """Uniformly random actions, from `[..., size]` numbers in [0, 1)."""
+        continuous, discrete = np.split(uniform, [self.n_continuous], axis=-1)
+        parts = [2 * continuous - 1, np.floor(discrete * self.categories)]
+        return np.concatenate(parts, axis=-1, dtype=np.float32)
+
+    def __str__(self) -> str:
+        parts = [f"{self.n_continuous} continuous"] if self.n_continuous else []
+        return ", ".join(parts + [f"1 of {n}" for n in self.categories])
+
+    def _add(self, space: gym.Space[Any]) -> Decoder:
+        if isinstance(space, spaces.Box):
+            return self._add_box(space)
+        if isinstance(space, spaces.Discrete):
+            i, last, start = len(self.categories), int(space.n) - 1, int(space.start)
+            self.categories += (last + 1,)
+            scalar = np.dtype(space.dtype).type
+            return lambda _, choices: scalar(start + min(max(int(choices[i]), 0), last))
+        if isinstance(space, spaces.MultiDiscrete):
+            return self._add_choices(space.nvec, space.start, space.dtype)
+        if isinstance(space, spaces.MultiBinary):
+            return self._add_choices(np.full(space.shape, 2), 0, space.dtype)
+        if isinstance(space, spaces.Dict):
+            named = {key: self._add(item) for key, item in space.items()}
+            return lambda *action: {key: decode(*action) for key, decode in named.items()}
+        if isinstance(space, spaces.Tuple):
+            ordered = [self._add(item) for item in space]
+            return lambda *action: tuple(decode(*action) for decode in ordered)
+        raise ConfigError(
+            f"The action space {space} has no fixed size. Add a wrapper to 'env.wrappers' that "
+            "makes it a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+        )
+
+    def _add_choices(self, counts: NDArray[Any], start: Any, dtype: Any) -> Decoder:
+        part = slice(len(self.categories), len(self.categories) + counts.size)
+        self.categories += tuple(counts.ravel().tolist())
+        return lambda _, choices: (
+            choices[part].reshape(counts.shape).clip(0, counts - 1).astype(dtype) + start
+        )
+
+    def _add_box(self, box: spaces.Box) -> Decoder:
+        part = slice(self.n_continuous, self.n_continuous + box.low.size)
+        self.n_continuous = part.stop
+        low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
+        self.bounded &= bool(bounded.all())
+        bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        centre, radius = (top + bottom) / 2, (top - bottom) / 2
+        is_whole = not np.issubdtype(box.low.dtype, np.floating)
+
+        def decode(values: NDArray[Any], _: NDArray[Any]) -> NDArray[Any]:
+            scaled = np.minimum(np.maximum(centre + radius * values[part], low), high)
+            return (np.rint(scaled) if is_whole else scaled).astype(box.dtype).reshape(box.shape)
+
+        return decode

@@ -1,0 +1,84 @@
+"""Builds one Gymnasium environment from its config."""
+
+import inspect
+import warnings
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from framework.config.schema import EnvConfig
+from framework.config.targets import check_arguments, import_module, instantiate
+from framework.errors import ConfigError, suggest
+
+Env = gym.Env[Any, Any]
+
+
+class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, times: int) -> None:
+        super().__init__(env)
+        self.times = times
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        total = 0.0
+        for _ in range(self.times):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+def make_env(config: EnvConfig, render: bool = False) -> Env:
+    """The environment with its wrappers. Its observations are the raw ones that a policy takes."""
+    spec = _find_spec(config.id)
+    try:
+        env = gym.make(
+            spec,
+            max_episode_steps=config.max_episode_steps,
+            # The checker warns about style; what would harm a run is checked on every step.
+            disable_env_checker=True,
+            **_arguments(spec, config, render or config.pixels),
+        )
+        for i, wrapper in enumerate(config.wrappers):
+            if "_target_" not in wrapper:
+                raise ConfigError(f"'env.wrappers.{i}' needs a _target_, such as module.Wrapper.")
+            env = instantiate(wrapper, f"env.wrappers.{i}", env)
+        if config.action_repeat > 1:
+            env = ActionRepeat(env, config.action_repeat)
+        if config.pixels:
+            only = config.obs_keys in (None, ["rgb"])
+            env = gym.wrappers.AddRenderObservation(env, only, render_key="rgb", obs_key="state")
+        elif render:
+            env.reset()
+            env.render()  # a missing renderer shows now, and not after the training
+    except gym.error.DependencyNotInstalled as error:
+        raise ConfigError(f"{config.id} needs another package: {error}") from None
+    return env
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module, "env.id")
+    if name not in gym.registry:
+        hint = suggest(name, gym.registry) or "For your own, write env.id=module:Name-v0."
+        raise ConfigError(f"'env.id': no environment '{name}' is registered. {hint}")
+    return gym.registry[name]
+
+
+def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]:
+    creator: Any = spec.entry_point
+    if isinstance(creator, str):
+        with warnings.catch_warnings(action="ignore"):
+            creator = load_env_creator(creator)
+    arguments = instantiate(config.kwargs, "env.kwargs")
+    if render:
+        modes = getattr(creator, "metadata", None)
+        if inspect.isclass(creator) and "rgb_array" not in (modes or {}).get("render_modes", ()):
+            raise ConfigError(
+                f"{config.id} cannot render to 'rgb_array', which pixels and videos need."
+            )
+        arguments["render_mode"] = "rgb_array"
+    given = spec.kwargs.keys() - arguments.keys()
+    return check_arguments(creator, arguments, "env.kwargs", given=given)

@@ -1,0 +1,127 @@
+"""Any Gymnasium observation as a dict of float32 vectors and uint8 images."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+from PIL import Image
+
+from framework.config.schema import EnvConfig
+from framework.errors import ConfigError, FrameworkError, suggest
+
+Arrays = dict[str, NDArray[Any]]
+Leaf = tuple[tuple[Any, ...], gym.Space[Any]]  # the way to a part of an observation, and its space
+
+ROW_KEYS = ("actions", "rewards", "is_first", "terminated", "truncated")
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+_SMALLEST_IMAGE = 5
+
+
+class Observations:
+    """Chooses keys, flattens vectors, and resizes and greys images. It keeps no state."""
+
+    def __init__(self, space: gym.Space[Any], config: EnvConfig) -> None:
+        self._size, self._grayscale = config.screen_size, config.grayscale
+        self._leaves = _choose(_name_leaves(space), config.obs_keys)
+        self.shapes = {key: self._shape(key, leaf) for key, (_, leaf) in self._leaves.items()}
+        has_image = any(len(shape) == 3 for shape in self.shapes.values())
+        if (self._size or self._grayscale) and not has_image:
+            raise ConfigError(
+                f"'env.{'screen_size' if self._size else 'grayscale'}' needs a uint8 image, and "
+                f"{space} has none. To observe rendered frames, set env.pixels=True."
+            )
+
+    def __call__(self, observation: Any) -> Arrays:
+        arrays = {}
+        for key, (path, space) in self._leaves.items():
+            try:
+                value = observation
+                for name in path:
+                    value = value[name]
+                if space.shape and np.shape(value) != space.shape:
+                    raise ValueError(f"its shape is {np.shape(value)}")
+                arrays[key] = self._image(value) if _is_image(space) else _vector(space, value)
+            except (LookupError, TypeError, ValueError) as error:
+                raise FrameworkError(
+                    f"The observation '{key}' does not fit its space {space}: {error!r}"
+                ) from None
+        return arrays
+
+    def _shape(self, key: str, space: gym.Space[Any]) -> tuple[int, ...]:
+        if _is_image(space):
+            return self._image(np.zeros(space.shape or (), np.uint8)).shape
+        try:
+            return (spaces.flatdim(space),)
+        except (NotImplementedError, ValueError):
+            raise ConfigError(
+                f"The observation '{key}' has no fixed size: {space}. Leave it out with "
+                "'env.obs_keys', or convert it with a wrapper in 'env.wrappers'."
+            ) from None
+
+    def _image(self, value: Any) -> NDArray[np.uint8]:
+        image = _channels_last(np.asarray(value, np.uint8))
+        if self._size and image.shape[:2] != (self._size, self._size):
+            size, planes = (self._size, self._size), np.moveaxis(image, -1, 0)
+            resized = [Image.fromarray(p).resize(size, Image.Resampling.BOX) for p in planes]
+            image = np.stack([np.asarray(plane) for plane in resized], axis=-1)
+        if self._grayscale and image.shape[-1] == 3:
+            image = np.rint(image @ _LUMA)[..., None]
+        return np.array(image, np.uint8, order="C")  # a copy, as environments reuse their arrays
+
+
+def _vector(space: gym.Space[Any], value: Any) -> NDArray[np.float32]:
+    flat = value if isinstance(space, spaces.Box) else spaces.flatten(space, value)
+    return np.array(flat, np.float32).ravel()
+
+
+def _channels_last(image: NDArray[Any]) -> NDArray[Any]:
+    if image.ndim == 2:
+        return image[..., None]
+    if image.ndim == 4:  # frames that a wrapper has stacked
+        return np.concatenate([_channels_last(frame) for frame in image], axis=-1)
+    return np.moveaxis(image, 0, -1) if image.shape[0] < min(image.shape[1:]) else image
+
+
+def _is_image(space: gym.Space[Any]) -> bool:
+    return (
+        isinstance(space, spaces.Box)
+        and space.dtype == np.uint8
+        and 2 <= len(space.shape) <= 4
+        and sorted(space.shape)[-2] >= _SMALLEST_IMAGE
+    )
+
+
+def _walk(space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for name, item in space.items() if isinstance(space, Mapping) else enumerate(space):
+            yield from _walk(item, (*path, name))
+    else:
+        yield path, space
+
+
+def _name_leaves(space: gym.Space[Any]) -> dict[str, Leaf]:
+    leaves = list(_walk(space))
+    if not isinstance(space, spaces.Dict) and not any(_is_image(leaf) for _, leaf in leaves):
+        return {"state": ((), space)}
+    named: dict[str, Leaf] = {}
+    for path, leaf in leaves:
+        key = "/".join(map(str, path)) if path else "rgb"
+        while key in ROW_KEYS or key in named or key.startswith(("_", "next_")):
+            key = f"obs_{key}"  # these names belong to the row format
+        named[key] = path, leaf
+    return named
+
+
+def _choose(leaves: dict[str, Leaf], keys: list[str] | None) -> dict[str, Leaf]:
+    if keys is None:
+        return leaves
+    chosen = set()
+    for key in keys:
+        matches = {name for name in leaves if f"{name}/".startswith(f"{key}/")}
+        if not matches:
+            raise ConfigError(f"'env.obs_keys': no observation '{key}'. {suggest(key, leaves)}")
+        chosen |= matches
+    return {name: leaf for name, leaf in leaves.items() if name in chosen}

@@ -1,0 +1,81 @@
+"""Brings an environment back to where a checkpoint left it.
+
+Layers (the environment and its wrappers) that have `state_dict` and `load_state_dict` are loaded.
+If any layer has neither, the open episode is replayed from the random state before its reset, and
+a digest of all that the environment returned shows whether it came out the same.
+"""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import wrappers
+
+from framework.envs.make import ActionRepeat, Env
+
+# Wrappers that we know, with the attributes that hold their state.
+_KNOWN: dict[type, tuple[str, ...]] = {
+    wrappers.TimeLimit: ("_elapsed_steps",),
+    wrappers.OrderEnforcing: ("_has_reset",),
+    wrappers.AddRenderObservation: (),
+    wrappers.ClipAction: (),
+    wrappers.ClipReward: (),
+    wrappers.FilterObservation: (),
+    wrappers.FlattenObservation: (),
+    wrappers.RescaleAction: (),
+    wrappers.RescaleObservation: (),
+    ActionRepeat: (),
+}
+
+
+class Layers:
+    """The state that an environment and its wrappers give away."""
+
+    def __init__(self, env: Env) -> None:
+        self._base = env.unwrapped
+        self._layers: list[Any] = list(_unwrap(env))
+        self._emulator = getattr(self._base, "ale", None)  # Atari keeps its own generator
+        #: Whether `load` alone restores everything.
+        self.complete = all(_has_state(layer) or type(layer) in _KNOWN for layer in self._layers)
+
+    def capture(self) -> dict[str, Any]:
+        state = {
+            "layers": {
+                f"{i}:{type(layer).__name__}": _capture(layer)
+                for i, layer in enumerate(self._layers)
+            },
+            "generator": self._base.np_random.bit_generator.state,
+        }
+        if self._emulator is not None:
+            state["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
+        return state
+
+    def load(self, state: dict[str, Any], generators: bool = True) -> None:
+        for i, layer in enumerate(self._layers):
+            saved = copy.deepcopy(state["layers"].get(f"{i}:{type(layer).__name__}"))
+            if saved is not None and _has_state(layer):
+                layer.load_state_dict(saved)
+            elif saved:
+                vars(layer).update(saved)
+        if generators:
+            self._base.np_random.bit_generator.state = state["generator"]
+        if generators and self._emulator is not None:
+            self._emulator.restoreState(type(self._emulator.cloneState())(state["emulator"]))
+
+
+def _capture(layer: Any) -> Any:
+    if _has_state(layer):
+        return copy.deepcopy(layer.state_dict())
+    return {name: getattr(layer, name) for name in _KNOWN.get(type(layer), ())} or None
+
+
+def _has_state(layer: Any) -> bool:
+    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+
+
+def _unwrap(env: Env) -> Iterator[Env]:
+    """The environment, then its wrappers from the inside out."""
+    if isinstance(env, gym.Wrapper):
+        yield from _unwrap(env.env)
+    yield env

@@ -1,0 +1,148 @@
+"""One environment as an endless stream of rows, which can be saved and resumed."""
+
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from framework.config.schema import EnvConfig
+from framework.envs.make import make_env
+from framework.envs.observations import Arrays
+from framework.envs.restore import Layers
+from framework.errors import ConfigError, FrameworkError, suggest
+from framework.spaces import Spaces
+
+
+class Step(NamedTuple):
+    observation: Arrays
+    reward: float
+    is_first: bool
+    terminated: bool
+    truncated: bool
+    metrics: dict[str, float]  # of the episode that this step ends, if it does
+
+
+class Restored(NamedTuple):
+    exact: bool
+    how: str  # the method that worked, or the reason why none did
+
+
+class Stream:
+    """Resets on the step after an episode's end, so that each step yields exactly one row."""
+
+    def __init__(self, config: EnvConfig, seed: int, replay_limit: int) -> None:
+        self.env = make_env(config)
+        self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
+        self._layers = Layers(self.env)
+        self._info_keys, self._replay_limit = config.info_keys, replay_limit
+        self._first_seed = seed
+        self._seed: int | None = seed  # for the next reset
+        self._ended = True
+        self._return, self._length = 0.0, 0
+        # All that replays the open episode:
+        self._start: dict[str, Any] = {}
+        self._actions = bytearray()
+        self._digest = 0
+
+    def step(self, action: NDArray[np.float32]) -> Step:
+        """Take `action`, or ignore it and reset if the last row ended an episode."""
+        if self._ended:
+            return self._reset()
+        raw, reward, terminated, truncated, info = self.env.step(self.spaces.actions.decode(action))
+        reward, self._ended = _number(reward), bool(terminated or truncated)
+        self._return += reward
+        self._length += 1
+        metrics = self._episode_metrics(info) if self._ended else {}
+        observation = self.spaces.preprocess(raw)
+        step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
+        if not self._layers.complete and self._length <= self._replay_limit:
+            self._actions += action.tobytes()
+            self._digest = _digest(step, self._digest)
+        return step
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "now": self._layers.capture(),
+            "ended": self._ended,
+            "return": self._return,
+            "length": self._length,
+            "start": self._start,
+            "actions": np.frombuffer(bytes(self._actions), np.float32),
+            "digest": self._digest,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> Restored:
+        """If this is not exact, the next step starts a new episode."""
+        if self._layers.complete:
+            self._reset()  # much of an environment exists only after a reset
+            self._layers.load(state["now"])
+            self._ended, self._return = state["ended"], state["return"]
+            self._length = state["length"]
+            return Restored(True, "from their state_dict")
+        failure = self._replay(state)
+        self._layers.load(state["now"], generators=failure is not None)
+        if failure is None:
+            return Restored(True, "by replaying their open episodes")
+        self._ended, self._seed = True, None
+        return Restored(False, failure)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _reset(self) -> Step:
+        if not self._layers.complete:
+            # Before the first reset, a `state_dict` may have nothing to read yet.
+            is_new = self._seed is not None
+            self._start = {"seed": self._seed} if is_new else {"state": self._layers.capture()}
+        raw, _ = self.env.reset(seed=self._seed)
+        self._seed, self._ended, self._return, self._length = None, False, 0.0, 0
+        step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
+        self._actions, self._digest = bytearray(), _digest(step, 0)
+        return step
+
+    def _replay(self, state: dict[str, Any]) -> str | None:
+        """Play the saved episode again. Returns what went wrong, if anything."""
+        actions = state["actions"].reshape(-1, self.spaces.actions.size)
+        self._seed = state["start"].get("seed", self._first_seed)
+        self._reset()
+        if len(actions) < state["length"] or not state["start"]:
+            return "an episode was longer than checkpoint.replay_limit"
+        if "state" in state["start"]:
+            self._layers.load(state["start"]["state"])
+            self._reset()
+        limit, self._replay_limit = self._replay_limit, len(actions)
+        for action in actions:
+            if not self._ended:
+                self.step(action)
+        self._replay_limit = limit
+        if self._digest != state["digest"]:
+            return "the same random state and actions gave another episode"
+        return None
+
+    def _episode_metrics(self, info: dict[str, Any]) -> dict[str, float]:
+        metrics = {"episode/return": self._return, "episode/length": float(self._length)}
+        for key in self._info_keys:
+            if key not in info:
+                raise ConfigError(
+                    f"'env.info_keys': an episode ended with no '{key}' in its info. "
+                    + suggest(key, info)
+                )
+            metrics[f"info/{key}"] = _number(info[key], f"info['{key}']")
+        return metrics
+
+
+def _number(value: Any, name: str = "reward") -> float:
+    try:
+        return float(value if isinstance(value, float) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise FrameworkError(f"The environment's {name} is not one number: {value!r}") from None
+
+
+def _digest(step: Step, so_far: int) -> int:
+    ends = struct.pack("d??", step.reward, step.terminated, step.truncated)
+    digest = xxhash.xxh3_64(ends, seed=so_far)
+    for array in step.observation.values():
+        digest.update(array.data)
+    return digest.intdigest()

@@ -1,0 +1,31 @@
+"""Errors whose message says it all, so that the command line shows them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FrameworkError(Exception):
+    """A run cannot start or go on, for a reason that the message explains."""
+
+
+class ConfigError(FrameworkError, ValueError):
+    """A setting is wrong."""
+
+
+class CheckpointError(FrameworkError):
+    """A checkpoint is missing, or cannot be read or written."""
+
+
+class DamagedCheckpointError(CheckpointError):
+    """A checkpoint's files are not the ones that were written."""
+
+
+def suggest(wrong: object, choices: Iterable[object]) -> str:
+    """A sentence or two that lead from a wrong name to the valid ones."""
+    names = sorted(map(str, choices))
+    by_lower_case = {name.lower(): name for name in names}
+    close = difflib.get_close_matches(str(wrong).lower(), by_lower_case, n=1)
+    hints = [f"Did you mean '{by_lower_case[close[0]]}'?"] if close else []
+    if 0 < len(names) <= 30:
+        hints.append(f"The choices are: {', '.join(names)}.")
+    return " ".join(hints)

@@ -1,0 +1,80 @@
+"""Rewrites state so that `torch.load(weights_only=True)` reads it, and back."""
+
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from framework.errors import CheckpointError
+
+_TAG = "__kind__"
+_AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
+
+
+def encode(value: Any, key: str = "state") -> Any:
+    """Refuses at save, by key, what would otherwise only fail at load."""
+
+    def tagged(kind: str, *parts: Any) -> dict[str, Any]:
+        return {_TAG: kind, "parts": encode(parts, key)}
+
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcUS":
+        data = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
+        kind = "array" if isinstance(value, np.ndarray) else "scalar"
+        return tagged(kind, data, value.dtype.str, value.shape)
+    if isinstance(value, Mapping):
+        return {encode(name, key): encode(item, f"{key}.{name}") for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [encode(item, f"{key}.{i}") for i, item in enumerate(value)]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, bytes | bytearray):
+        return tagged("bytes", np.frombuffer(value, np.uint8))
+    if isinstance(value, deque):
+        return tagged("deque", list(value), value.maxlen)
+    if isinstance(value, set):
+        return tagged("set", list(value))
+    if isinstance(value, Path):
+        return tagged("path", str(value))
+    if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
+        return tagged("generator", value.bit_generator.state)
+    raise CheckpointError(
+        f"Cannot save '{key}', a {type(value).__name__}: checkpoints hold no pickled objects. "
+        "Use numbers, text, arrays, tensors, and lists or dicts of those."
+    )
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, dict) and _TAG in value:
+        return _DECODERS[value[_TAG]](*decode(value["parts"]))
+    if isinstance(value, dict):
+        return {name: decode(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(decode, value))
+    return value
+
+
+def _array(data: torch.Tensor, dtype: str, shape: tuple[int, ...]) -> Any:
+    return np.frombuffer(data.numpy().tobytes(), dtype).reshape(shape).copy()
+
+
+def _generator(state: Any) -> np.random.Generator:
+    generator = np.random.default_rng()
+    generator.bit_generator.state = state
+    return generator
+
+
+_DECODERS: dict[str, Any] = {
+    "array": _array,
+    "scalar": lambda *parts: _array(*parts)[()],
+    "bytes": bytes,
+    "deque": deque,
+    "set": set,
+    "path": Path,
+    "generator": _generator,
+}

@@ -1,0 +1,107 @@
+"""A trained agent as a function from raw observations to valid actions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from framework import randomness
+from framework.actor import Actor
+from framework.agent import Agent, make_agent
+from framework.checkpoint_folder import find_checkpoint
+from framework.config.command import Command
+from framework.saved_config import resumed_config
+from framework.spaces import Spaces
+
+
+class Policy:
+    """Takes observations as the environment gives them, and returns members of its action space.
+
+    It draws from a random generator of its own, seeded with `seed`.
+    """
+
+    def __init__(self, agent: Agent, deterministic: bool | None = None, seed: int = 0) -> None:
+        self.agent = agent
+        self.observation_space = agent.spaces.observation_space
+        self.action_space = agent.spaces.action_space
+        self._explore = agent.always_explores if deterministic is None else not deterministic
+        self._random_state = torch.Generator().manual_seed(seed).get_state()
+        self._device = next(agent.parameters(), torch.empty(0)).device
+        self._actor: Actor | None = None
+
+    def reset(self) -> None:
+        """Forget the episode so far. Call it whenever the environment is reset."""
+        self._actor = None
+
+    def __call__(self, observation: Any) -> Any:
+        return self._act([observation], [False])[0]
+
+    def act_batch(self, observations: Any, is_first: Any) -> Any:
+        """Act in many environments. `is_first[i]` says that environment `i` has just been reset.
+
+        Observations are a list, or are batched as a Gymnasium vector environment does it, and so
+        are the actions returned.
+        """
+        is_first = np.asarray(is_first, bool).ravel()
+        n_envs = len(is_first)
+        if not isinstance(observations, list):
+            observations = list(iterate(batch_space(self.observation_space, n_envs), observations))
+        if len(observations) != n_envs:
+            raise ValueError(f"Got {len(observations)} observations and {n_envs} is_first flags.")
+        out = create_empty_array(self.action_space, n_envs)
+        return concatenate(self.action_space, self._act(observations, is_first), out)
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The agent's weights and normalization statistics."""
+        state = self.agent.state_dict()
+        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+    def _act(self, observations: Sequence[Any], is_first: Any) -> list[Any]:
+        spaces, n_envs = self.agent.spaces, len(observations)
+        first = np.array(is_first)[:, None]
+        if self._actor is None or (first.all() and self._actor.n_envs != n_envs):
+            self._actor, first = Actor(self.agent, n_envs, self._device), np.ones_like(first)
+        if self._actor.n_envs != n_envs:
+            raise ValueError(
+                f"The policy is following {self._actor.n_envs} environments, not {n_envs}. "
+                "Call reset() before changing their number."
+            )
+        processed = [spaces.preprocess(observation) for observation in observations]
+        rows = {key: np.array([item[key] for item in processed]) for key in spaces.observations}
+        outside = torch.get_rng_state()
+        torch.set_rng_state(self._random_state)
+        try:
+            actions, _ = self._actor.act(
+                self._actor.stack(rows | {"is_first": first}), self._explore
+            )
+            self._random_state = torch.get_rng_state()
+        finally:
+            torch.set_rng_state(outside)
+        if not all(np.isfinite(array).all() for array in (actions, *rows.values())):
+            raise ValueError("There is no valid action: the observation or the weights hold a NaN.")
+        return [spaces.actions.decode(action) for action in actions]
+
+
+def load_policy(
+    path: str | Path,
+    *,
+    deterministic: bool | None = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+) -> Policy:
+    """The policy in a checkpoint or in a run's newest one, on the CPU.
+
+    It needs neither the buffer nor the environment. By default PPO and SAC take their most likely
+    action, and Dreamer samples one, as its paper does. `overrides` are as on the command line,
+    and can name an agent's class that has moved.
+    """
+    checkpoint = find_checkpoint(path, with_buffers=False)
+    config = resumed_config(checkpoint, Command(overrides), builds=["algo"])
+    state = checkpoint.state()
+    with randomness.preserved():
+        agent = make_agent(config.algo, Spaces.from_state_dict(state["spaces"], config.env))
+    agent.load_state_dict(state["agent"])
+    return Policy(agent.eval(), deterministic, seed)

@@ -1,0 +1,123 @@
+"""A run's folder: its name, its lock, and the scratch space of its mapped buffer."""
+
+import itertools
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from framework.config.schema import Config
+from framework.errors import ConfigError
+from framework.metrics import METRICS
+
+CONFIG = "config.yaml"
+CHECKPOINTS = "checkpoints"
+_SCRATCH = "buffer-scratch-"
+
+
+def default_path(config: Config, unique: bool) -> Path:
+    name = config.choices["exp"] or config.choices["algo"] or "run"
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", f"{name}_{config.env.id}_seed{config.seed}")
+    if not unique:
+        return Path("runs", name)
+    # The random part keeps apart runs that start in the same second.
+    return Path("runs", f"{name}_{datetime.now():%Y%m%d-%H%M%S}_{secrets.token_hex(2)}")
+
+
+def holds_a_run(path: Path) -> bool:
+    return any((path / name).exists() for name in (CONFIG, METRICS, CHECKPOINTS))
+
+
+def run_of(checkpoint: Path) -> Path | None:
+    """The run that a checkpoint lies in, unless it has been copied out."""
+    if checkpoint.name in ("", "..") or checkpoint.parent.name != CHECKPOINTS:
+        checkpoint = checkpoint.resolve()
+    run = checkpoint.parent.parent
+    return run if checkpoint.parent.name == CHECKPOINTS and (run / CONFIG).exists() else None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """What `config.yaml` holds, or nothing if it is not one of ours."""
+    with suppress(OSError, ValueError, yaml.YAMLError):
+        values = yaml.safe_load((path / CONFIG).read_text("utf-8"))
+        if isinstance(values, dict) and "choices" in values:
+            return values
+    return {}
+
+
+def write_config(path: Path, values: dict[str, Any]) -> None:
+    partial = path / f".{CONFIG}"
+    partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "utf-8")
+    partial.replace(path / CONFIG)
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Create and lock the folder. A run that fails before it has logged a line leaves nothing."""
+    created = list(itertools.takewhile(lambda folder: not folder.exists(), (path, *path.parents)))
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"'run_dir': cannot make the folder {path}: {error.strerror}.") from None
+    with _lock(path / ".lock") as locked:
+        if not locked:
+            raise ConfigError(f"Another process is using {path}. Stop it, or set another run_dir.")
+        try:
+            yield
+        except Exception:
+            metrics = path / METRICS
+            has_logged = metrics.exists() and metrics.stat().st_size > 0
+            if created and not has_logged and not any(path.glob(f"{CHECKPOINTS}/step_*")):
+                shutil.rmtree(path, ignore_errors=True)
+                with suppress(OSError):  # another run may have moved in beside this one
+                    for folder in created[1:]:
+                        folder.rmdir()
+            raise
+
+
+@contextmanager
+def scratch(parent: Path) -> Iterator[Path]:
+    """A private folder inside `parent`, which is removed afterwards or, after a kill, reclaimed."""
+    path = parent / f"{_SCRATCH}{secrets.token_hex(8)}"
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"'buffer.memmap_dir': cannot make {parent}: {error.strerror}.") from None
+    with _lock(path.with_suffix(".lock")):
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def reclaim_scratch(parent: Path) -> None:
+    """Remove the scratch folders in `parent` whose process has died."""
+    for path in {path.with_suffix("") for path in parent.glob(_SCRATCH + "[0-9a-f]" * 16 + "*")}:
+        # Those of other users cannot be removed, and are none of our business.
+        with suppress(PermissionError), _lock(path.with_suffix(".lock")) as locked:
+            if locked:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _lock(path: Path) -> Iterator[bool]:
+    """Whether we got the lock, which the kernel releases if this process dies."""
+    lock = FileLock(path, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()

@@ -1,0 +1,135 @@
+"""The config inside a checkpoint: how far it is trusted, and what may be changed in it."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from framework import randomness
+from framework.agent import Agent, make_agent
+from framework.checkpoint_folder import Checkpoint
+from framework.config.command import Command
+from framework.config.schema import Config
+from framework.config.targets import find_targets, locate
+from framework.errors import CheckpointError, ConfigError
+from framework.spaces import Spaces
+from sheeprl_buffers import Buffer
+
+Changes = dict[str, tuple[Any, Any]]
+
+_BASES: dict[str, type] = {"algo": Agent, "buffer": Buffer, r"env\.wrappers\.\d+": gym.Wrapper}
+# These say where one command starts from and writes to, so the next command does not inherit them.
+_OF_ONE_COMMAND = ("run_dir", "checkpoint.resume_from")
+_NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
+
+
+def saved_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    if "config" not in checkpoint.info:
+        raise CheckpointError(
+            f"{checkpoint.path} was written by another script, which alone knows what it holds. "
+            "Load it there with CheckpointCallback.restore."
+        )
+    values = checkpoint.info["config"]
+    return values | {"run_dir": None, "checkpoint": values["checkpoint"] | {"resume_from": None}}
+
+
+def resumed_config(checkpoint: Checkpoint, command: Command, builds: Collection[str]) -> Config:
+    """The saved config with the command's overrides. `builds` are the groups that will be built."""
+    config = command.config(saved_config(checkpoint))
+    for key, target in untrusted(config, builds):
+        if target not in command.targets():
+            raise ConfigError(
+                f"The checkpoint asks to call {target}, which could do anything. If you trust it, "
+                f"name it again among the overrides: {key}._target_={target}"
+            )
+    return config
+
+
+def untrusted(
+    config: Config, groups: Collection[str] = ("algo", "env", "buffer")
+) -> Iterator[tuple[str, Any]]:
+    """Each `_target_` that is not a subclass of what its place in the config calls for."""
+    values = config.to_dict()
+    for key, target in find_targets({group: values[group] for group in groups}):
+        bases = tuple(base for pattern, base in _BASES.items() if re.fullmatch(pattern, key))
+        found = locate(target, f"{key}._target_") if bases else None
+        if not (isinstance(found, type) and issubclass(found, bases)):
+            yield key, target
+
+
+def changes(old: dict[str, Any], new: dict[str, Any]) -> Changes:
+    """The old and new value of each dotted key that differs."""
+    before, after = _flatten(old), _flatten(new)
+    return {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key) != after.get(key) and key not in _OF_ONE_COMMAND
+    }
+
+
+def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: object) -> None:
+    differing = changes(old, new)
+    for key, name in (("choices.exp", "exp"), ("seed", "seed"), ("algo._target_", "algo._target_")):
+        if key in differing:
+            was, now = differing[key]
+            raise ConfigError(
+                f"{where} is a run with {name}={was}, so it cannot go on with {name}={now}. Start "
+                "a new run in another run_dir; checkpoint.init_from can give it these weights."
+            )
+
+
+def refuse_misfit(
+    checkpoint: Checkpoint, state: dict[str, Any], config: Config, agent: Agent
+) -> None:
+    """Name the changed keys that keep `agent` from taking the checkpoint's weights."""
+    old = Config.from_dict(saved_config(checkpoint))
+    differing = changes(old.to_dict(), config.to_dict())
+    spaces = Spaces.from_state_dict(state["spaces"], old.env)
+    fixed = ("_target_", *agent.fixed_settings)
+    keys = [f"algo.{name}" for name in fixed if f"algo.{name}" in differing]
+    reason = "The saved weights were trained for the old value."
+    if not keys and not spaces.fits(agent.spaces):
+        keys = [key for key in differing if key.startswith("env.") and key not in _NOT_ABOUT_SPACES]
+        keys = keys or ["the environment"]
+        reason = f"The saved weights are for {spaces}, and now there are {agent.spaces}."
+    elif not keys and _shapes(agent.state_dict()) != _shapes(state["agent"]):
+        keys = [
+            key
+            for key in differing
+            if key.startswith("algo.")
+            and _shapes_with(old.algo, config.algo, key, spaces) != _shapes(state["agent"])
+        ] or [f"the code of {type(agent).__name__}"]
+        reason = "The saved weights have other shapes."
+    if keys:
+        named = [describe(key, *differing[key]) if key in differing else key for key in keys]
+        raise ConfigError(f"Cannot change {', '.join(named)}. {reason}")
+
+
+def describe(key: str, old: Any, new: Any) -> str:
+    old, new = ("null" if value is None else value for value in (old, new))
+    return f"{key.removeprefix('choices.')}: {old} -> {new}"
+
+
+def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spaces) -> Any:
+    """The shapes of the weights if only `key` had changed."""
+    name = key.split(".")[1]
+    algo = {k: v for k, v in old.items() if k != name} | {k: new[k] for k in new if k == name}
+    try:
+        with randomness.preserved():
+            return _shapes(make_agent(algo, spaces).state_dict())
+    except ConfigError:
+        return None
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in weights.items() if isinstance(value, torch.Tensor)}
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        is_nested = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
+    return flat

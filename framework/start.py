@@ -1,0 +1,99 @@
+"""Works out what a command means: a new run, a continued one or a fork. It writes nothing."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+from framework import run_folder
+from framework.agent import read_settings
+from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
+from framework.config.command import Command
+from framework.config.schema import Config
+from framework.errors import ConfigError
+from framework.run_folder import CHECKPOINTS, holds_a_run
+from framework.saved_config import refuse_another_run, resumed_config, saved_config
+
+
+@dataclass(frozen=True)
+class Start:
+    config: Config
+    folder: Path
+    resumes: Checkpoint | None = None
+    is_fork: bool = False  # the checkpoint belongs to another run, which stays untouched
+    initializes: Checkpoint | None = None
+
+
+def plan_start(command: Command) -> Start:
+    source = command.texts.get("checkpoint.resume_from")
+    if source not in (None, "auto"):
+        return _resume(command, Path(source).expanduser())
+    config = _normalize(command.config())
+    source = source or config.checkpoint.resume_from  # an experiment file may set it too
+    if source not in (None, "auto"):
+        return _resume(command, Path(source).expanduser())
+    folder = _folder(config, unique=source is None)
+    if source == "auto" and list_checkpoints(folder / CHECKPOINTS):
+        return _resume(command, folder, fresh=config)
+    if holds_a_run(folder):
+        earlier = run_folder.read_config(folder)
+        if source is None or not earlier:
+            raise ConfigError(_occupied(folder))
+        refuse_another_run(earlier, config.to_dict(), folder)
+    init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
+    initializes = find_checkpoint(init_from, with_buffer) if init_from else None
+    if with_buffer and not (initializes and initializes.buffers):
+        raise ConfigError("'checkpoint.init_buffer' needs a checkpoint.init_from with a buffer.")
+    return Start(config, folder, initializes=initializes)
+
+
+def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:
+    """`fresh` is what the command would have started, if it said `resume_from=auto`."""
+    checkpoint = find_checkpoint(source)
+    saved = saved_config(checkpoint)
+    if fresh is not None:
+        refuse_another_run(saved, fresh.to_dict(), source)
+    config = resumed_config(checkpoint, command, builds=["algo", "env", "buffer"])
+    refuse_another_run(saved, config.to_dict(), source)
+    config = _normalize(config)
+    if config.checkpoint.init_from != saved["checkpoint"]["init_from"]:
+        raise ConfigError("'checkpoint.init_from' starts a new run, so a resume cannot set it.")
+
+    run = run_folder.run_of(checkpoint.path)
+    stays = run and (config.run_dir is None or _folder(config).resolve() == run.resolve())
+    if run and stays and (not is_checkpoint(source) or _is_newest(checkpoint, run)):
+        return Start(config, run, checkpoint)
+    folder = _folder(config)
+    if holds_a_run(folder):
+        raise ConfigError(
+            f"Resuming from {checkpoint.path} forks a new run, and {folder} already holds one. "
+            "Set another run_dir."
+        )
+    return Start(config, folder, checkpoint, is_fork=True)
+
+
+def _is_newest(checkpoint: Checkpoint, run: Path) -> bool:
+    paths = list_checkpoints(run / CHECKPOINTS)
+    return bool(paths) and paths[-1].samefile(checkpoint.path)
+
+
+def _folder(config: Config, unique: bool = True) -> Path:
+    if config.run_dir == "":
+        raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
+    if config.run_dir is None:
+        return run_folder.default_path(config, unique)
+    return Path(config.run_dir).expanduser()
+
+
+def _occupied(folder: Path) -> str:
+    return (
+        f"{folder} already holds a run, or files with the names of a run's. Continue it with "
+        "checkpoint.resume_from=auto, or set another run_dir."
+    )
+
+
+def _normalize(config: Config) -> Config:
+    """Check the agent's settings, and write `1e6` as the count that it stands for."""
+    settings = vars(read_settings(config.algo)[1])
+    counts = {key: value for key, value in settings.items() if type(value) is int}
+    algo = {key: counts.get(key, value) for key, value in config.algo.items()}
+    return dataclasses.replace(config, algo=algo)

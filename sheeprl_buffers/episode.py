@@ -145,7 +145,7 @@ class EpisodeBuffer(Buffer):
             return
         self._make_room(ends, envs)
         # Cut wherever an episode ends, so that one long add equals adding step by step.
-        for start, stop in pairwise([0, *(ends[:-1].any(axis=1).nonzero()[0] + 1), len(ends)]):
+        for start, stop in pairwise([0, *(np.flatnonzero(ends[:-1].any(axis=1)) + 1), len(ends)]):
             kept, slots = self._index.extend(envs, stop - start)
             piece = slice(start, stop), slice(None) if kept.all() else kept
             self._storage.write(slots, {key: value[piece] for key, value in steps.items()})

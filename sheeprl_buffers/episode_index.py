@@ -16,16 +16,21 @@ class _Table:
     """Columns of integers that take new entries in constant amortized time."""
 
     def __init__(self, columns: Array) -> None:
-        self._memory = np.pad(columns, ((0, 0), (0, columns.shape[1] // 2 + 8)))
-        self.columns = self._memory[:, : columns.shape[1]]
+        self._count = columns.shape[1]
+        self._memory = np.zeros((len(columns), self._count * 3 // 2 + 8), np.int64)
+        self.columns[:] = columns
+
+    @property
+    def columns(self) -> Array:
+        return self._memory[:, : self._count]
 
     @property
     def full(self) -> bool:
-        return bool(self.columns.shape == self._memory.shape)
+        return self._count == self._memory.shape[1]
 
     def append(self, *entry: int) -> None:
-        self.columns = self._memory[:, : self.columns.shape[1] + 1]
-        self.columns[:, -1] = entry
+        self._memory[:, self._count] = entry
+        self._count += 1
 
 
 class EpisodeIndex(Index):
@@ -39,6 +44,8 @@ class EpisodeIndex(Index):
     kind = "episodes"
     pads = True
     stride = 1
+    skipped: list[str]  # why, for each episode that the user has not been told of
+    _unserved: int  # only a shortcut: the online queue has served the finished ones before this
 
     def __init__(self, size: int, n_envs: int, minimum: int) -> None:
         self.size, self.n_envs, self.minimum = size, n_envs, minimum
@@ -238,7 +245,7 @@ class EpisodeIndex(Index):
         self._written: int = written  # rows that ever entered the ring
         self._next_first, self.lane = serial * self.size, lane
         self.finished_rows: int = rows
-        self.skipped: list[str] = []
+        self.skipped = []
 
     def _entries(self, ids: Array) -> Array:
         """Where in `_known`, which is sorted by first id, the episodes of these rows are."""
@@ -251,7 +258,7 @@ class EpisodeIndex(Index):
     def _set_finished(self, columns: Array) -> None:
         self._finished = _Table(columns)  # in the order of their ends
         self._oldest = 0
-        self._unserved = 0  # only a shortcut: the online queue has served all before this one
+        self._unserved = 0
 
     def _begin(self, env: int) -> None:
         if self._known.full:

@@ -57,7 +57,6 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
     name, keys = options.get("class"), options.get("obs_keys")
     if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
         raise saved.invalid(ValueError("obs_keys is not a list of strings"))
-    common = {"buffer_size": index.size, "n_envs": index.n_envs, "obs_keys": keys}
     build: Callable[..., Buffer]
     if name == "EpisodeBuffer" and isinstance(index, EpisodeIndex):
         ends = bool(options.get("prioritize_ends"))
@@ -69,4 +68,4 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
         build = ReplayBuffer if name == "ReplayBuffer" else SequentialReplayBuffer
     else:
         raise saved.invalid(ValueError(f"unknown class {name!r:.40}"))
-    return partial(build, **common)
+    return partial(build, index.size, n_envs=index.n_envs, obs_keys=keys)

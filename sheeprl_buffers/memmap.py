@@ -29,6 +29,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     9.0
     """
 
+    _array: Array | None  # opened at first use, so that a reference unpickles without its file
+
     def __init__(
         self,
         shape: int | tuple[int, ...],
@@ -111,7 +113,7 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         self.shape: tuple[int, ...] = state[2]
         self.dtype: np.dtype[Any] = state[3]
         self.mode: str = state[4]
-        self._array: Array | None = None
+        self._array = None
         self._owner = False
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

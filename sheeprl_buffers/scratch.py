@@ -167,7 +167,7 @@ def _map_side_by_side(paths: list[Path], n_bytes: int, spacing: int, private: bo
         with path.open("r+b") as file:
             access = mmap.PROT_READ | mmap.PROT_WRITE
             map_at(start + place * spacing, n_bytes, access, flags, file.fileno())
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
 def _disown_all() -> None:

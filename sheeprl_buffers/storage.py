@@ -18,6 +18,9 @@ class Storage:
     With `split`, each of the `width` streams of a mapped column has a file of its own.
     """
 
+    _written: Array  # the grid's lines that changed in every column since the last save
+    _edited: Batch  # and those that changed in one column
+
     def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
         self.width, self.folder = width, folder
         self.split = split and folder is not None and CAN_JOIN_FILES
@@ -150,7 +153,7 @@ class Storage:
 
     def mark_saved(self) -> None:
         self._written = np.zeros(self.height, bool)
-        self._edited: Batch = {}
+        self._edited = {}
 
     def _hand_out(self, key: str, view: Array, file: int, offset: int) -> Array | MemmapArray:
         self._exposed.add(key)  # for good: there is no telling when the caller writes to it

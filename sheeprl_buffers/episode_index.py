@@ -126,7 +126,7 @@ class EpisodeIndex(Index):
         skipped, self.skipped = self.skipped, []
         if skipped:
             warnings.warn(
-                f"Skipped {len(skipped)} episode(s): one had {skipped[0]} rows.", stacklevel=4
+                f"Skipped {len(skipped)} episode(s): one had {skipped[0]} rows.", stacklevel=3
             )
 
     def finished(self) -> Array:

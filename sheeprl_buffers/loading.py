@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from . import checks
 from .aliases import PathLike, Progress
 from .buffer import Buffer
 from .env_independent import EnvIndependentReplayBuffer
@@ -10,6 +11,7 @@ from .episode import EpisodeBuffer
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
 from .replay import ReplayBuffer, SequentialReplayBuffer
+from .sampling import END_FLAGS
 from .snapshot import Snapshot
 
 
@@ -59,6 +61,10 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
         raise saved.invalid(ValueError("obs_keys is not a list of strings"))
     build: Callable[..., Buffer]
     if name == "EpisodeBuffer" and isinstance(index, EpisodeIndex):
+        try:
+            checks.require_scalars(saved.types, END_FLAGS if saved.types else (), name)
+        except (KeyError, ValueError) as error:
+            raise saved.invalid(error) from error
         ends = bool(options.get("prioritize_ends"))
         build = partial(EpisodeBuffer, minimum_episode_length=index.minimum, prioritize_ends=ends)
     elif name == "EnvIndependentReplayBuffer":

@@ -21,6 +21,7 @@ from .storage import Storage
 
 MAX_ENVS = 2**20
 MAX_SLOTS = 2**40
+MAX_COLUMN_BYTES = 2**50
 MAX_BLOCK_BYTES = 2**30
 MAX_TABLE_ENTRIES = 2**27
 _TABLE_BLOCK = 2**18  # entries
@@ -200,7 +201,8 @@ class Snapshot:
         )
         _number(self.index.n_stored, 0, room)
         bound, others = self._occupied = self.index.occupied()
-        for key, (_, block_rows, names) in columns.items():
+        for key, (row_type, block_rows, names) in columns.items():
+            _number(math.prod(self.index.grid) * row_bytes(row_type), 0, MAX_COLUMN_BYTES)
             if len(names) != -(-bound // block_rows) - (-len(others) // block_rows):
                 raise ValueError(f"the blocks of {key!r} do not cover its rows")
         return columns

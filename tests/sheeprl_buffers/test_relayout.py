@@ -1,0 +1,115 @@
+"""Restoring into another class, size or number of environments."""
+
+import numpy as np
+import pytest
+
+from sheeprl_buffers import EpisodeBuffer, ReplayBuffer, load
+from tests.sheeprl_buffers.builders import (
+    CLASSES,
+    assert_same,
+    episodes,
+    make,
+    rows,
+    streams,
+    tags,
+    windows,
+)
+
+
+@pytest.fixture(autouse=True)
+def no_fsync(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
+def two_streams(cls, path):
+    """Saves 2 environments of 20 rows. No `is_first` or end flag marks their edges."""
+    buffer = make(cls, 20, 2)
+    data = streams(20, 2)
+    data["terminated"][7], data["is_first"][8] = True, True
+    buffer.add(data)
+    buffer.save(path)
+    return buffer
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 4])
+@pytest.mark.parametrize("target", CLASSES)
+@pytest.mark.parametrize("source", [ReplayBuffer, EpisodeBuffer])
+def test_all_rows_are_kept_and_no_window_joins_two_streams(source, target, n_envs, tmp_path):
+    saved = two_streams(source, tmp_path / "saved")
+    old_ids = saved.sample_sequences(50, 2)["_ids"]
+    buffer = make(target, 60 // n_envs, n_envs, tmp_path / "live")
+    buffer.restore(tmp_path / "saved")
+    buffer.update(old_ids, {"tag": np.full((2, 50, 1), -1)})
+    assert sorted(tags(buffer)) == tags(saved)
+
+    buffer.add(streams(3, n_envs, start=500))
+    buffer.save(tmp_path / "again")
+    batch = buffer.sample_sequences(500, 3, online=True)
+    assert_same(load(tmp_path / "again").sample_sequences(500, 3, online=True), batch)
+    assert (batch["tag"][0, :n_envs] % 1000 == 500).all()  # restored rows are not new
+    assert all((np.diff(window) == 1).all() for window in windows(batch))
+    batch = buffer.sample_transitions(500, n_step=3)
+    assert np.isin(batch["next_tag"] - batch["tag"], [1, 2, 3]).all()
+
+    buffer.truncate_episodes()
+    after = buffer.get_all_rows()
+    jumps = np.diff(after["tag"][:, 0], append=-1) != 1
+    assert (after["truncated"] | after["terminated"])[jumps].all()
+    assert not after["actions"][after["truncated"]].any()
+
+
+@pytest.mark.parametrize("target", CLASSES)
+@pytest.mark.parametrize("source", [ReplayBuffer, EpisodeBuffer])
+def test_open_episodes_go_on_if_the_environments_are_the_same(source, target, tmp_path):
+    two_streams(source, tmp_path)
+    buffer = make(target, 30, 2)
+    buffer.restore(tmp_path)
+    buffer.add(streams(1, 2, start=20))
+    found = set(windows(buffer.sample_sequences(500, 2)))
+    assert {(19, 20), (1019, 1020)} <= found
+    assert ((7, 8) in found) == (target is not EpisodeBuffer)
+
+
+@pytest.mark.parametrize(("size", "n_envs"), [(3, 2), (6, 1), (2, 3)])
+def test_a_smaller_ring_keeps_the_newest_rows(size, n_envs, tmp_path):
+    two_streams(ReplayBuffer, tmp_path)
+    buffer = make(ReplayBuffer, size, n_envs)
+    buffer.restore(tmp_path)
+    assert tags(buffer) == [17, 18, 19, 1017, 1018, 1019]
+    assert buffer.full
+
+
+@pytest.mark.parametrize("target", [ReplayBuffer, EpisodeBuffer])
+def test_a_smaller_buffer_keeps_the_episodes_that_ended_last(target, tmp_path):
+    source = make(EpisodeBuffer, 200, 2)
+    source.add(episodes(*[5] * 8), [1])
+    source.add(episodes(100, start=100), [0])
+    source.add(episodes(4, start=200), [1])
+    source.save(tmp_path)
+    buffer = make(target, 104)
+    buffer.restore(tmp_path)
+    assert sorted(tags(buffer)) == list(range(100, 204))
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_episodes_are_not_joined_across_a_restart(cls, tmp_path):
+    before, after = make(cls, 20), make(cls, 20)
+    before.add(rows([0, 1, 2], is_first=[1, 0, 0]))
+    before.save(tmp_path)
+    after.restore(tmp_path)
+    after.truncate_episodes()
+    after.add(episodes(7, start=3))
+    after.truncate_episodes()
+    assert after.n_episodes == 2
+    assert np.flatnonzero(after.get_all_rows()["truncated"]).tolist() == [2]
+
+
+@pytest.mark.parametrize("target", CLASSES)
+@pytest.mark.parametrize("source", [ReplayBuffer, EpisodeBuffer])
+def test_an_empty_snapshot_empties_the_buffer(source, target, tmp_path):
+    make(source, 5).save(tmp_path)
+    buffer = make(target, 9, 2)
+    buffer.add(streams(2, 2))
+    buffer.restore(tmp_path)
+    buffer.add(streams(1, 2, start=7))
+    assert tags(buffer) == [7, 1007]

@@ -1,9 +1,11 @@
 """Restoring into another class, size or number of environments."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
-from sheeprl_buffers import EpisodeBuffer, ReplayBuffer, load
+from sheeprl_buffers import EpisodeBuffer, NotEnoughData, ReplayBuffer, load
 from tests.sheeprl_buffers.builders import (
     CLASSES,
     assert_same,
@@ -113,3 +115,28 @@ def test_an_empty_snapshot_empties_the_buffer(source, target, tmp_path):
     buffer.restore(tmp_path)
     buffer.add(streams(1, 2, start=7))
     assert tags(buffer) == [7, 1007]
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.parametrize("seed", range(20))
+def test_a_chain_of_restores_never_invents_a_transition(seed, tmp_path):
+    rng, seen, heads = np.random.default_rng(seed), 0, []
+    for hop in range(8):
+        n_envs, size = int(rng.integers(1, 4)), int(rng.choice([3, 30, 200]))
+        buffer = make(CLASSES[rng.integers(4)], size, n_envs, minimum=int(rng.integers(1, 3)))
+        if hop:
+            buffer.restore(tmp_path)
+        if n_envs != len(heads):
+            heads = 10_000 * hop + 1000 * np.arange(n_envs)  # other environments, other tags
+        steps = int(rng.choice([1, 9, 90]))
+        ended = rng.random((steps, n_envs)) < rng.choice([0, 0.2])
+        buffer.add(rows(heads + np.arange(steps)[:, None], terminated=ended))
+        heads = heads + steps
+        assert len(set(tags(buffer))) == buffer.n_stored
+        with suppress(NotEnoughData):
+            batch = buffer.sample_transitions(300)
+            assert (batch["next_tag"] == batch["tag"] + 1).all()
+            seen += 1
+        buffer.save(tmp_path)
+        assert tags(load(tmp_path)) == tags(buffer)
+    assert seen

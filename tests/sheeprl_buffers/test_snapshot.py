@@ -23,7 +23,7 @@ from sheeprl_buffers import (
     manifest,
     verify,
 )
-from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, tags
+from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, rows, tags
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +84,16 @@ def test_a_save_writes_and_reads_only_what_is_new(cls, resume, tmp_path, monkeyp
     assert len(hashed) < 15  # of 135
     shutil.rmtree(first)
     assert_holds(tmp_path / "second", buffer)
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_single_steps_over_saved_rows_reach_the_next_snapshot(cls, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 4)  # so that blocks end in the middle of a step
+    buffer = make(cls, 4, 3, tmp_path / "live")
+    for step in range(10):
+        buffer.add(rows([step + 1000 * np.arange(3)], terminated=step % 2))
+        buffer.save(tmp_path / str(step))
+        assert_holds(tmp_path / str(step), buffer)
 
 
 @pytest.mark.parametrize("how", ["update", "view", "set"])

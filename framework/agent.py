@@ -91,6 +91,10 @@ class Agent(nn.Module):
         """Learn from a batch. Returns scalar metrics, and new values for the batch's rows."""
         raise NotImplementedError(f"{type(self).__name__} must define update()")
 
+    def annealed(self, value: float, enabled: bool = True) -> float:
+        """`value`, falling linearly to 0 at `total_steps`."""
+        return value * (1 - self.progress) if enabled else value
+
     def optimize(
         self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
     ) -> None:

@@ -28,7 +28,7 @@ class BufferPlan:
 
     def __init__(self, config: Config, actor: Actor) -> None:
         self._config, self._agent = config, actor.agent
-        self.cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
+        self.cls: type[Buffer] = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
         self._options = _check_options(self.cls, config)
         self.rows = _count_rows(self.cls, config, actor.agent)
         self.n_bytes = self.rows * _row_bytes(actor)

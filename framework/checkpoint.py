@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.fabric import Fabric
 
 from framework import checkpoint_folder
@@ -55,9 +56,10 @@ class CheckpointCallback:
 
         def save_buffer() -> None:
             if buffer is not None:
-                previous = [path / snapshot for path in list_checkpoints(self.folder)] or [None]
+                earlier = list_checkpoints(self.folder)
+                previous = earlier[-1] / snapshot if earlier else None
                 with transfer_progress("Saving the buffer") as progress:
-                    buffer.save(partial / snapshot, link_from=previous[-1], progress=progress)
+                    buffer.save(partial / snapshot, link_from=previous, progress=progress)
 
         def commit() -> None:
             values = {
@@ -142,6 +144,6 @@ def _together(fabric: Fabric, work: Callable[[], None], on_this_rank: bool = Tru
         failed = False
     finally:
         if fabric.world_size > 1:
-            failed = bool(fabric.all_reduce(float(failed), reduce_op="sum"))
+            failed = bool(fabric.all_reduce(torch.tensor(float(failed)), reduce_op="sum"))
     if failed:
         raise CheckpointError("Another rank failed to write its part of the checkpoint.")

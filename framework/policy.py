@@ -51,7 +51,7 @@ class Policy:
             observations = list(iterate(batch_space(self.observation_space, n_envs), observations))
         if len(observations) != n_envs:
             raise ValueError(f"Got {len(observations)} observations and {n_envs} is_first flags.")
-        out = create_empty_array(self.action_space, n_envs)
+        out: Any = create_empty_array(self.action_space, n_envs)
         return concatenate(self.action_space, self._act(observations, is_first), out)
 
     def state_dict(self) -> dict[str, torch.Tensor]:

@@ -128,7 +128,7 @@ def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:
 
 
 def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         is_nested = isinstance(value, dict)
         flat |= _flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}

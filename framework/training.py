@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from rich.filesize import decimal
 
 from framework import display, randomness, run_folder
@@ -138,7 +138,7 @@ def _make_fabric(config: Config, checkpoints: CheckpointCallback) -> Fabric:
     torch.set_num_threads(config.num_threads)
     try:
         # Naming the environment keeps Fabric from looking for a cluster around one process.
-        plugins = [LightningEnvironment()]
+        plugins = LightningEnvironment()
         fabric = Fabric(**vars(config.fabric), plugins=plugins, callbacks=[checkpoints])
     except Exception as error:
         raise ConfigError(f"'fabric.accelerator' cannot be used: {error}") from None

@@ -14,6 +14,7 @@ from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from ..distributions import ActionDistribution, Choices
+from ..layers import move_towards
 from ..returns import lambda_returns, masked_mean, replayed_returns
 from .laprop import LaProp
 from .layers import mlp
@@ -138,12 +139,10 @@ class DreamerV3(Agent):
         means = {key: masked_mean(loss, trained) for key, loss in (losses | imagined).items()}
         means["replay_value"] = self.replay_value_loss(batch, _features(h, z), returns, trained)
 
-        self.optimizer.param_groups[0]["lr"] = s.lr * (1 - self.progress * s.anneal_lr)
+        self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
         scaled = [getattr(s.loss_scales, key) * loss for key, loss in means.items()]
         self.optimize(self.optimizer, torch.stack(scaled).sum())
-        with torch.no_grad():
-            slow, fast = list(self.slow_critic.parameters()), list(self.critic.parameters())
-            torch._foreach_lerp_(slow, fast, s.slow_critic_rate)  # type: ignore[arg-type]
+        move_towards(self.slow_critic, self.critic, s.slow_critic_rate)
         return {f"loss/{key}": loss for key, loss in means.items()} | metrics, _stored(h, z)
 
     def observe(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,12 +6,10 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from framework.config.checks import convert, refuse_unknown
 from framework.errors import ConfigError, suggest
-
-T = TypeVar("T")
 
 
 def import_module(name: str, key: str) -> ModuleType:
@@ -44,7 +42,7 @@ def locate(target: Any, key: str) -> Any:
     return getattr(module, name)
 
 
-def locate_subclass(target: Any, base: type[T], key: str) -> type[T]:
+def locate_subclass(target: Any, base: type, key: str) -> Any:
     found = locate(target, key)
     if not (isinstance(found, type) and issubclass(found, base)):
         raise ConfigError(f"'{key}': {target} is not a subclass of {base.__name__}.")

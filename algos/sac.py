@@ -1,0 +1,129 @@
+"""SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from framework.agent import Agent, Tensors, Transitions
+from framework.config.checks import Count, Fraction, Natural, Positive
+from framework.errors import ConfigError
+from framework.spaces import Spaces
+
+from .distributions import normal_log_prob
+from .encoders import Encoder
+from .layers import Activation, mlp, move_towards
+
+
+def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action `tanh(mean + std * noise)`, and its log-density."""
+    raw = mean + log_std.exp() * noise
+    log_slope = 2 * (math.log(2) - raw - F.softplus(-2 * raw))  # log(1 - tanh²), without overflow
+    return raw.tanh(), normal_log_prob(noise, log_std) - log_slope.sum(-1)
+
+
+def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
+    """From `[critics, batch]`: the most pessimistic value, plus the entropy's."""
+    return q_values.amin(0) - alpha * log_prob
+
+
+class Critic(nn.Module):
+    """The Q-functions and the encoder, which only their loss trains."""
+
+    def __init__(self, settings: "SAC.Settings", spaces: Spaces) -> None:
+        super().__init__()
+        self.encoder = Encoder(spaces.observations)
+        sizes = [self.encoder.size + spaces.actions.size, *settings.hidden_sizes, 1]
+        self.q = mlp(sizes, settings.activation, copies=settings.n_critics)
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        return self.q(torch.cat([features, actions], -1))[..., 0].float()
+
+
+class SAC(Agent):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Agent.Settings):
+        """Explained in `configs/algo/sac.yaml`."""
+
+        replay_ratio: Positive
+        learning_starts: Natural
+        per_rank_batch_size: Count
+        gamma: Fraction
+        n_step: Count
+        tau: Fraction
+        n_critics: Count
+        initial_alpha: Positive
+        target_entropy: float | None
+        hidden_sizes: list[Count]
+        activation: Activation
+        lr: Positive
+
+    settings: Settings
+    fixed_settings = ("activation",)
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        s, actions = settings, spaces.actions
+        if actions.categories or not actions.bounded:
+            raise ConfigError(
+                f"SAC needs a Box of actions with finite bounds, not {spaces.action_space}. "
+                "Use exp=ppo or exp=dreamer_v3, which take any."
+            )
+        self.learns_from = Transitions(
+            batch_size=s.per_rank_batch_size,
+            replay_ratio=s.replay_ratio,
+            learning_starts=s.learning_starts,
+            random_start=True,
+            n_step=s.n_step,
+            gamma=s.gamma,
+        )
+        self.critic = Critic(s, spaces)
+        self.target = copy.deepcopy(self.critic).requires_grad_(False)
+        sizes = [self.critic.encoder.size, *s.hidden_sizes, 2 * actions.size]
+        self.actor = mlp(sizes, s.activation)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
+        self.target_entropy = -actions.size if s.target_entropy is None else s.target_entropy
+        self.critic_optimizer = torch.optim.Adam(self.critic.parameters(), s.lr, fused=True)
+        policy_parameters = [*self.actor.parameters(), self.log_alpha]
+        self.actor_optimizer = torch.optim.Adam(policy_parameters, s.lr, fused=True)
+
+    def policy(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A sampled action in [-1, 1], which stands for the space's bounds, and its log-density."""
+        mean, log_std = self.actor(features).float().chunk(2, -1)
+        return squashed_normal(mean, log_std.clamp(-20, 2), torch.randn_like(mean))
+
+    def act(
+        self, observation: Tensors, state: Tensors, explore: bool
+    ) -> tuple[Tensor, Tensors, Tensors]:
+        features = self.critic.encoder(observation)
+        action = (
+            self.policy(features)[0] if explore else self.actor(features).chunk(2, -1)[0].tanh()
+        )
+        return action, state, {}
+
+    @torch.no_grad()
+    def q_target(self, batch: Tensors, alpha: Tensor) -> Tensor:
+        action, log_prob = self.policy(self.critic.encoder(batch, "next_"))
+        q_values = self.target(self.target.encoder(batch, "next_"), action)
+        value = soft_value(q_values, log_prob, alpha)
+        return batch["rewards"][:, 0] + batch["_discounts"][:, 0] * value
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
+        q_values = self.critic(features, batch["actions"])
+        critic_loss = 0.5 * (q_values - self.q_target(batch, alpha)).square().mean(1).sum()
+        self.optimize(self.critic_optimizer, critic_loss)
+
+        features = features.detach()
+        action, log_prob = self.policy(features)
+        actor_loss = -soft_value(self.critic(features, action), log_prob, alpha).mean()
+        entropy = -log_prob.detach().mean()
+        alpha_loss = self.log_alpha * (entropy - self.target_entropy)
+        self.optimize(self.actor_optimizer, actor_loss + alpha_loss)
+
+        move_towards(self.target, self.critic, self.settings.tau)
+        metrics = {"loss/critic": critic_loss, "loss/actor": actor_loss, "value/q": q_values.mean()}
+        return metrics | {"policy/entropy": entropy, "policy/alpha": alpha}, {}

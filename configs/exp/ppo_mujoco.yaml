@@ -1,0 +1,19 @@
+# @package _global_
+# Needs the `mujoco` extra. Choose another task with env.id.
+defaults:
+  - override /algo: ppo
+  - _self_
+
+algo:
+  total_steps: 1_000_000
+  clip_value: 0.2
+  vf_coef: 0.25
+  normalize_observations: True
+  normalize_rewards: True
+  anneal_lr: True
+env:
+  id: HalfCheetah-v5
+checkpoint:
+  every: 100_000
+logger:
+  every: 10_000

@@ -1,0 +1,220 @@
+import math
+
+import gymnasium as gym
+import pytest
+import torch
+from torch.testing import assert_close
+
+import framework
+from framework.agent import make_agent
+from framework.algos.dreamer.laprop import LaProp
+from framework.algos.dreamer.layers import BlockLinear
+from framework.algos.dreamer.rssm import kl_divergence
+from framework.algos.dreamer.scalars import ReturnScale, TwoHot, symexp, symlog
+from framework.config.command import Command
+from tests.runs import QUIET, TINY, metrics, rows
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def build(*overrides, observation=None):
+    config = Command(overrides).config()
+    observation = observation or gym.spaces.Box(-1, 1, (3,))
+    spaces = framework.Spaces(observation, gym.spaces.Discrete(2), config.env)
+    return make_agent(config.algo, spaces)
+
+
+@pytest.fixture
+def agent():
+    return build(*TINY["dreamer_v3"])
+
+
+@pytest.fixture
+def batch():
+    flags = {
+        key: torch.zeros(5, 3, 1, dtype=bool) for key in ("is_first", "terminated", "truncated")
+    }
+    return flags | {
+        "state": torch.randn(5, 3, 3),
+        "actions": torch.ones(5, 3, 1),
+        "rewards": torch.ones(5, 3, 1),
+        "latent_h": torch.randn(5, 3, 8).half(),
+        "latent_z": torch.randint(4, (5, 3, 2), dtype=torch.uint8),
+        "_mask": torch.ones(5, 3, dtype=bool),
+    }
+
+
+def test_symlog_and_its_inverse():
+    x = torch.tensor([-(math.e**2) + 1, 0.0, math.e - 1])
+    assert_close(symlog(x), torch.tensor([-2.0, 0.0, 1.0]))
+    assert_close(symexp(symlog(x)), x)
+
+
+def test_two_hot_weighs_its_bins_in_raw_space():
+    two_hot, logits = TwoHot(41), torch.zeros(41, requires_grad=True)  # bins at ±(e^k - 1)
+    two_hot.loss(logits, torch.tensor(3.0)).backward()
+    weights = 1 / 41 - logits.grad
+    upper = (3 - (math.e - 1)) / (math.e**2 - math.e)  # 0.274, and 0.386 in symlog space
+    expected = torch.zeros(41)
+    expected[21:23] = torch.tensor([1 - upper, upper])
+    assert_close(weights, expected)
+    assert_close(two_hot.mean(expected.log()), torch.tensor(3.0))
+
+
+@pytest.mark.parametrize(("target", "index"), [(0.0, 20), (1e30, 40), (-1e30, 0)])
+def test_two_hot_on_a_bin_or_beyond_the_last(target, index):
+    logits = torch.randn(41)
+    assert_close(TwoHot(41).loss(logits, torch.tensor(target)), -logits.log_softmax(0)[index])
+
+
+def test_an_untrained_head_predicts_exactly_zero():
+    assert TwoHot(255).mean(torch.zeros(7, 255)).tolist() == [0] * 7
+
+
+def test_free_bits_floor_the_sum_over_latents():
+    q = torch.tensor([[0.25, 0.75]])
+    each = 0.5 * math.log(2) + 0.5 * math.log(2 / 3)  # 0.144
+    for latents, expected in ((2, 1.0), (10, 10 * each)):
+        p = torch.full((latents, 2), 0.5, requires_grad=True)
+        kl = kl_divergence(p, q, free_nats=1.0)
+        kl.backward()
+        assert kl.item() == pytest.approx(expected)
+        assert p.grad.any() == (expected > 1)
+
+
+def test_return_scale_is_a_moving_range_of_at_least_one():
+    scale, returns = ReturnScale(rate=0.01), torch.cat([torch.arange(101.0), torch.tensor([1e9])])
+    counted = returns < 1e9
+    assert scale(returns, counted) == 1  # 0.01 * (95 - 5), with no bias correction
+    assert scale(returns, counted).item() == pytest.approx(90 * (1 - 0.99**2))
+
+
+def test_laprop_normalizes_before_momentum_and_warms_up():
+    weight = torch.nn.Parameter(torch.tensor([100.0], dtype=torch.float64))
+    optimizer = LaProp([weight], lr=0.1, warmup=2)
+    for gradient in (2.0, -1.0):
+        weight.grad = torch.tensor([gradient], dtype=torch.float64)
+        optimizer.step()
+    rms = math.sqrt((0.999 * 0.001 * 4 + 0.001 * 1) / (1 - 0.999**2))
+    momentum = (0.9 * 0.1 * 1 + 0.1 * -1 / rms) / (1 - 0.9**2)
+    assert weight.item() == pytest.approx(100 - 0.05 * 1 - 0.1 * momentum, abs=1e-12)
+
+
+def test_laprop_clips_each_tensor_by_its_own_norm():
+    weights = [torch.nn.Parameter(torch.tensor(w)) for w in ([3.0, 4.0], [0.0], [100.0])]
+    optimizer = LaProp(weights, lr=0.1, betas=(0.9, 0.0))
+    for weight, gradient in zip(weights, ([6.0, 8.0], [1.0], [2.0]), strict=True):
+        weight.grad = torch.tensor(gradient)
+    optimizer.step()
+    clipped = torch.cat([optimizer.state[weight]["square"].sqrt() for weight in weights])
+    assert_close(clipped, torch.tensor([0.9, 1.2, 3e-4, 2.0]))
+
+
+def test_a_block_layer_is_block_diagonal_with_the_whole_fan_in():
+    layer, x = BlockLinear(8, 50, 100), torch.randn(3, 8, 50)
+    assert_close(layer(x).flatten(1), x.flatten(1) @ torch.block_diag(*layer.weight))
+    assert layer.weight.std().item() == pytest.approx(1 / math.sqrt(400), rel=0.02)
+
+
+def test_a_window_starts_from_its_stored_state_unless_an_episode_does(agent, batch):
+    batch["is_first"][0, 0] = batch["is_first"][3, 1] = True
+    h, z, _ = agent.observe(batch)
+    assert_close(h[0, 1:], batch["latent_h"][0, 1:].float())
+    assert_close(z[0, 1:].argmax(-1), batch["latent_z"][0, 1:].long())
+    assert not h[1, 2].equal(h[0, 0])
+    assert_close(h[0, 0], h[3, 1])
+    observation = {"state": batch["state"][0, :1]}
+    assert_close(h[0, :1], agent.act(observation, agent.initial_state(1), True)[1]["h"])
+
+
+def test_padding_and_the_context_row_do_not_count(batch):
+    batch["_mask"][3:, 0] = False
+
+    def losses(junk):
+        torch.manual_seed(0)
+        batch["state"][3:, 0] = batch["rewards"][3:, 0] = batch["rewards"][0] = junk
+        batch["state"][0] = junk
+        agent = build(*TINY["dreamer_v3"])
+        return [agent.update(batch)[0] for _ in range(2)]
+
+    assert_close(losses(0.0), losses(50.0))
+
+
+def test_the_continue_target_holds_the_discount_and_only_termination_ends_it(agent, batch):
+    batch["terminated"][1, 0] = batch["truncated"][1, 1] = True
+    torch.nn.init.zeros_(agent.continuation[-1].weight)
+    torch.nn.init.ones_(agent.continuation[-1].bias)
+    loss = agent.world_model_losses(batch, *agent.observe(batch))["continuation"][1]
+    stop = math.log(1 + math.e)
+    assert_close(loss, torch.tensor([stop, stop - (1 - 1 / 333), stop - (1 - 1 / 333)]))
+
+
+def test_which_losses_train_which_networks(agent, batch):
+    for head in (agent.critic, agent.reward):
+        torch.nn.init.normal_(head[-1].weight)
+
+    def reached(loss):
+        agent.zero_grad()
+        loss.sum().backward(retain_graph=True)
+        moved = [
+            name for name, p in agent.named_parameters() if p.grad is not None and p.grad.any()
+        ]
+        return {name.split(".")[0] for name in moved}
+
+    h, z, posterior = agent.observe(batch)
+    imagined, returns, _ = agent.imagination_losses(h, z, batch["_mask"])
+    features = torch.cat([h, z.flatten(-2)], -1)
+    assert reached(imagined["policy"]) == {"actor"}
+    assert reached(imagined["value"]) == {"critic"}
+    replay_value = agent.replay_value_loss(batch, features, returns, batch["_mask"])
+    assert reached(replay_value) == {"critic", "rssm", "encoder"}
+    reward = agent.world_model_losses(batch, h, z, posterior)["reward"]
+    assert reached(reward) == {"reward", "rssm", "encoder"}
+
+
+def test_training_rewrites_the_small_stored_latents():
+    def stored(steps):
+        overrides = "algo.anneal_lr=False", "algo.replay_ratio=0.5", f"algo.total_steps={steps}"
+        return rows(framework.train([*TINY["dreamer_v3"], *overrides]))
+
+    before, after = stored(20), stored(30)
+    assert (before["latent_h"].dtype, before["latent_z"].dtype) == ("float16", "uint8")
+    assert (before["state"][:10] == after["state"][:10]).all()
+    assert (before["latent_h"][:10] != after["latent_h"][:10]).any()
+
+
+@pytest.mark.parametrize("size", [1, 12, 25, 50, 100, 200, 400])
+def test_each_preset_has_about_the_size_in_its_name(size):
+    with torch.device("meta"):
+        image = gym.spaces.Box(0, 255, (64, 64, 3), "uint8")
+        agent = build("exp=dreamer_v3", f"algo=dreamer_v3_{size}m", observation=image)
+    assert 0.6 < sum(p.numel() for p in agent.parameters()) / 1e6 / size < 1.1
+    assert (agent.settings.lr, agent.learns_from.length) == (4e-5, 65)
+
+
+@pytest.mark.parametrize("shape", [(64, 64, 3), (84, 84, 1), (7, 21, 3)])
+def test_images_of_any_size_are_reconstructed_at_that_size(shape):
+    agent = build(*TINY["dreamer_v3"], observation=gym.spaces.Box(0, 255, shape, "uint8"))
+    assert agent.encoder({"rgb": torch.zeros(2, *shape)}).shape == (2, agent.encoder.size)
+    assert agent.decoder(torch.zeros(5, 2, 8), torch.zeros(5, 2, 8))["rgb"].shape == (5, 2, *shape)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "{observe:vector}",
+        pytest.param("{observe:vector,continuous:True}", marks=pytest.mark.slow),
+        pytest.param("{observe:image}", marks=pytest.mark.slow),
+    ],
+)
+def test_a_tiny_dreamer_learns(task):
+    model = "recurrent_size=32 hidden_size=32 latents=4 classes=4 blocks=4 cnn_depth=2 bins=41"
+    schedule = "per_rank_sequence_length=4 horizon=2 learning_starts=100 replay_ratio=0.25"
+    algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=1700".split()
+    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "buffer.size=4000"
+    overrides = ["exp=dreamer_v3", *QUIET, *env, "eval.episodes=20"]
+    run = framework.train(overrides + [f"algo.{setting}" for setting in algo])
+    assert metrics(run)[-1]["eval/return"] >= 7

@@ -1,0 +1,85 @@
+"""Short commands for tests and benchmarks, and ways to read what a run left."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import sheeprl_buffers
+from framework.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
+
+ROOT = Path(__file__).parent.parent
+QUIET = ["eval.episodes=0", "logger=none"]
+COUNTING = [
+    *QUIET,
+    "algo._target_=tests.toys.CountingAgent",
+    "env.id=tests.toys:Counting-v0",
+    "buffer.size=2000",
+    "algo.total_steps=40",
+]
+TINY = {
+    "ppo": "exp=ppo algo.hidden_sizes=[8] algo.rollout_steps=16 algo.update_epochs=2 "
+    "algo.per_rank_batch_size=16 env.num_envs=2",
+    "sac": "exp=sac algo.hidden_sizes=[8] algo.per_rank_batch_size=8 algo.learning_starts=20 "
+    "algo.replay_ratio=0.3 env.num_envs=2 buffer.size=120",
+    "dreamer_v3": "exp=dreamer_v3 algo.recurrent_size=8 algo.hidden_size=8 algo.latents=2 "
+    "algo.classes=4 algo.blocks=2 algo.cnn_depth=1 algo.bins=11 algo.horizon=2 "
+    "algo.per_rank_batch_size=3 algo.per_rank_sequence_length=4 algo.learning_starts=20 "
+    "algo.replay_ratio=0.06 env.num_envs=2 buffer.size=120",
+}
+TINY = {name: [*words.split(), *QUIET] for name, words in TINY.items()}
+
+
+def start(*arguments, **options):
+    """`python -m framework` in a process of its own."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [sys.executable, "-m", "framework", *arguments], env=env, **pipes, **options
+    )
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def steps(run):
+    return [step_of(path) for path in list_checkpoints(run / "checkpoints")]
+
+
+def rows(path):
+    """The buffer of a checkpoint, or of a run's newest one."""
+    with sheeprl_buffers.load(find_checkpoint(path).buffers[0]) as buffer:
+        return buffer.get_all_rows()
+
+
+def files(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def outcome(run):
+    """All that must be equal, bit for bit, between two runs that are the same run."""
+    state = find_checkpoint(run).state()
+    learning = [{k: v for k, v in line.items() if "time/" not in k} for line in metrics(run)]
+    kept = {key: state[key] for key in ("agent", "trainables", "learner")}
+    return _bits(kept | {"rows": rows(run), "metrics": learning})
+
+
+def _bits(value, key=""):
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {k: v for name, item in items for k, v in _bits(item, f"{key}/{name}").items()}
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return {key: np.asarray(value.numpy() if torch.is_tensor(value) else value).tobytes()}
+    return {key: value}
+
+
+def differences(first, second):
+    a, b = outcome(first), outcome(second)
+    return [key for key in a | b if key not in a or key not in b or a[key] != b[key]]

@@ -1,0 +1,221 @@
+"""Environments and agents so simple that every number in a run can be predicted."""
+
+import os
+import signal
+from dataclasses import dataclass
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import framework
+import sheeprl_buffers
+
+
+class Counting(gym.Env):
+    """Observes 10, 11, 12, ... in its first episode, then 50, 51, ...; pays 1, 2, 3, ...
+
+    With a list of lengths, the environments take them in the order that they first reset.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+    started = 0
+
+    def __init__(self, length=5, terminates=False, fault=None, fault_at=3):
+        self.length, self.terminates = length, terminates
+        self.fault, self.fault_at = fault, fault_at
+        self.episode, self.t = -1, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        if isinstance(self.length, list):
+            self.length = self.length[Counting.started % len(self.length)]
+            Counting.started += 1
+        self.episode, self.t = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.t += 1
+        observation, reward, ended = self.observe(), self.t, self.t == self.length
+        fault = self.fault if self.t == self.fault_at else None
+        if fault == "raise":
+            raise ZeroDivisionError("the simulator broke")
+        if fault == "exit":
+            os._exit(7)
+        observation = {"nan_state": observation * np.nan, "shape": np.zeros(2)}.get(fault, observation)
+        reward = np.nan if fault == "nan_reward" else reward
+        info = {"depth": self.t}
+        return observation, reward, ended and self.terminates, ended and not self.terminates, info
+
+    def observe(self):
+        return np.array([10 + 40 * self.episode + self.t], np.float32)
+
+
+class Saveable(Counting):
+    def state_dict(self):
+        return {"episode": self.episode, "t": np.int64(self.t)}
+
+    def load_state_dict(self, state):
+        self.episode, self.t = state["episode"], state["t"]
+
+
+class Unrepeatable(Counting):
+    """No two of these give the same observations, whatever their seeds."""
+
+    def observe(self):
+        return np.random.default_rng().random(1, np.float32)
+
+
+class GlobalNoise(Counting):
+    def observe(self):
+        return np.random.random(1).astype(np.float32)
+
+
+class Recall(gym.Env):
+    """Each step pays 1 for naming the side that is shown: 8 at best, and 4 by chance."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+    def __init__(self, observe="vector", continuous=False, size=16, offset=0.0, render_mode=None):
+        self.kind, self.size, self.offset, self.render_mode = observe, size, offset, render_mode
+        parts = {
+            "vector": spaces.Box(-np.inf, np.inf, (2,)),
+            "image": spaces.Box(0, 255, (size, size, 3), np.uint8),
+        }
+        self.observation_space = parts.get(observe) or spaces.Dict(parts)
+        self.action_space = spaces.Box(2, 6, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        named = action if isinstance(self.action_space, spaces.Discrete) else action[0] > 4
+        reward, self.t = float(named == self.side), self.t + 1
+        return self.show(), reward, self.t == 8, False, {}
+
+    def show(self):
+        self.side = int(self.np_random.integers(2))
+        vector = np.eye(2, dtype=np.float32)[self.side] + np.float32(self.offset)
+        parts = {"vector": vector, "image": self.render()}
+        return parts.get(self.kind, parts)
+
+    def render(self):
+        image, half = np.zeros((self.size, self.size, 3), np.uint8), self.size // 2
+        image[:, self.side * half : (self.side + 1) * half] = 255, 128, 0
+        return image
+
+
+AWKWARD_SPACES = {
+    "discrete": spaces.Discrete(3, start=-5),
+    "box": spaces.Box(np.float32([[0.1, -3]]), np.float32([[0.3, 7]])),
+    "box64": spaces.Box(0.1, 0.7, (), np.float64),
+    "half_open": spaces.Box(0, np.inf, (2,)),
+    "integers": spaces.Box(-2, 9, (2,), np.int16),
+    "multi_discrete": spaces.MultiDiscrete([[2, 5], [3, 1]], start=[[1, 0], [-1, 4]]),
+    "multi_binary": spaces.MultiBinary([2, 2]),
+    "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (2,))]),
+    "dict": spaces.Dict(
+        rewards=spaces.Box(0, 5, (1,)), nested=spaces.Dict(a=spaces.Discrete(4, start=1))
+    ),
+}
+
+
+class Echo(gym.Env):
+    """Observes its last action, in any space."""
+
+    def __init__(self, space):
+        self.observation_space = self.action_space = AWKWARD_SPACES[space]
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.action_space.seed(0)
+        return self.action_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return action, 0.0, False, False, {}
+
+
+for cls in (Counting, Saveable, Unrepeatable, GlobalNoise, Recall):
+    gym.register(f"{cls.__name__}-v0", cls)
+gym.register("Echo-v0", Echo, max_episode_steps=6)
+
+
+class CountingAgent(framework.Agent):
+    """Counts its updates in a weight, and keeps its batches in `seen` for the test to read."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(framework.Agent.Settings):
+        source: str = "transitions"
+        replay_ratio: float = 1.0
+        learning_starts: int = 0
+        length: int = 3
+        nan_at: int = -1
+        nan_weight_at: int = -1
+
+    seen: ClassVar[list] = []
+
+    def __init__(self, settings, spaces):
+        super().__init__(settings, spaces)
+        replay = {
+            "batch_size": 16,
+            "replay_ratio": settings.replay_ratio,
+            "learning_starts": settings.learning_starts,
+        }
+        self.learns_from = {
+            "transitions": framework.Transitions(**replay, gamma=0.9),
+            "sequences": framework.Sequences(**replay, length=settings.length),
+            "rollouts": framework.Rollouts(settings.length),
+        }[settings.source]
+        self.register_buffer("updates", torch.zeros(()))
+
+    def initial_state(self, n_envs):
+        return {"age": torch.zeros(n_envs, 1)}
+
+    def act(self, observation, state, explore):
+        age = state["age"]
+        extras = {"age": age, "version": self.updates.expand_as(age).clone()}
+        return torch.ones(len(age), self.spaces.actions.size), {"age": age + 1}, extras
+
+    def update(self, batch):
+        self.seen.append((round(self.progress * self.settings.total_steps), batch))
+        self.updates += 1
+        loss = torch.tensor(np.nan if self.updates == self.settings.nan_at else 1.0)
+        if self.updates == self.settings.nan_weight_at:
+            self.updates.fill_(np.nan)
+        return {"loss/toy": loss}, {}
+
+
+class TaggedBuffer(sheeprl_buffers.ReplayBuffer):
+    """A user's own class, with an option of its own."""
+
+    def __init__(self, *args, tag: int = 0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.tag = tag
+
+
+def add_bonus(env, bonus):
+    """A wrapper that is a function, and so not to be trusted in a checkpoint."""
+    return gym.wrappers.TransformReward(env, lambda reward: reward + bonus)
+
+
+def signal_at(monkeypatch, step, *numbers):
+    """Make the run send itself signals once it reaches `step`."""
+    from framework.collector import Collector
+
+    observe, pending = Collector.observe, list(numbers or [signal.SIGTERM])
+
+    def observe_and_signal(self):
+        episodes = observe(self)
+        while pending and self.step >= step:
+            signal.raise_signal(pending.pop(0))
+        return episodes
+
+    monkeypatch.setattr(Collector, "observe", observe_and_signal)

@@ -12,7 +12,7 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "silu": nn.SiLU}
 
 
 class Linears(nn.Module):
-    """Independent linear layers as one product: `[copies, batch, inputs]` to the same of outputs."""
+    """Independent linear layers as one product: `[copies, batch, ...]` in and out."""
 
     def __init__(self, copies: int, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Linears(nn.Module):
 
 
 def mlp(sizes: list[int], activation: Activation, copies: int | None = None) -> nn.Sequential:
-    """Layers from `sizes[0]` to `sizes[-1]`. With `copies`, the output is `[copies, batch, ...]`."""
+    """Layers from `sizes[0]` to `sizes[-1]`. With `copies`, it gives `[copies, batch, ...]`."""
     layers: list[nn.Module] = []
     for inputs, outputs in itertools.pairwise(sizes):
         layer = nn.Linear(inputs, outputs) if copies is None else Linears(copies, inputs, outputs)

@@ -59,7 +59,12 @@ class BufferPlan:
             "seed": randomness.derive(self._config.seed, "buffer"),
         }
         options = check_arguments(self.cls, self._options, "buffer", given=_OURS)
-        return self.cls(**arguments, **options)
+        try:
+            return self.cls(**arguments, **options)
+        except ValueError as error:
+            if not self.cls.__module__.startswith("sheeprl_buffers"):
+                raise  # the user's own code keeps its traceback
+            raise ConfigError(f"'buffer': {error}") from None
 
 
 def _check_options(cls: type[Buffer], config: Config) -> dict[str, Any]:

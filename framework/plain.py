@@ -29,7 +29,9 @@ def encode(value: Any, key: str = "state") -> Any:
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return tagged(kind, data, value.dtype.str, value.shape)
     if isinstance(value, Mapping):
-        return {encode(name, key): encode(item, f"{key}.{name}") for name, item in value.items()}
+        pairs = [(encode(name, key), encode(item, f"{key}.{name}")) for name, item in value.items()]
+        is_plain = all(type(name) in _AS_THEY_ARE and name != _TAG for name, _ in pairs)
+        return dict(pairs) if is_plain else {_TAG: "dict", "parts": (pairs,)}
     if isinstance(value, list | tuple):
         items = [encode(item, f"{key}.{i}") for i, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
@@ -72,6 +74,7 @@ def _generator(state: Any) -> np.random.Generator:
 _DECODERS: dict[str, Any] = {
     "array": _array,
     "scalar": lambda *parts: _array(*parts)[()],
+    "dict": dict,
     "bytes": bytes,
     "deque": deque,
     "set": set,

@@ -48,3 +48,34 @@ def preserved() -> Iterator[None]:
         yield
     finally:
         restore(state)
+
+
+class PrivateGlobals:
+    """Inside `with`, the global generators of Python and NumPy are this object's own.
+
+    It makes an environment that draws from them as repeatable as one that uses `self.np_random`.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._python = random.Random(seed).getstate()
+        self._numpy: Any = np.random.MT19937(seed)
+
+    def __enter__(self) -> None:
+        self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._swap()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"python": np.array(self._python[1], np.uint32), "numpy": self._numpy.state}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._python = self._python[0], tuple(state["python"].tolist()), None
+        self._numpy.state = state["numpy"]
+
+    def _swap(self) -> None:
+        python, numpy = random.getstate(), np.random.get_bit_generator()
+        random.setstate(self._python)
+        np.random.set_bit_generator(self._numpy)
+        # Both keep half of a pair of normal numbers aside. NumPy drops it here, and so do we.
+        self._python, self._numpy = (*python[:2], None), numpy

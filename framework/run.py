@@ -57,7 +57,7 @@ class Run:
             step=self.step,
             state=state,
             buffer=self.buffer if self.config.buffer.checkpoint else None,
-            info={"config": self.config.to_dict()},
+            info={"config": self.config.to_stored()},
         )
 
     def resume(self, checkpoint: Checkpoint, state: dict[str, Any], changes: Changes) -> None:
@@ -91,7 +91,7 @@ class Run:
         with suppress(CheckpointError):
             if find_checkpoint(best.folder).info["eval/return"] >= mean_return:
                 return
-        info = {"config": self.config.to_dict(), "eval/return": mean_return}
+        info = {"config": self.config.to_stored(), "eval/return": mean_return}
         best.on_checkpoint(self.fabric, self.step, self._policy_state(), info=info)
         for path in list_checkpoints(best.folder):
             if step_of(path) > self.step:

@@ -20,8 +20,6 @@ from sheeprl_buffers import Buffer
 Changes = dict[str, tuple[Any, Any]]
 
 _BASES: dict[str, type] = {"algo": Agent, "buffer": Buffer, r"env\.wrappers\.\d+": gym.Wrapper}
-# These say where one command starts from and writes to, so the next command does not inherit them.
-_OF_ONE_COMMAND = ("run_dir", "checkpoint.resume_from")
 _NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
 
 
@@ -31,8 +29,7 @@ def saved_config(checkpoint: Checkpoint) -> dict[str, Any]:
             f"{checkpoint.path} was written by another script, which alone knows what it holds. "
             "Load it there with CheckpointCallback.restore."
         )
-    values = checkpoint.info["config"]
-    return values | {"run_dir": None, "checkpoint": values["checkpoint"] | {"resume_from": None}}
+    return checkpoint.info["config"]
 
 
 def resumed_config(checkpoint: Checkpoint, command: Command, builds: Collection[str]) -> Config:
@@ -65,7 +62,7 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> Changes:
     return {
         key: (before.get(key), after.get(key))
         for key in before | after
-        if before.get(key) != after.get(key) and key not in _OF_ONE_COMMAND
+        if before.get(key) != after.get(key)
     }
 
 
@@ -85,7 +82,7 @@ def refuse_misfit(
 ) -> None:
     """Name the changed keys that keep `agent` from taking the checkpoint's weights."""
     old = Config.from_dict(saved_config(checkpoint))
-    differing = changes(old.to_dict(), config.to_dict())
+    differing = changes(old.to_stored(), config.to_stored())
     spaces = Spaces.from_state_dict(state["spaces"], old.env)
     fixed = ("_target_", *agent.fixed_settings)
     keys = [f"algo.{name}" for name in fixed if f"algo.{name}" in differing]

@@ -22,6 +22,12 @@ class Start:
     is_fork: bool = False  # the checkpoint belongs to another run, which stays untouched
     initializes: Checkpoint | None = None
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the run in `folder` has already reached its `total_steps`."""
+        total = self.config.algo["total_steps"]
+        return self.resumes is not None and not self.is_fork and self.resumes.step >= total
+
 
 def plan_start(command: Command) -> Start:
     source = command.texts.get("checkpoint.resume_from")
@@ -38,7 +44,7 @@ def plan_start(command: Command) -> Start:
         earlier = run_folder.read_config(folder)
         if source is None or not earlier:
             raise ConfigError(_occupied(folder))
-        refuse_another_run(earlier, config.to_dict(), folder)
+        refuse_another_run(earlier, config.to_stored(), folder)
     init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
     initializes = find_checkpoint(init_from, with_buffer) if init_from else None
     if with_buffer and not (initializes and initializes.buffers):
@@ -51,9 +57,9 @@ def _resume(command: Command, source: Path, fresh: Config | None = None) -> Star
     checkpoint = find_checkpoint(source)
     saved = saved_config(checkpoint)
     if fresh is not None:
-        refuse_another_run(saved, fresh.to_dict(), source)
+        refuse_another_run(saved, fresh.to_stored(), source)
     config = resumed_config(checkpoint, command, builds=["algo", "env", "buffer"])
-    refuse_another_run(saved, config.to_dict(), source)
+    refuse_another_run(saved, config.to_stored(), source)
     config = _normalize(config)
     if config.checkpoint.init_from != saved["checkpoint"]["init_from"]:
         raise ConfigError("'checkpoint.init_from' starts a new run, so a resume cannot set it.")

@@ -57,12 +57,12 @@ def train(overrides: Sequence[str]) -> Path:
         if not loop.is_finished():
             with stop:
                 loop.train(stop)
+            if loop.is_finished() and run.learner.updates == 0:
+                log.warning("The run ended before its first update, so the agent is untrained.")
         else:
             log.info("This run is finished: it has reached algo.total_steps.")
             if start.is_fork:
                 run.save()
-        if loop.is_finished() and run.learner.updates == 0:
-            log.warning("The run ended before its first update, so the agent is untrained.")
         if stop.received or not loop.is_finished():
             cause = signal.Signals(stop.received).name if stop.received else "max_time"
             log.info("Stopped by %s, with a checkpoint at step %d.", cause, run.step)
@@ -113,16 +113,21 @@ def _build(start: Start, stack: ExitStack) -> Run:
     parent = Path(config.buffer.memmap_dir or folder).expanduser()
     for path in {folder, parent}:
         run_folder.reclaim_scratch(path)
-    plan.check_room(parent)
+    if not start.is_finished:
+        plan.check_room(parent)
     mapped = stack.enter_context(run_folder.scratch(parent)) if config.buffer.memmap else None
     buffer = stack.enter_context(plan.build(mapped))
 
     run = Run(config, folder, fabric, Collector(envs, actor), buffer)
+    if start.is_finished:  # at most its evaluation is left, which needs only the weights
+        agent.load_state_dict(state["agent"])
+        run.collector.step = offset
+        return run
     log.info("%s", _summary(run, plan, mapped))
     if start.resumes:
         verb = "Forking" if start.is_fork else "Resuming"
         log.info("%s from %s.", verb, start.resumes.path)
-        changed = changes(saved_config(start.resumes), config.to_dict())
+        changed = changes(saved_config(start.resumes), config.to_stored())
         _announce(changed, config)
         run.resume(start.resumes, state, changed)
     elif start.initializes:
@@ -130,7 +135,7 @@ def _build(start: Start, stack: ExitStack) -> Run:
         run.initialize(start.initializes, state)
     elif (needed := run.learner.first_update_step()) > agent.settings.total_steps:
         log.warning("algo.total_steps is too short to update: the first needs %d steps.", needed)
-    run_folder.write_config(folder, config.to_dict())
+    run_folder.write_config(folder, config.to_stored())
     return run
 
 

@@ -1,6 +1,7 @@
 """Environments and agents so simple that every number in a run can be predicted."""
 
 import os
+import random
 import signal
 from dataclasses import dataclass
 from typing import ClassVar
@@ -46,7 +47,7 @@ class Counting(gym.Env):
             raise ZeroDivisionError("the simulator broke")
         if fault == "exit":
             os._exit(7)
-        observation = {"nan_state": observation * np.nan, "shape": np.zeros(2)}.get(fault, observation)
+        observation = {"nan_state": [np.nan], "shape": [0, 0]}.get(fault, observation)
         reward = np.nan if fault == "nan_reward" else reward
         info = {"depth": self.t}
         return observation, reward, ended and self.terminates, ended and not self.terminates, info
@@ -72,7 +73,7 @@ class Unrepeatable(Counting):
 
 class GlobalNoise(Counting):
     def observe(self):
-        return np.random.random(1).astype(np.float32)
+        return np.float32([np.random.normal() + random.random()])
 
 
 class Recall(gym.Env):

@@ -11,6 +11,7 @@ hidden_size: 64
 latents: 8
 classes: 8
 cnn_depth: 4
+bins: 101
 lr: 1e-3
 warmup_updates: 20
 anneal_lr: True

@@ -10,6 +10,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from framework.config.checks import convert
 from framework.config.files import GROUPS, ConfigFiles
 from framework.config.schema import Config
 from framework.config.targets import find_targets
@@ -86,6 +87,8 @@ class Command:
 
     def _compose(self, saved: dict[str, Any] | None) -> dict[str, Any]:
         values = self.files.compose(self.choices) if saved is None else _escape(saved)
+        for group in GROUPS[1:]:
+            convert(dict, values.get(group), group)  # a bare `algo:` in a file makes it null
         for group, option in self.choices.items():
             if group != "exp":
                 values[group] = self._choose(group, option, values, saved)

@@ -98,6 +98,12 @@ class Config:
         values["buffer"] |= values["buffer"].pop("options")
         return values
 
+    def to_stored(self) -> dict[str, Any]:
+        """Without where one command starts and writes, which the next does not inherit."""
+        values = self.to_dict()
+        values["run_dir"] = values["checkpoint"]["resume_from"] = None
+        return values
+
 
 def _seconds(duration: Any) -> Any:
     if not isinstance(duration, str):

@@ -1,7 +1,8 @@
 """Builds one Gymnasium environment from its config."""
 
 import inspect
-import warnings
+import logging
+import sys
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -10,6 +11,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from framework.config.schema import EnvConfig
 from framework.config.targets import check_arguments, import_module, instantiate
 from framework.errors import ConfigError, suggest
+
+log = logging.getLogger(__name__)
 
 Env = gym.Env[Any, Any]
 
@@ -70,8 +73,9 @@ def _find_spec(env_id: str) -> EnvSpec:
 def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]:
     creator: Any = spec.entry_point
     if isinstance(creator, str):
-        with warnings.catch_warnings(action="ignore"):
-            creator = load_env_creator(creator)
+        creator = load_env_creator(creator)
+    if "mujoco" in sys.modules:  # it would write its warnings to a file in the current folder
+        sys.modules["mujoco"].set_mju_user_warning(_on_mujoco_warning)
     arguments = instantiate(config.kwargs, "env.kwargs")
     if render:
         modes = getattr(creator, "metadata", None)
@@ -82,3 +86,8 @@ def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]
         arguments["render_mode"] = "rgb_array"
     given = spec.kwargs.keys() - arguments.keys()
     return check_arguments(creator, arguments, "env.kwargs", given=given)
+
+
+def _on_mujoco_warning(message: str) -> None:
+    # Gymnasium's own models use deprecated attributes, which no user can act on.
+    log.log(logging.DEBUG if "is deprecated" in message else logging.WARNING, "MuJoCo: %s", message)

@@ -13,6 +13,7 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from framework.envs.make import ActionRepeat, Env
+from framework.randomness import PrivateGlobals
 
 # Wrappers that we know, with the attributes that hold their state.
 _KNOWN: dict[type, tuple[str, ...]] = {
@@ -32,12 +33,14 @@ _KNOWN: dict[type, tuple[str, ...]] = {
 class Layers:
     """The state that an environment and its wrappers give away."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, private: PrivateGlobals) -> None:
         self._base = env.unwrapped
         self._layers: list[Any] = list(_unwrap(env))
         self._emulator = getattr(self._base, "ale", None)  # Atari keeps its own generator
         #: Whether `load` alone restores everything.
         self.complete = all(_has_state(layer) or type(layer) in _KNOWN for layer in self._layers)
+        #: The global generators of these layers. Gymnasium's own layers never draw from any.
+        self.globals = None if all(map(_is_from_gymnasium, self._layers)) else private
 
     def capture(self) -> dict[str, Any]:
         state = {
@@ -47,20 +50,27 @@ class Layers:
             },
             "generator": self._base.np_random.bit_generator.state,
         }
+        if self.globals:
+            state["globals"] = self.globals.state_dict()
         if self._emulator is not None:
             state["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
         return state
 
-    def load(self, state: dict[str, Any], generators: bool = True) -> None:
+    def load(self, state: dict[str, Any]) -> None:
         for i, layer in enumerate(self._layers):
             saved = copy.deepcopy(state["layers"].get(f"{i}:{type(layer).__name__}"))
             if saved is not None and _has_state(layer):
                 layer.load_state_dict(saved)
             elif saved:
                 vars(layer).update(saved)
-        if generators:
-            self._base.np_random.bit_generator.state = state["generator"]
-        if generators and self._emulator is not None:
+        self._base.np_random.bit_generator.state = state["generator"]
+        if self.globals and "globals" in state:
+            self.globals.load_state_dict(state["globals"])
+
+    def rewind(self, state: dict[str, Any]) -> None:
+        """Load a state from just before a reset, the only moment when an emulator's is whole."""
+        self.load(state)
+        if self._emulator is not None:
             self._emulator.restoreState(type(self._emulator.cloneState())(state["emulator"]))
 
 
@@ -68,6 +78,12 @@ def _capture(layer: Any) -> Any:
     if _has_state(layer):
         return copy.deepcopy(layer.state_dict())
     return {name: getattr(layer, name) for name in _KNOWN.get(type(layer), ())} or None
+
+
+def _is_from_gymnasium(layer: Any) -> bool:
+    runs_users_code = type(layer).__name__.startswith("Transform")
+    package = type(layer).__module__.partition(".")[0]
+    return package in ("gymnasium", "ale_py", "framework") and not runs_users_code
 
 
 def _has_state(layer: Any) -> bool:

@@ -1,6 +1,7 @@
 """One environment as an endless stream of rows, which can be saved and resumed."""
 
 import struct
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from framework.envs.make import make_env
 from framework.envs.observations import Arrays
 from framework.envs.restore import Layers
 from framework.errors import ConfigError, FrameworkError, suggest
+from framework.randomness import PrivateGlobals
 from framework.spaces import Spaces
 
 
@@ -33,9 +35,11 @@ class Stream:
     """Resets on the step after an episode's end, so that each step yields exactly one row."""
 
     def __init__(self, config: EnvConfig, seed: int, replay_limit: int) -> None:
-        self.env = make_env(config)
+        with (private := PrivateGlobals(seed)):
+            self.env = make_env(config)
         self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
-        self._layers = Layers(self.env)
+        self._layers = Layers(self.env, private)
+        self._globals = self._layers.globals or nullcontext()
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
         self._first_seed = seed
         self._seed: int | None = seed  # for the next reset
@@ -50,7 +54,9 @@ class Stream:
         """Take `action`, or ignore it and reset if the last row ended an episode."""
         if self._ended:
             return self._reset()
-        raw, reward, terminated, truncated, info = self.env.step(self.spaces.actions.decode(action))
+        decoded = self.spaces.actions.decode(action)
+        with self._globals:
+            raw, reward, terminated, truncated, info = self.env.step(decoded)
         reward, self._ended = _number(reward), bool(terminated or truncated)
         self._return += reward
         self._length += 1
@@ -82,7 +88,7 @@ class Stream:
             self._length = state["length"]
             return Restored(True, "from their state_dict")
         failure = self._replay(state)
-        self._layers.load(state["now"], generators=failure is not None)
+        self._layers.load(state["now"])
         if failure is None:
             return Restored(True, "by replaying their open episodes")
         self._ended, self._seed = True, None
@@ -96,7 +102,8 @@ class Stream:
             # Before the first reset, a `state_dict` may have nothing to read yet.
             is_new = self._seed is not None
             self._start = {"seed": self._seed} if is_new else {"state": self._layers.capture()}
-        raw, _ = self.env.reset(seed=self._seed)
+        with self._globals:
+            raw, _ = self.env.reset(seed=self._seed)
         self._seed, self._ended, self._return, self._length = None, False, 0.0, 0
         step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
         self._actions, self._digest = bytearray(), _digest(step, 0)
@@ -110,7 +117,7 @@ class Stream:
         if len(actions) < state["length"] or not state["start"]:
             return "an episode was longer than checkpoint.replay_limit"
         if "state" in state["start"]:
-            self._layers.load(state["start"]["state"])
+            self._layers.rewind(state["start"]["state"])
             self._reset()
         limit, self._replay_limit = self._replay_limit, len(actions)
         for action in actions:

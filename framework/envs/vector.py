@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from numpy.typing import NDArray
 
-from framework import randomness
 from framework.config.schema import EnvConfig
 from framework.envs.observations import Arrays
-from framework.envs.stream import Restored, Step, Stream
+from framework.envs.stream import Restored, Stream
 from framework.errors import FrameworkError
 from framework.signals import STOP_SIGNALS
 
@@ -35,17 +35,22 @@ class _Host(gym.Env[Any, Any]):
 
     observation_space = action_space = gym.spaces.Discrete(1)
 
-    def __init__(self, index: int, parent: int, *arguments: Any) -> None:
-        self._index, self._arguments = index, arguments
+    def __init__(
+        self, index: int, trainer: int, config: EnvConfig, seed: int, replay_limit: int
+    ) -> None:
+        self._index, self._open = index, partial(Stream, config, seed, replay_limit)
         self._stream: Stream | None = None
-        self._is_worker = os.getpid() != parent
+        self._is_worker = os.getpid() != trainer
         if self._is_worker:
-            _become_worker(seed=arguments[1])
+            _become_worker(seed)
 
     def run(self, method: str, arguments: Sequence[Any] | None) -> Any:
+        """Call a method of the stream, with this environment's own one of the `arguments`."""
         try:
-            function = getattr(self, f"_{method}")
-            return function() if arguments is None else function(arguments[self._index])
+            if self._stream is None:
+                self._stream = self._open()
+            own = () if arguments is None else (arguments[self._index],)
+            return getattr(self._stream, method)(*own)
         except Exception as error:
             if not self._is_worker:
                 raise
@@ -58,31 +63,13 @@ class _Host(gym.Env[Any, Any]):
         if self._stream is not None:
             self._stream.close()
 
-    def _open(self) -> None:
-        self._stream = Stream(*self._arguments)
-
-    def _step(self, action: NDArray[np.float32]) -> Step:
-        assert self._stream is not None
-        return self._stream.step(action)
-
-    def _state_dict(self) -> dict[str, Any]:
-        assert self._stream is not None
-        return self._stream.state_dict() | {"globals": self._is_worker and randomness.capture()}
-
-    def _load_state_dict(self, state: dict[str, Any]) -> Restored:
-        assert self._stream is not None
-        restored = self._stream.load_state_dict(state)
-        if self._is_worker and state["globals"]:
-            randomness.restore(state["globals"])
-        return restored
-
 
 def _become_worker(seed: int) -> None:
     # A signal to the process group is for the trainer, which needs its workers to checkpoint.
     # Unlike SIG_IGN, a handler is not passed on to programs that the environment starts.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    randomness.seed(seed)  # or forked workers would all draw the same numbers
+    torch.manual_seed(seed)  # or forked workers would all draw the same numbers
 
     def follow_trainer() -> None:
         trainer = multiprocessing.parent_process()
@@ -104,11 +91,6 @@ class Environments:
         self._vector = SyncVectorEnv(hosts) if config.sync_env else AsyncVectorEnv(hosts, False)
         self._workers: list[Any] = getattr(self._vector, "processes", [])
         self._answered = True
-        try:
-            self._run("open")
-        except BaseException:
-            self.close()
-            raise
 
     def step(self, actions: NDArray[np.float32]) -> tuple[Arrays, list[dict[str, float]]]:
         """Rows `[n_envs, ...]` without their actions, and the metrics of episodes that ended."""

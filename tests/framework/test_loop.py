@@ -152,7 +152,10 @@ def test_each_environment_has_its_own_repeatable_stream(env, sync):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("env.kwargs.fault=nan_state", "Environment 0 returned NaN or infinity in 'state' at step 3"),
+        (
+            "env.kwargs.fault=nan_state",
+            "Environment 0 returned NaN or infinity in 'state' at step 3",
+        ),
         ("env.kwargs.fault=nan_reward", "NaN or infinity in 'rewards' at step 3"),
         ("env.kwargs.fault=shape", "The observation 'state' does not fit"),
         ("algo.nan_at=3", "'loss/toy' became nan at step 3"),

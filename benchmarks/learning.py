@@ -1,0 +1,99 @@
+"""Trains each case on its seeds, and prints the evaluated returns as a table.
+
+    python -m benchmarks.learning                 # every case of ours
+    python -m benchmarks.learning ppo sb3_ppo     # some cases; sb3_* install Stable-Baselines3
+
+Finished runs are skipped and unfinished ones resume, so the command can be stopped and repeated.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parent.parent
+PEER = "stable-baselines3==2.9.2"
+
+
+class Case(NamedTuple):
+    overrides: str
+    seeds: int
+    episodes: int
+
+
+CASES = {
+    "dreamer_v3": Case("exp=dreamer_v3 buffer.memmap=True", 3, 20),
+    "ppo": Case("exp=ppo", 5, 100),
+    "sac": Case("exp=sac", 5, 100),
+    "sac_inverted_pendulum": Case(
+        "exp=sac_mujoco env.id=InvertedPendulum-v5 algo.total_steps=50_000", 1, 100
+    ),
+    "ppo_half_cheetah": Case("exp=ppo_mujoco", 1, 100),
+}
+PEER_CASES = {"sb3_ppo": Case("ppo", 5, 100), "sb3_sac": Case("sac", 5, 100)}
+
+
+def ours(case: Case, seed: int, folder: Path) -> float:
+    overrides = [*case.overrides.split(), f"seed={seed}", f"eval.episodes={case.episodes}"]
+    where = [f"run_dir={folder}", "checkpoint.resume_from=auto"]
+    command = [sys.executable, "-m", "framework", *overrides, *where]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["eval/return"]
+
+
+def theirs(case: Case, seed: int, folder: Path, python: Path) -> float:
+    result = folder / "return.json"
+    if not result.exists():
+        script = ROOT / "benchmarks" / "sb3_learning.py"
+        command = [python, script, case.overrides, str(seed), str(case.episodes)]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        folder.mkdir(parents=True, exist_ok=True)
+        result.write_bytes(output)
+    return json.loads(result.read_text())
+
+
+def install_peer(folder: Path) -> Path:
+    """An environment of its own, as it needs other versions of our dependencies."""
+    python = folder / "bin" / "python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    install = [python, "-m", "pip", "install", "-q", "-c", ROOT / "constraints.txt", PEER]
+    subprocess.run(install, check=True)
+    return python
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES | PEER_CASES))
+    parser.add_argument("--folder", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
+    options = parser.parse_args()
+    names = options.cases or list(CASES)
+    if unknown := set(names) - (CASES | PEER_CASES).keys():
+        parser.error(f"no such case: {', '.join(unknown)}")
+    python = install_peer(options.folder / "peer") if PEER_CASES.keys() & names else None
+
+    def score(name: str, seed: int) -> float:
+        folder = options.folder / name / f"seed{seed}"
+        if name in PEER_CASES:
+            return theirs(PEER_CASES[name], seed, folder, python)
+        return ours(CASES[name], seed, folder)
+
+    print("| Case | Return for each seed, from 0 | Mean |\n|---|---|---|")
+    with ThreadPoolExecutor(options.jobs) as pool:
+        jobs = {
+            name: [pool.submit(score, name, s) for s in range((CASES | PEER_CASES)[name].seeds)]
+            for name in names
+        }
+        for name, futures in jobs.items():
+            scores = [future.result() for future in futures]
+            each = ", ".join(f"{value:.1f}" for value in scores)
+            print(f"| `{name}` | {each} | {statistics.mean(scores):.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import distributions, tensor
+from torch.testing import assert_close
+
+import framework
+from framework.algos.distributions import ActionDistribution, Choices
+from framework.algos.normalization import Normalizer, RewardScaler
+from framework.algos.ppo import clipped_objective, standardize, value_error
+from framework.checkpoint_folder import find_checkpoint
+from framework.envs.actions import Actions
+from tests.runs import QUIET, TINY, metrics
+
+
+def test_the_objective_is_clipped_only_where_that_makes_it_worse():
+    ratios, advantages = tensor([1.5, 1.5, 0.5, 0.5, 1.1]), tensor([2.0, -2, 2, -2, 1])
+    assert_close(clipped_objective(ratios.log(), advantages, 0.2), tensor([2.4, -3, 1, -1.6, 1.1]))
+
+
+def test_value_clipping_takes_the_larger_error():
+    values, old, returns = tensor([2.0, -2.0]), torch.zeros(2), tensor([3.0, 3.0])
+    assert_close(value_error(values, old, returns, None), tensor([1.0, 25]))
+    assert_close(value_error(values, old, returns, 0.5), tensor([6.25, 25]))
+
+
+def test_advantages_are_standardized_over_real_steps():
+    assert_close(standardize(tensor([1.0, 5, 1e6]), tensor([1.0, 1, 0]))[:2], tensor([-1.0, 1]))
+
+
+def test_a_mixed_action_distribution_agrees_with_torchs():
+    torch.manual_seed(0)
+    choices = Choices(Actions(spaces.MultiDiscrete([2, 3])))
+    logits, mean, log_std = tensor([0.0, 1, 9, 2, 0, 1]), tensor([0.5]), tensor([-1.0])
+    log_probs = choices.log_probs(logits.expand(20_000, -1))
+    ours = ActionDistribution(mean.expand(20_000, -1), log_std, log_probs)
+    theirs = [
+        distributions.Normal(mean[0], log_std[0].exp()),
+        distributions.Categorical(logits=logits[:2]),
+        distributions.Categorical(logits=logits[3:]),
+    ]
+    actions = ours.sample()
+    assert_close(
+        ours.log_prob(actions), sum(d.log_prob(actions[:, i]) for i, d in enumerate(theirs))
+    )
+    assert_close(ours.entropy()[0], sum(d.entropy() for d in theirs))
+    assert_close(actions[:, 2].long().bincount() / 20_000, theirs[2].probs, atol=0.01, rtol=0)
+    assert actions[:, 0].std().item() == pytest.approx(math.exp(-1), rel=0.02)
+    assert ours.sample(explore=False)[0].tolist() == [0.5, 1, 0]
+
+
+def test_running_statistics_equal_those_of_all_the_data():
+    values = tensor(np.random.default_rng(0).normal(100, 3, (50, 2))).float()
+    normalizer = Normalizer(2)
+    for piece in values.tensor_split([1, 1, 30]):
+        normalizer.observe(piece)
+    assert_close(
+        normalizer(values),
+        (values - values.mean(0)) / values.std(0, correction=0),
+        atol=1e-4,
+        rtol=0,
+    )
+
+
+def test_rewards_are_scaled_by_their_discounted_sums_within_episodes():
+    scaler = RewardScaler()
+    scaler(tensor([0.0, 2, 2]).view(3, 1, 1), tensor([True, False, False]).view(3, 1, 1), 0.5)
+    rewards, is_first = tensor([2.0, 2, 0, 8]), tensor([False, False, True, False])
+    scaled = scaler(rewards.view(4, 1, 1), is_first.view(4, 1, 1), 0.5)
+    assert_close(scaled.flatten(), rewards / tensor([2, 3, 3.5, 8]).std(correction=0))
+
+
+def optimizer_after(*overrides):
+    run = framework.train([*TINY["ppo"], "dry_run=True", *overrides])
+    state = find_checkpoint(run).state()["trainables"]["parts"]["optimizer"]
+    return int(state["state"][0]["step"]), state["param_groups"][0]["lr"], metrics(run)[-1]["step"]
+
+
+def test_the_kl_stop_ends_an_update_early():
+    assert optimizer_after("algo.lr=0.1")[0] == 4
+    assert optimizer_after("algo.lr=0.1", "algo.target_kl=1e-6")[0] == 1
+
+
+def test_the_rate_falls_linearly():
+    _, rate, step = optimizer_after("algo.lr=0.1", "algo.total_steps=100")
+    assert rate == pytest.approx(0.1 * (1 - step / 100))
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "{observe:vector}",
+        "{observe:vector,continuous:True}",
+        pytest.param("{observe:image}", marks=pytest.mark.slow),
+    ],
+)
+def test_ppo_learns(task):
+    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "eval.episodes=10"
+    run = framework.train(["exp=ppo", *QUIET, *env, "algo.total_steps=1500", "algo.gamma=0.5"])
+    assert metrics(run)[-1]["eval/return"] == 8

@@ -1,0 +1,62 @@
+import math
+
+import pytest
+import torch
+from gymnasium import spaces
+from torch import distributions, tensor
+from torch.testing import assert_close
+
+import framework
+from framework.agent import make_agent
+from framework.algos.sac import squashed_normal
+from framework.config.command import Command
+from tests.runs import QUIET, TINY, metrics
+
+
+def build(*overrides):
+    torch.manual_seed(0)
+    config = Command([*TINY["sac"], *overrides]).config()
+    box = spaces.Box(-1, 1, (1,))
+    return make_agent(config.algo, framework.Spaces(box, box, config.env))
+
+
+def transitions():
+    columns = {key: torch.ones(2, 1) for key in ("state", "next_state", "actions", "rewards")}
+    return columns | {"_discounts": tensor([[0.5], [0.0]])}
+
+
+def test_squashing_corrects_the_density_and_does_not_overflow():
+    mean, log_std, noise = tensor([0.3, -1.0]), tensor([-0.5, 0.2]), tensor([1.0, 0.4])
+    action, log_prob = squashed_normal(mean, log_std, noise)
+    normal = distributions.Normal(mean, log_std.exp())
+    reference = distributions.TransformedDistribution(normal, distributions.TanhTransform())
+    assert_close(log_prob, reference.log_prob(action).sum())
+    assert squashed_normal(tensor([50.0]), tensor([0.0]), tensor([0.0]))[1].isfinite()
+
+
+def test_the_target_takes_the_lower_target_critic_and_the_entropy():
+    agent = build()
+    agent.target.q[-1].weight.zero_()
+    agent.target.q[-1].bias.copy_(tensor([10.0, 6.0]).view(2, 1, 1))
+    agent.policy = lambda features: (torch.zeros(2, 1), tensor([-2.0, -2.0]))
+    target = agent.q_target(transitions(), alpha=tensor(0.25))
+    assert_close(target, tensor([1 + 0.5 * (6 + 0.25 * 2), 1]))
+
+
+@pytest.mark.parametrize(("target_entropy", "direction"), [(50, 1), (-50, -1)])
+def test_the_temperature_steers_the_entropy_and_the_targets_trail(target_entropy, direction):
+    agent = build(f"algo.target_entropy={target_entropy}", "algo.tau=0.25", "algo.initial_alpha=2")
+    before = agent.critic.q[0].weight.detach().clone()
+    agent.update(transitions())
+    assert agent.log_alpha.item() == pytest.approx(math.log(2) + direction * 1e-3)
+    assert_close(agent.target.q[0].weight, 0.75 * before + 0.25 * agent.critic.q[0].weight)
+    assert not agent.critic.q[0].weight.equal(before)
+
+
+@pytest.mark.parametrize("observe", ["vector", pytest.param("image", marks=pytest.mark.slow)])
+def test_sac_learns(observe):
+    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={{observe:{observe},continuous:True}}"
+    algo = "hidden_sizes=[32,32] per_rank_batch_size=32 gamma=0.5 initial_alpha=0.1 total_steps=600"
+    overrides = [*QUIET, *env, "eval.episodes=10", "buffer.size=1000"]
+    run = framework.train(["exp=sac", *overrides, *(f"algo.{word}" for word in algo.split())])
+    assert metrics(run)[-1]["eval/return"] == 8

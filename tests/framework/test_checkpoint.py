@@ -1,0 +1,192 @@
+import errno
+import itertools
+import json
+import os
+import shutil
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lightning.fabric import Fabric
+
+import framework
+from framework import CheckpointCallback, CheckpointError, checkpoint_folder
+from framework.checkpoint_folder import Checkpoint
+from framework.errors import DamagedCheckpointError
+from sheeprl_buffers import ReplayBuffer
+from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture
+def fabric():
+    return Fabric(accelerator="cpu")
+
+
+def add(buffer, values):
+    buffer.add({"x": np.reshape(values, (-1, 1, 1))})
+
+
+def restored(callback, fabric):
+    state, buffer = {"value": None}, ReplayBuffer(10)
+    step = callback.restore(fabric, state, buffer)
+    return step, state["value"], buffer.get_all_rows()["x"].ravel().tolist()
+
+
+def test_it_works_through_fabric_call(tmp_path):
+    callback = CheckpointCallback(tmp_path / "saved", keep_last=2)
+    fabric = Fabric(accelerator="cpu", callbacks=[callback])
+    model, other = fabric.setup(torch.nn.Linear(2, 2)), torch.nn.Linear(2, 2)
+    assert callback.restore(fabric, state={"model": model}) is None
+    buffer = ReplayBuffer(10, memmap=True, memmap_dir="mapped")
+    add(buffer, range(10))
+    fabric.call("on_checkpoint", fabric=fabric, step=7, state={"model": model}, buffer=buffer)
+    add(buffer, range(10, 15))
+    assert callback.restore(fabric, state={"model": other}, buffer=buffer) == 7
+    assert other.weight.equal(model.weight)
+    assert buffer.get_all_rows()["x"].ravel().tolist() == list(range(10))
+
+
+def test_plain_values_of_every_kind_load_without_pickle(fabric):
+    value = {
+        "array": np.arange(6, dtype=">u2").reshape(2, 3),
+        "empty": np.zeros((0, 2)),
+        "scalar": np.float64(0.1),
+        np.int64(3): [b"", b"\x00\xff", deque([1], maxlen=4), {2}, Path("a/b"), (None, 2**100)],
+    }
+    generator = np.random.default_rng(1)
+    CheckpointCallback("saved").on_checkpoint(fabric, 0, {"value": value, "rng": generator})
+    assert torch.load("saved/step_0/state.pt", weights_only=True).keys() == {"value", "rng"}
+    state = {"value": None, "rng": None}
+    CheckpointCallback("saved").restore(fabric, state)
+    assert repr(state["value"]) == repr(value)
+    assert state["rng"].random() == generator.random()
+
+
+def test_what_would_not_load_is_refused_at_save(fabric, tmp_path):
+    with pytest.raises(CheckpointError, match=r"'state\.a\.b\.0', a range"):
+        CheckpointCallback("saved").on_checkpoint(fabric, 0, {"a": {"b": [range(3)]}})
+    assert list((tmp_path / "saved").iterdir()) == []
+
+
+@pytest.mark.parametrize("new_step", [1, 2])
+def test_a_failure_or_a_kill_at_any_file_operation_leaves_the_old_or_the_new(
+    fabric, monkeypatch, tmp_path, new_step
+):
+    """A copy of the folder at the moment of the failure is what a kill would have left."""
+    operations = [(os, name) for name in ("fsync", "link", "rename", "replace", "mkdir", "unlink")]
+    old, new = (1, "old", [0, 1]), (new_step, "new", [0, 1])
+    outcomes = set()
+    for fail_at in itertools.count():
+        callback = CheckpointCallback(tmp_path / f"failed{fail_at}", keep_last=1)
+        killed = CheckpointCallback(tmp_path / f"killed{fail_at}")
+        buffer, calls = ReplayBuffer(10), itertools.count()
+        add(buffer, [0, 1])
+        callback.on_checkpoint(fabric, 1, {"value": "old"}, buffer)
+
+        def failing(function, calls=calls, fail_at=fail_at, source=callback, copy=killed):
+            def call(*args, **kwargs):
+                if next(calls) == fail_at:
+                    shutil.copytree(source.folder, copy.folder)
+                    raise OSError(errno.EIO, "injected")
+                return function(*args, **kwargs)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            for owner, name in [*operations, (torch, "save"), (json, "dump")]:
+                patch.setattr(owner, name, failing(getattr(owner, name)))
+            try:
+                callback.on_checkpoint(fabric, new_step, {"value": "new"}, buffer)
+                allowed = [new]
+            except OSError:
+                allowed = [old, new]
+        assert restored(callback, fabric) in allowed
+        if not killed.folder.exists():
+            break
+        assert restored(killed, fabric) in (old, new)
+        outcomes.add(restored(killed, fabric)[1])
+        assert not list(killed.folder.glob(".*"))
+    assert outcomes == {"old", "new"}
+
+
+def test_every_file_has_a_checksum():
+    checkpoint = framework.train(COUNTING) / "checkpoints" / "step_40"
+    rng = np.random.default_rng(0)
+    for path in sorted(path for path in checkpoint.rglob("*") if path.is_file()):
+        whole = path.read_bytes()
+        flipped = bytearray(whole)
+        flipped[rng.integers(len(whole))] ^= 0x40
+        for damaged in (flipped, whole[: len(whole) // 2], b""):
+            path.write_bytes(damaged)
+            with pytest.raises(DamagedCheckpointError):
+                Checkpoint(checkpoint)
+        path.write_bytes(whole)
+    assert Checkpoint(checkpoint).step == 40
+
+
+@pytest.mark.parametrize("name", ["state.pt", "checkpoint.json", "buffer_0/manifest.json"])
+def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(capsys, name):
+    command = [*TINY["sac"], "algo.total_steps=80", "checkpoint.every=40"]
+    run = framework.train(command)
+    (run / "checkpoints" / "step_80" / name).write_text("junk")
+    assert framework.train([f"checkpoint.resume_from={run}"]) == run
+    assert "step_80 is damaged" in capsys.readouterr().err
+    assert (run / "checkpoints" / "damaged_step_80_0" / name).read_text() == "junk"
+    assert differences(run, framework.train(command)) == []
+
+
+def test_with_no_whole_checkpoint_auto_does_not_start_over():
+    command = [*COUNTING, "run_dir=a", "checkpoint.resume_from=auto"]
+    (framework.train(command) / "checkpoints" / "step_40" / "state.pt").unlink()
+    with pytest.raises(CheckpointError, match=r"state\.pt.*no older one"):
+        framework.train(command)
+
+
+def test_a_newer_format_is_refused_and_not_taken_for_damage(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint_folder, "FORMAT", 2)
+        run = framework.train([*COUNTING, "checkpoint.every=20"])
+    with pytest.raises(CheckpointError, match="format 2, and this release reads up to 1"):
+        framework.train([f"checkpoint.resume_from={run}"])
+    assert steps(run) == [20, 40]
+
+
+def test_a_full_disk_warns_until_the_last_save_which_fails(monkeypatch, tmp_path, capsys):
+    write = checkpoint_folder.write
+
+    def write_unless_full(path, step, *args):
+        if step > 10:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(path, step, *args)
+
+    monkeypatch.setattr(checkpoint_folder, "write", write_unless_full)
+    with pytest.raises(CheckpointError, match=r"Could not save step 40.*No space"):
+        framework.train([*COUNTING, "checkpoint.every=10", "run_dir=a"])
+    assert capsys.readouterr().err.count("no space to save a checkpoint") == 2
+    assert [path.name for path in (tmp_path / "a" / "checkpoints").iterdir()] == ["step_10"]
+    assert len(rows(tmp_path / "a")["state"]) == 12
+
+
+def test_a_checkpoint_links_the_blocks_that_the_last_one_has():
+    pixels = "env.id=tests.toys:Recall-v0", "env.kwargs={observe:image,size:256}"
+    run = framework.train([*COUNTING, *pixels, "algo.replay_ratio=0.01", "buffer.size=100"])
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=41"])
+    old, new = ({p.stat().st_ino for p in path.rglob("*")} for path in run.glob("checkpoints/*"))
+    assert old & new
+
+
+@pytest.mark.parametrize("algo", TINY)
+def test_stored_checkpoints_still_open_and_resume(algo):
+    checkpoint = Checkpoint(STORED / algo)
+    expected = json.loads((STORED / "expected.json").read_text())[algo]
+    policy = framework.load_policy(checkpoint.path, deterministic=True)
+    np.testing.assert_allclose(
+        policy(np.float32(expected["observation"])), expected["action"], 1e-4
+    )
+    assert rows(checkpoint.path)["state"].sum() == pytest.approx(expected["state_sum"])
+    run = framework.train([f"checkpoint.resume_from={checkpoint.path}", "algo.total_steps=120"])
+    assert metrics(run)[-1]["updates"] > checkpoint.state()["learner"]["updates"] > 0

@@ -74,8 +74,8 @@ class PrivateGlobals:
         self._numpy.state = state["numpy"]
 
     def _swap(self) -> None:
-        python, numpy = random.getstate(), np.random.get_bit_generator()
+        python, numpy = random.getstate(), np.random.mtrand.get_bit_generator()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        np.random.mtrand.set_bit_generator(self._numpy)
         # Both keep half of a pair of normal numbers aside. NumPy drops it here, and so do we.
         self._python, self._numpy = (*python[:2], None), numpy

@@ -68,13 +68,13 @@ def outcome(run):
     state = find_checkpoint(run).state()
     learning = [{k: v for k, v in line.items() if "time/" not in k} for line in metrics(run)]
     kept = {key: state[key] for key in ("agent", "trainables", "learner")}
-    return _bits(kept | {"rows": rows(run), "metrics": learning})
+    return bits(kept | {"rows": rows(run), "metrics": learning})
 
 
-def _bits(value, key=""):
+def bits(value, key=""):
     if isinstance(value, dict | list | tuple):
         items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {k: v for name, item in items for k, v in _bits(item, f"{key}/{name}").items()}
+        return {k: v for name, item in items for k, v in bits(item, f"{key}/{name}").items()}
     if isinstance(value, torch.Tensor | np.ndarray):
         return {key: np.asarray(value.numpy() if torch.is_tensor(value) else value).tobytes()}
     return {key: value}

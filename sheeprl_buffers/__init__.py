@@ -13,6 +13,7 @@ from .episode import EpisodeBuffer
 from .errors import NewerFormatError, NotEnoughData, SnapshotError
 from .loading import load, verify
 from .memmap import MemmapArray
+from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
 from .tensors import get_tensor
 
@@ -23,6 +24,7 @@ __all__ = [
     "MemmapArray",
     "NewerFormatError",
     "NotEnoughData",
+    "Prioritized",
     "ReplayBuffer",
     "SequentialReplayBuffer",
     "SnapshotError",

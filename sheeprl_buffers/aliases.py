@@ -5,11 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Batch = dict[str, Array]
+Sample = dict[str, Any]  # arrays, or tensors from a buffer with a `device`
 RowType = tuple[np.dtype[Any], tuple[int, ...]]  # the dtype and shape of one row of a column
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], object]  # bytes done, bytes in all
 Seed = int | np.random.SeedSequence | None
+Allocator = Callable[[str, int, DTypeLike], Array]  # a flat array by its name, length and dtype
+
+
+def private_zeros(name: str, length: int, dtype: DTypeLike) -> Array:
+    """The `Allocator` of a buffer that one process has to itself."""
+    return np.zeros(length, dtype)

@@ -2,17 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import checks, sampling
-from .aliases import Array, Batch, PathLike, Seed
+from . import checks, neighbours, sampling
+from .aliases import Array, Batch, PathLike, Sample, Seed
 from .durable import Durable
 from .errors import NotEnoughData
 from .index import Index, Pool
-from .sampling import END_FLAGS
+from .neighbours import END_FLAGS
+from .options import Options
+from .priorities import Prioritized
+from .sampling import Test
+from .tensors import Device
 
 
 class Buffer(Durable, ABC):
@@ -44,11 +49,19 @@ class Buffer(Durable, ABC):
         memmap_dir: PathLike | None,
         memmap_mode: str,
         seed: Seed,
+        *,
+        sampler: Prioritized | None = None,
+        frame_stack: int | None = None,
+        device: "Device | None" = None,
     ) -> None:
-        self._obs_keys = (obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys)
-        for key in self._obs_keys:
-            checks.check_key(key)
-        super().__init__(index, memmap, memmap_dir, memmap_mode, seed)
+        keys = (obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys)
+        options = Options(keys, memmap, memmap_dir, memmap_mode, sampler, frame_stack, device)
+        super().__init__(index, options, seed)
+
+    @property
+    def sampler(self) -> Prioritized | None:
+        """The `sampler` option: None if rows are drawn uniformly."""
+        return self._options.sampler
 
     @property
     def buffer_size(self) -> int:
@@ -60,7 +73,7 @@ class Buffer(Durable, ABC):
 
     @property
     def obs_keys(self) -> tuple[str, ...]:
-        return self._obs_keys
+        return self._options.obs_keys
 
     @property
     def n_stored(self) -> int:
@@ -79,7 +92,7 @@ class Buffer(Durable, ABC):
     def add(self, data: "Mapping[str, Any] | Buffer", /) -> None:
         """Copy in `[steps, n_envs, ...]` arrays, or another buffer's rows: all of it or nothing."""
 
-    def sample_transitions(self, batch_size: int, n_step: int = 1, gamma: float = 0.99) -> Batch:
+    def sample_transitions(self, batch_size: int, n_step: int = 1, gamma: float = 0.99) -> Sample:
         """Draw transitions of up to `n_step` steps, uniformly over the rows that begin one.
 
         Returns `[batch, ...]` arrays: each of `obs_keys` and its `next_<key>`, `actions`, and
@@ -87,19 +100,18 @@ class Buffer(Durable, ABC):
         (`gamma ** steps taken`, 0 after termination). Raises `NotEnoughData` if there is none yet.
         """
         checks.check_positive(batch_size=batch_size, n_step=n_step)
-        if not 0 <= gamma <= 1:
-            raise ValueError(f"gamma must be from 0 to 1, got {gamma}.")
-        index, storage, keys = self._index, self._storage, (*self._obs_keys, "actions")
+        checks.check_fraction(gamma=gamma)
+        index, storage, obs_keys = self._index, self._storage, self.obs_keys
         self._require_row_format("sample_transitions", "is_first", *END_FLAGS, "rewards")
-        checks.require(storage.types, keys, f"sample_transitions with obs_keys={self._obs_keys}")
-        self._check_next_keys(self._obs_keys)
-        pool = sampling.transition_starts(self._starts(2), index, storage)
-        ids = sampling.draw(self._rng, pool, batch_size, "transition")
-        lasts, targets = sampling.n_step_targets(index, storage, ids, n_step, gamma)
-        batch = storage.read(index.slots(ids), keys) | self._read_next(lasts, self._obs_keys)
-        return batch | targets | {"_ids": ids}
+        keys = (*obs_keys, "actions")
+        checks.require(storage.types, keys, f"sample_transitions with obs_keys={obs_keys}")
+        self._check_next_keys(obs_keys)
+        ids, weights = self._draw(batch_size, 2, "transition", [self._leads_on])
+        ends, targets = neighbours.n_step_targets(index, storage, ids, n_step, gamma)
+        batch = self._read(ids, keys) | self._read_next(ends, obs_keys)
+        return storage.deliver(batch | targets | {"_ids": ids} | weights)
 
-    def sample_sequences(self, batch_size: int, length: int, online: bool = False) -> Batch:
+    def sample_sequences(self, batch_size: int, length: int, online: bool = False) -> Sample:
         """Draw windows of consecutive rows, uniformly over their starts; `online`: new first.
 
         Returns every column as `[length, batch, ...]`, with bool `_mask` and int64 `_ids`, both
@@ -109,19 +121,18 @@ class Buffer(Durable, ABC):
         checks.check_positive(batch_size=batch_size, length=length)
         self._require_row_format("sample_sequences", "is_first")
         index = self._index
-        pool = self._starts(length, index.pads)
-        starts = sampling.draw(self._rng, pool, batch_size, f"sequence of {length} rows")
-        if online:
-            self._queue.serve(index, starts, length, length, index.pads, closed_only=False)
+        wanted, queued = f"sequence of {length} rows", length if online else None
+        starts, weights = self._draw(batch_size, length, wanted, pad=index.pads, online=queued)
         steps = np.arange(length)[:, None]
         mask = steps < index.remaining(starts)
         ids = np.where(mask, starts + steps * index.stride, -1)
-        return self._read_padded(ids, mask) | {"_mask": mask, "_ids": ids}
+        batch = self._read(ids, mask=mask) | {"_mask": mask, "_ids": ids}
+        return self._storage.deliver(batch | weights)
 
     def get_all_rows(self) -> Batch:
         """Copies of the live rows as `[n_stored, ...]`: oldest first, env after env."""
         index = self._index
-        return self._storage.read(index.slots(index.runs().ids(index.stride)))
+        return self._storage.read(index.slots(index.live_ids()))
 
     def get(self, ids: ArrayLike) -> Batch:
         """Copies of rows as `[*ids.shape, ...]`. The id -1 gives zeros, a stale one a KeyError."""
@@ -130,7 +141,10 @@ class Buffer(Durable, ABC):
         stale = ids[~alive & (ids != -1)]
         if stale.size:
             raise KeyError(f"No live row has the id {stale[0]}: it may have been overwritten.")
-        return self._read_padded(ids, alive)
+        batch = self._storage.read(np.where(alive, self._index.slots(ids), 0).reshape(-1))
+        for rows in batch.values():
+            rows[~alive.reshape(-1)] = 0
+        return {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in batch.items()}
 
     def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
         """Overwrite some columns of these rows with `[*ids.shape, ...]` values.
@@ -138,13 +152,23 @@ class Buffer(Durable, ABC):
         Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
         """
         ids = checks.as_ids(ids)
-        arrays = {key: np.asarray(value) for key, value in values.items()}
+        arrays = {key: checks.as_array(value) for key, value in values.items()}
         arrays = checks.conform(arrays, self._storage.types, ids.shape)
         unique, from_end = np.unique(ids.ravel()[::-1], return_index=True)
         alive = self._index.remaining(unique) > 0
         places = ids.size - 1 - from_end[alive]
         rows = {key: a.reshape(ids.size, *a.shape[ids.ndim :])[places] for key, a in arrays.items()}
         self._storage.write(self._index.slots(unique[alive]), rows)
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Set these rows' priorities, given in the shape of `ids`. A window has its first row's.
+
+        Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
+        """
+        ids = checks.as_ids(ids)
+        values, alive = self._as_priorities(priorities, ids.shape), self._index.remaining(ids) > 0
+        if self._priorities:
+            self._priorities.put(self._index.slots(ids[alive]), ids[alive], values[alive])
 
     def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
         """Close the open episode of these environments, by default of all.
@@ -205,15 +229,34 @@ class Buffer(Durable, ABC):
 
     def _admit(self, data: object, n_envs: int) -> Batch:
         """Check and convert what is being added. The first add creates the columns."""
+        given: Any = None
+        if isinstance(data, Mapping) and "_priorities" in data:
+            data = dict(data)
+            given = data.pop("_priorities")
         steps = checks.as_steps(data)
         types = self._storage.types or checks.row_types(steps)
         if missing := [key for key in types if key not in steps]:
             raise KeyError(f"Missing {missing}: every add must have the columns {list(types)}.")
-        steps = checks.conform(steps, types, (len(next(iter(steps.values()))), n_envs))
+        leading = len(next(iter(steps.values()))), n_envs
+        steps = checks.conform(steps, types, leading)
+        if given is not None:
+            steps["_priorities"] = self._as_priorities(given, leading)
         if not self._storage.types:
             self._check_columns(types)
             self._storage.create(types)
         return steps
+
+    def _as_priorities(self, priorities: ArrayLike, shape: tuple[int, ...]) -> Array:
+        if not isinstance(self._options.sampler, Prioritized):
+            raise ValueError("Priorities need a buffer that is built with sampler=Prioritized().")
+        return checks.as_priorities(priorities, shape)
+
+    def _write(self, slots: Array, ids: Array, rows: Batch) -> None:
+        """Store new rows, and with them their priorities."""
+        given = rows.pop("_priorities", None)
+        self._storage.write(slots, rows)
+        if self._priorities:
+            self._priorities.put(slots, ids, given)
 
     def _sample(
         self,
@@ -221,37 +264,88 @@ class Buffer(Durable, ABC):
         length: int | None,
         next_keys: Sequence[str] | None,
         online: bool,
-    ) -> Batch:
+    ) -> Sample:
         """`[n_samples, length, batch, ...]` windows, or single rows if `length` is None."""
         rows = 1 if length is None else length
         checks.check_positive(n_samples=shape[0], batch_size=shape[1], sequence_length=rows)
         index, storage, span = self._index, self._storage, rows + (next_keys is not None)
         next_keys = [key for key in next_keys or () if key in storage.types]
         self._check_next_keys(next_keys)
-        starts = self._draw_windows(shape[0] * shape[1], rows, span)
-        if online:
-            self._queue.serve(index, starts, rows, span, pad=False, closed_only=index.pads)
+        count, wanted, queued = shape[0] * shape[1], f"run of {span} row(s)", rows * online or None
+        starts, weights = self._draw(count, span, wanted, online=queued, classic=rows)
         ids = starts.reshape(shape)
         if length is not None:
             ids = ids[:, None] + np.arange(length)[:, None] * index.stride
-        batch = storage.read(index.slots(ids))
+        batch = self._read(ids)
         if next_keys:
-            batch |= self._read_next(index.slots(ids + index.stride), next_keys)
+            batch |= self._read_next(ids + index.stride, next_keys)
+        if weights:
+            batch |= {"_ids": ids, "_weights": weights["_weights"].reshape(shape)}
+        return storage.deliver(batch)
+
+    def _draw(
+        self,
+        count: int,
+        span: int,
+        wanted: str,
+        tests: Sequence[Test] = (),
+        pad: bool = False,
+        online: int | None = None,
+        classic: int | None = None,
+    ) -> tuple[Array, Batch]:
+        """Ids that begin `span` rows and pass `tests`, and `_weights` if there are priorities.
+
+        `online` is the length of the queue's windows, and `classic` that of `sample`'s.
+        """
+        index, priorities = self._index, self._priorities
+        tests = [*tests, *self._tests(bool(classic))]
+        all_tests: list[Test] = [partial(index.begins, span=span, pad=pad), *tests]
+        if priorities:
+            sift = partial(sampling.sift, tests=all_tests)
+            ids = priorities.draw(self._rng, index, sift, count, wanted)
+        else:
+            ids = self._draw_uniformly(count, span, wanted, tests, pad, classic)
+        served, closed_only = 0, bool(classic) and index.pads
+        if online:
+            served = self._queue.serve(index, ids, online, span, all_tests, closed_only)
+        return ids, {"_weights": priorities.weights(index.slots(ids), served)} if priorities else {}
+
+    def _draw_uniformly(
+        self, count: int, span: int, wanted: str, tests: list[Test], pad: bool, classic: int | None
+    ) -> Array:
+        pool = sampling.narrow(self._starts(span, pad), tests)
+        return sampling.draw(self._rng, pool, count, wanted)
+
+    def _tests(self, classic: bool) -> list[Test]:
+        """What the options ask of every row that is drawn."""
+        if depth := self._options.frame_stack:
+            return [partial(neighbours.has_history, self._index, self._storage, limit=depth - 1)]
+        return []
+
+    def _leads_on(self, ids: Array) -> Array:
+        index = self._index
+        return neighbours.leads_on(self._storage, index.slots(ids), index.slots(ids + index.stride))
+
+    def _read(
+        self, ids: Array, keys: Iterable[str] | None = None, mask: Array | None = None
+    ) -> Sample:
+        """Live rows as samplers give them: with frames stacked, and zeros where not `mask`."""
+        index, storage, depth = self._index, self._storage, self._options.frame_stack
+        keys = storage.types if keys is None else keys
+        mask = None if mask is None or mask.all() else mask
+        ids = ids if mask is None else np.where(mask, ids, ids.max())
+        if not depth:
+            return storage.gather(index.slots(ids), keys, mask)
+        stacks = index.slots(neighbours.stack_ids(index, storage, ids, depth))
+        batch: Sample = {}
+        for key in keys:
+            batch |= storage.gather(
+                stacks if key in self.obs_keys else stacks[..., -1], [key], mask
+            )
         return batch
 
-    def _draw_windows(self, count: int, length: int, span: int) -> Array:
-        return sampling.draw(self._rng, self._starts(span), count, f"run of {span} row(s)")
-
-    def _read_padded(self, ids: Array, alive: Array) -> Batch:
-        if alive.all() and ids.ndim:
-            return self._storage.read(self._index.slots(ids))
-        batch = self._storage.read(np.where(alive, self._index.slots(ids), 0).reshape(-1))
-        for rows in batch.values():
-            rows[~alive.reshape(-1)] = 0
-        return {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in batch.items()}
-
-    def _read_next(self, slots: Array, keys: Sequence[str]) -> Batch:
-        return {f"next_{key}": rows for key, rows in self._storage.read(slots, keys).items()}
+    def _read_next(self, ids: Array, keys: Sequence[str]) -> Sample:
+        return {f"next_{key}": rows for key, rows in self._read(ids, keys).items()}
 
     def _check_next_keys(self, keys: Sequence[str]) -> None:
         for key in keys:

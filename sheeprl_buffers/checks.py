@@ -9,11 +9,19 @@ from numpy.typing import ArrayLike
 from .aliases import Array, Batch, RowType
 from .memmap import MemmapArray
 
+_MAX_PRIORITY = float(np.finfo(np.float32).max)
+
 
 def check_positive(**sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int | np.integer) or size <= 0:
             raise ValueError(f"{name} must be a whole number above zero, got {size!r}.")
+
+
+def check_fraction(**values: float) -> None:
+    for name, value in values.items():
+        if not isinstance(value, int | float | np.number) or not 0 <= value <= 1:
+            raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
 
 
 def check_key(key: object) -> None:
@@ -32,8 +40,30 @@ def as_envs(envs: Iterable[int] | None, n_envs: int) -> Array:
     return np.array(chosen, np.int64)
 
 
+def as_array(value: Any) -> Array:
+    """A scalar, list, array or tensor as an array."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value  # NumPy lacks it
+        value = value.numpy()
+    return np.asarray(value)
+
+
+def as_priorities(priorities: ArrayLike, shape: tuple[int, ...]) -> Array:
+    array = as_array(priorities)
+    if array.shape != shape or array.dtype.kind not in "biuf":
+        got = f"{array.dtype} of {array.shape}"
+        raise ValueError(f"Expected a priority for each row, as numbers of {shape}; got {got}.")
+    if array.size and not 0 <= float(array.min()) <= float(array.max()) <= _MAX_PRIORITY:
+        raise ValueError(
+            f"Priorities must be from 0 to {_MAX_PRIORITY:.1e} and not NaN; got values from "
+            f"{array.min()} to {array.max()}. Give the absolute value of a finite error."
+        )
+    return array
+
+
 def as_ids(ids: ArrayLike) -> Array:
-    array = np.asarray(ids)
+    array = as_array(ids)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"ids must be integers, as a sample's `_ids` are; got {array.dtype}.")
     return array.astype(np.int64, copy=False)

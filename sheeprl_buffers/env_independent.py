@@ -34,6 +34,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
         memmap_mode: str = "r+",
         buffer_cls: type[ReplayBuffer] = ReplayBuffer,
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         if not isinstance(buffer_cls, type) or not issubclass(buffer_cls, ReplayBuffer):
             raise ValueError(f"buffer_cls must be ReplayBuffer or a subclass, got {buffer_cls!r}.")
@@ -43,7 +44,9 @@ class EnvIndependentReplayBuffer(RingBuffer):
                     f"buffer_cls {buffer_cls.__name__} overrides {method}, which would never run: "
                     "environments share one storage. Subclass EnvIndependentReplayBuffer instead."
                 )
-        super().__init__(buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, seed)
+        super().__init__(
+            buffer_size, n_envs, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options
+        )
         self._buffer_cls, self.batch_axis = buffer_cls, buffer_cls.batch_axis
 
     @property
@@ -87,9 +90,9 @@ class EnvIndependentReplayBuffer(RingBuffer):
         options |= {"sample_next_obs": sample_next_obs, "clone": clone, "n_samples": n_samples}
         return get_tensors(self.sample(batch_size, **options), dtype, False, device)
 
-    def _options(self) -> dict[str, Any]:
-        options = {"obs_keys": self._obs_keys, "sequential": self.batch_axis == 2}
-        return {"class": "EnvIndependentReplayBuffer", **options}
+    def _describe(self) -> dict[str, Any]:
+        own = {"class": "EnvIndependentReplayBuffer", "sequential": self.batch_axis == 2}
+        return super()._describe() | own
 
 
 class _EnvView:
@@ -103,7 +106,7 @@ class _EnvView:
     def __getattr__(self, name: str) -> Any:
         if name == "_index":
             return self._parent._index.only(self._env)
-        if name in ("_storage", "_queue", "_rng", "_history", "_obs_keys"):
+        if name in ("_storage", "_queue", "_rng", "_history", "_options", "_priorities"):
             return getattr(self._parent, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from . import checks, sampling
-from .aliases import Array, Batch, PathLike, RowType, Seed
+from .aliases import Array, Batch, PathLike, RowType, Sample, Seed
 from .buffer import Buffer
-from .episode_index import EpisodeIndex
+from .episode_index import EpisodeIndex, Move
 from .index import Pool
 from .memmap import MemmapArray
-from .sampling import END_FLAGS
+from .neighbours import END_FLAGS
+from .sampling import Test
 from .tensors import Device, Tensors, TensorType, get_tensors
 
 
@@ -45,6 +46,7 @@ class EpisodeBuffer(Buffer):
         memmap_mode: str = "r+",
         *,
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         minimum = minimum_episode_length
         checks.check_positive(
@@ -53,7 +55,7 @@ class EpisodeBuffer(Buffer):
         if minimum > buffer_size:
             raise ValueError(f"minimum_episode_length={minimum} exceeds buffer_size={buffer_size}.")
         index = EpisodeIndex(int(buffer_size), int(n_envs), int(minimum))
-        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed)
+        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
         self.prioritize_ends = prioritize_ends
 
     @property
@@ -64,6 +66,16 @@ class EpisodeBuffer(Buffer):
             {key: storage.expose_slots(key, slot, length) for key in storage.types}
             for slot, length in self._index.finished().T.tolist()
         ]
+
+    @property
+    def prioritize_ends(self) -> bool:
+        return self._prioritize_ends
+
+    @prioritize_ends.setter
+    def prioritize_ends(self, value: bool) -> None:
+        if value:
+            self._options.refuse_conflicts("prioritize_ends")
+        self._prioritize_ends = bool(value)
 
     @property
     def minimum_episode_length(self) -> int:
@@ -107,12 +119,12 @@ class EpisodeBuffer(Buffer):
         sequence_length: int = 1,
         *,
         online: bool = False,
-    ) -> Batch:
+    ) -> Sample:
         """Draw `[n_samples, length, batch, ...]`: a finished episode, then a start in it.
 
         `sample_next_obs` adds `next_<key>` for `obs_keys`. `online` serves new windows first.
         """
-        next_keys = self._obs_keys if sample_next_obs else None
+        next_keys = self.obs_keys if sample_next_obs else None
         return self._sample((n_samples, batch_size), sequence_length, next_keys, online)
 
     def sample_tensors(
@@ -146,9 +158,10 @@ class EpisodeBuffer(Buffer):
         self._make_room(ends, envs)
         # Cut wherever an episode ends, so that one long add equals adding step by step.
         for start, stop in pairwise([0, *(np.flatnonzero(ends[:-1].any(axis=1)) + 1), len(ends)]):
-            kept, slots = self._index.extend(envs, stop - start)
+            kept, slots, ids = self._index.extend(envs, stop - start)
+            self._follow_index()
             piece = slice(start, stop), slice(None) if kept.all() else kept
-            self._storage.write(slots, {key: value[piece] for key, value in steps.items()})
+            self._write(slots, ids, {key: value[piece] for key, value in steps.items()})
             for env in envs[ends[stop - 1]].tolist():
                 self._cut(env)
 
@@ -162,12 +175,25 @@ class EpisodeBuffer(Buffer):
         lane = index.lane_for(int((steps + 1 - np.maximum.accumulate(began)).max()))
         if lane > index.lane:
             self._storage.grow(index.height_for(lane))
-            for move in index.widen(lane):
-                self._storage.move(*move)
+            if self._priorities:
+                self._priorities.grow(index.height_for(lane))
+            self._follow_index(index.widen(lane))
 
     def _cut(self, env: int) -> None:
-        if move := self._index.finish(env):
+        move = self._index.finish(env)
+        self._follow_index([move] if move else [])
+
+    def _follow_index(self, moves: Iterable[Move] = ()) -> None:
+        """Do to the rows and their priorities what the index has done to their episodes."""
+        index, priorities = self._index, self._priorities
+        while index.freed:
+            span = index.freed.pop()
+            if priorities:
+                priorities.drop(*span)
+        for move in moves:
             self._storage.move(*move)
+            if priorities:
+                priorities.move(*move)
 
     def _starts(self, span: int, pad: bool = False) -> Pool:
         index = self._index
@@ -185,17 +211,25 @@ class EpisodeBuffer(Buffer):
 
         return Pool(rows.size + span * episodes.size, pick)
 
-    def _draw_windows(self, count: int, length: int, span: int) -> Array:
-        wanted = f"finished episode of {span} or more rows"
-        firsts = sampling.draw(self._rng, self._index.episodes(span), count, wanted)
+    def _tests(self, classic: bool) -> list[Test]:
+        return [self._index.is_finished] * classic + super()._tests(classic)
+
+    def _draw_uniformly(
+        self, count: int, span: int, wanted: str, tests: list[Test], pad: bool, classic: int | None
+    ) -> Array:
+        if not classic:
+            return super()._draw_uniformly(count, span, wanted, tests, pad, classic)
+        pool = sampling.narrow(self._index.episodes(span), tests)
+        firsts = sampling.draw(self._rng, pool, count, f"finished episode of {span} or more rows")
         last = self._index.remaining(firsts) - span
-        offsets = sampling.below(self._rng, last + 1 + length * bool(self.prioritize_ends), count)
+        offsets = sampling.below(self._rng, last + 1 + classic * self.prioritize_ends, count)
         starts: Array = firsts + np.minimum(offsets, last)
         return starts
 
     def _check_columns(self, types: Mapping[str, RowType]) -> None:
+        super()._check_columns(types)
         checks.require_scalars(types, END_FLAGS, "EpisodeBuffer")
 
-    def _options(self) -> dict[str, Any]:
-        options = {"obs_keys": self._obs_keys, "prioritize_ends": bool(self.prioritize_ends)}
-        return {"class": "EpisodeBuffer", **options}
+    def _describe(self) -> dict[str, Any]:
+        own = {"class": "EpisodeBuffer", "prioritize_ends": self.prioritize_ends}
+        return super()._describe() | own

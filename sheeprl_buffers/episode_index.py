@@ -45,6 +45,7 @@ class EpisodeIndex(Index):
     pads = True
     stride = 1
     skipped: list[str]  # why, for each episode that the user has not been told of
+    freed: list[tuple[int, int]]  # the first slot and the length of episodes lately dropped
     _unserved: int  # only a shortcut: the online queue has served the finished ones before this
 
     def __init__(self, size: int, n_envs: int, minimum: int) -> None:
@@ -87,18 +88,19 @@ class EpisodeIndex(Index):
         new = known[SLOT, self._open] = self.size + (np.arange(self.n_envs) + 1) * lane
         return list(zip(old, new.tolist(), self.open_lengths.tolist(), strict=True))[::-1]
 
-    def extend(self, envs: Array, steps: int) -> tuple[Array, Array]:
-        """Lengthen open episodes. Returns which `envs` keep the rows, and their slots."""
+    def extend(self, envs: Array, steps: int) -> tuple[Array, Array, Array]:
+        """Lengthen open episodes. Returns which `envs` keep the rows, and their slots and ids."""
         for env in envs[(self.open_lengths[envs] + steps > self.size) & ~self._skipping[envs]]:
             self.skipped.append(f"more than buffer_size={self.size}")
-            self._known.columns[LENGTH, self._open[env]] = 0
+            self._drop(self._open[env])
             self._begin(env)
             self._skipping[env] = True
         kept = ~self._skipping[envs]
         known, entries = self._known.columns, self._open[envs[kept]]
         lengths = known[LENGTH][entries]
         known[LENGTH][entries] = lengths + steps
-        return kept, known[SLOT][entries] + lengths + np.arange(steps)[:, None]
+        places = lengths + np.arange(steps)[:, None]
+        return kept, known[SLOT][entries] + places, known[FIRST][entries] + places
 
     def finish(self, env: int) -> Move | None:
         """End an environment's open episode. Returns how its rows must move, if they are kept."""
@@ -117,7 +119,7 @@ class EpisodeIndex(Index):
             self.finished_rows += length
         elif length:
             self.skipped.append(f"{length}, under minimum_episode_length={self.minimum},")
-            entry[LENGTH] = 0
+            self._drop(self._open[env])
         self._begin(env)
         return move
 
@@ -143,10 +145,20 @@ class EpisodeIndex(Index):
         left = known[FIRST][entries] + known[LENGTH][entries] - ids
         return np.where((entries >= 0) & (left > 0), left, 0)
 
+    def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
+        left = self.remaining(ids)
+        begins: Array = (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
+        return begins
+
+    def is_finished(self, ids: Array) -> Array:
+        """Whether the episodes of these live rows have ended."""
+        finished: Array = self._known.columns[SLOT][self._entries(ids)] < self.size + self.lane
+        return finished
+
     def starts(self, span: int, pad: bool = False) -> Pool:
         def pick(ranks: Array) -> Array:
             ids = self._by_rank(ranks)
-            return np.where((self.remaining(ids) >= span) | (pad & (ids % self.size == 0)), ids, -1)
+            return np.where(self.begins(ids, span, pad), ids, -1)
 
         return Pool(self.n_stored, pick)
 
@@ -205,6 +217,7 @@ class EpisodeIndex(Index):
                 ids[last + 1 - length : last + 1] = first + np.arange(length)
             if not stays_open[episode]:
                 self.finish(env)
+        self.freed = []
         self.warn_of_skipped()
         return ids
 
@@ -245,7 +258,7 @@ class EpisodeIndex(Index):
         self._written: int = written  # rows that ever entered the ring
         self._next_first, self.lane = serial * self.size, lane
         self.finished_rows: int = rows
-        self.skipped = []
+        self.skipped, self.freed = [], []
 
     def _entries(self, ids: Array) -> Array:
         """Where in `_known`, which is sorted by first id, the episodes of these rows are."""
@@ -272,10 +285,14 @@ class EpisodeIndex(Index):
         self._next_first += self.size
 
     def _evict(self) -> None:
-        lengths, entry = self._known.columns[LENGTH], self._entries(self._live_finished()[FIRST, 0])
-        self.finished_rows -= int(lengths[entry])
-        lengths[entry] = 0
+        self.finished_rows -= self._drop(self._entries(self._live_finished()[FIRST, 0]))
         self._oldest += 1
+
+    def _drop(self, entry: Array) -> int:
+        slot, length = self._known.columns[[SLOT, LENGTH], entry].tolist()
+        self._known.columns[LENGTH, entry] = 0
+        self.freed.append((slot, length))
+        return int(length)
 
     def _by_rank(self, ranks: Array) -> Array:
         """Ids by rank among the live rows: those of finished episodes, then those of open ones."""

@@ -85,6 +85,10 @@ class Index(ABC):
     def remaining(self, ids: Array) -> Array:
         """Rows from each id to the end of its run, itself included; 0 if it is not alive."""
 
+    def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
+        """Whether each id is among the `starts`."""
+        return self.remaining(ids) >= span
+
     @abstractmethod
     def starts(self, span: int, pad: bool = False) -> Pool:
         """The rows that begin `span` continuous ones, and with `pad` those that begin fewer."""
@@ -100,6 +104,14 @@ class Index(ABC):
     @abstractmethod
     def occupied(self) -> tuple[int, Array]:
         """Slots that cover the live rows: all below a bound, and a list of others."""
+
+    def occupied_slots(self) -> Array:
+        bound, others = self.occupied()
+        return np.append(np.arange(bound), others)
+
+    def live_ids(self) -> Array:
+        """Oldest first, stream after stream."""
+        return self.runs().ids(self.stride)
 
     @abstractmethod
     def clear(self, next_id: int = 0) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from . import checks
 from .aliases import PathLike, Progress
@@ -10,8 +11,9 @@ from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
+from .neighbours import END_FLAGS
+from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
-from .sampling import END_FLAGS
 from .snapshot import Snapshot
 
 
@@ -74,4 +76,18 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
         build = ReplayBuffer if name == "ReplayBuffer" else SequentialReplayBuffer
     else:
         raise saved.invalid(ValueError(f"unknown class {name!r:.40}"))
-    return partial(build, index.size, n_envs=index.n_envs, obs_keys=keys)
+    try:
+        shared = _shared_options(options)
+    except (LookupError, TypeError, ValueError) as error:
+        raise saved.invalid(error) from error
+    return partial(build, index.size, n_envs=index.n_envs, obs_keys=keys, **shared)
+
+
+def _shared_options(options: dict[str, Any]) -> dict[str, Any]:
+    sampler, frame_stack = options.get("sampler"), options.get("frame_stack")
+    if sampler is not None:
+        sampler = {**sampler}
+        sampler = {"Prioritized": Prioritized}[sampler.pop("kind")](**sampler)
+    if frame_stack is not None:
+        checks.check_positive(frame_stack=frame_stack)
+    return {"sampler": sampler, "frame_stack": frame_stack}

@@ -6,7 +6,7 @@ import numpy as np
 
 from .aliases import Array
 from .index import Arrivals, Index, count_up
-from .sampling import END_FLAGS
+from .neighbours import END_FLAGS
 from .snapshot import Snapshot
 
 

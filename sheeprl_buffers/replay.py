@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from . import checks
-from .aliases import Array, Batch, PathLike, Seed
+from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
 from .memmap import MemmapArray
+from .neighbours import END_FLAGS
 from .ring_index import RingIndex
-from .sampling import END_FLAGS
 from .tensors import Device, Tensors, TensorType, get_tensors
 
 
@@ -28,15 +28,16 @@ class RingBuffer(Buffer):
         memmap_dir: PathLike | None = None,
         memmap_mode: str = "r+",
         seed: Seed = None,
+        **options: Any,
     ) -> None:
         checks.check_positive(buffer_size=buffer_size, n_envs=n_envs)
         index = RingIndex(int(buffer_size), int(n_envs))
-        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed)
+        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
 
     @property
     def n_episodes(self) -> int:
         """Live rows that end an episode. It reads every row's flags, so keep it off hot paths."""
-        slots = self._index.slots(self._index.runs().ids(self._index.stride))
+        slots = self._index.slots(self._index.live_ids())
         return int(self._storage.flag(slots, *END_FLAGS).sum())
 
     def __len__(self) -> int:
@@ -51,7 +52,7 @@ class RingBuffer(Buffer):
         sequence_length: int = 1,
         *,
         online: bool = False,
-    ) -> Batch:
+    ) -> Sample:
         """Draw `[n_samples, batch, ...]` rows, or if sequential `[n_samples, length, batch, ...]`.
 
         `sample_next_obs` adds `next_<key>` from the following row: for `obs_keys`, or if sequential
@@ -62,7 +63,7 @@ class RingBuffer(Buffer):
             raise ValueError("sequence_length needs SequentialReplayBuffer, or `sample_sequences`.")
         next_keys = None
         if sample_next_obs:
-            next_keys = tuple(self._storage.types) if sequential else self._obs_keys
+            next_keys = tuple(self._storage.types) if sequential else self.obs_keys
         length = sequence_length if sequential else None
         return self._sample((n_samples, batch_size), length, next_keys, online)
 
@@ -74,13 +75,18 @@ class RingBuffer(Buffer):
             and self._storage.write_step(index.clock % index.size, data)
         ):
             index.clock += 1
+            if self._priorities is not None:
+                ids = np.arange((index.clock - 1) * index.n_envs, index.clock * index.n_envs)
+                self._priorities.put(index.slots(ids), ids)
         else:
             super()._add(data, envs)
 
     def _append(self, steps: Batch, envs: Array) -> None:
         count, size = len(next(iter(steps.values()))), self._index.size
-        slots = self._index.upcoming(envs, np.arange(max(count - size, 0), count))
-        self._storage.write(slots, {key: value[-size:] for key, value in steps.items()})
+        ids = self._index.upcoming(envs, np.arange(max(count - size, 0), count))
+        self._write(
+            self._index.slots(ids), ids, {key: value[-size:] for key, value in steps.items()}
+        )
         self._index.advance(envs, count)
 
     def _cut(self, env: int) -> None:
@@ -177,9 +183,9 @@ class ReplayBuffer(RingBuffer):
         if not self._storage.types:
             raise RuntimeError(f"There is no column {key!r} yet: columns appear at the first add.")
 
-    def _options(self) -> dict[str, Any]:
+    def _describe(self) -> dict[str, Any]:
         name = "SequentialReplayBuffer" if self.batch_axis == 2 else "ReplayBuffer"
-        return {"class": name, "obs_keys": self._obs_keys}
+        return super()._describe() | {"class": name}
 
 
 class SequentialReplayBuffer(ReplayBuffer):

@@ -45,8 +45,9 @@ class RingIndex(Index):
         return int(self.heads.max()) * self.n_envs
 
     def upcoming(self, envs: Array, steps: Array) -> Array:
-        """The slots `[steps, envs]` that rows this many steps past the heads will have."""
-        return self.slots((self.heads[envs] + steps[:, None]) * self.n_envs + envs)
+        """The ids `[steps, envs]` that rows this many steps past the heads will have."""
+        ids: Array = (self.heads[envs] + steps[:, None]) * self.n_envs + envs
+        return ids
 
     def advance(self, envs: Array, steps: int) -> None:
         if len(envs) == self.n_envs:

@@ -1,13 +1,15 @@
 """Samplers: which rows to draw. They see rows only through an index, so they serve every class."""
 
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
 import numpy as np
 
-from .aliases import Array, Batch
+from .aliases import Array
 from .errors import NotEnoughData
 from .index import Index, Pool, count_up
-from .storage import Storage
 
-END_FLAGS = ("terminated", "truncated")
+Test = Callable[[Array], Array]  # which of these ids may be drawn
 
 
 def below(rng: np.random.Generator, bound: int | Array, count: int) -> Array:
@@ -33,54 +35,29 @@ def draw(rng: np.random.Generator, pool: Pool, count: int, wanted: str) -> Array
     ids = pool.pick(np.arange(pool.size))
     legal = ids[ids >= 0]
     if not len(legal):
-        assert isinstance(rng.bit_generator, np.random.PCG64)
-        rng.bit_generator.advance(-drawn % 2**128)
-        raise NotEnoughData(f"The buffer holds no {wanted} yet. Add more steps before sampling.")
+        give_up(rng, drawn, wanted)
     chosen: Array = legal[below(rng, len(legal), count)]
     return chosen
 
 
-def transition_starts(pairs: Pool, index: Index, storage: Storage) -> Pool:
-    """Of rows that have a next one, those from which a transition leads to it."""
+def give_up(rng: np.random.Generator, drawn: int, wanted: str) -> NoReturn:
+    """Take back `drawn` draws, so that a refused sample changes nothing."""
+    assert isinstance(rng.bit_generator, np.random.PCG64)
+    rng.bit_generator.advance(-drawn % 2**128)
+    raise NotEnoughData(f"The buffer holds no {wanted} yet. Add more steps before sampling.")
 
-    def pick(ranks: Array) -> Array:
-        ids = pairs.pick(ranks)
+
+def sift(ids: Array, tests: Sequence[Test]) -> Array:
+    """`ids`, with -1 for each that fails a test. A test sees only what passed those before it."""
+    for test in tests:
         legal = ids >= 0
-        starts = ids[legal]
-        legal[legal] = _leads_on(storage, index.slots(starts), index.slots(starts + index.stride))
-        return np.where(legal, ids, -1)
-
-    return Pool(pairs.size, pick)
+        legal[legal] = test(ids[legal])
+        ids = np.where(legal, ids, -1)
+    return ids
 
 
-def n_step_targets(
-    index: Index, storage: Storage, starts: Array, n_step: int, gamma: float
-) -> tuple[Array, Batch]:
-    """The slots that the transitions from `starts` end at, and their returns and discounts.
-
-    A window is cut short at its episode's end and at its run's. Only termination stops the
-    bootstrap, and it does so even where the row is truncated as well.
-    """
-    if n_step == 1:
-        lasts = index.slots(starts + index.stride)
-        returns, discounts = storage.read(lasts, ["rewards"])["rewards"], np.float64(gamma)
-    else:
-        steps, room = np.arange(n_step + 1)[:, None], index.remaining(starts) - 1
-        slots = index.slots(starts + np.minimum(steps, room) * index.stride)
-        taken = (steps[1:] <= room) & _leads_on(storage, slots[:-1], slots[1:])
-        taken = np.logical_and.accumulate(taken)
-        rewards = storage.read(slots[1:], ["rewards"])["rewards"].reshape(taken.shape)
-        returns = (np.where(taken, rewards, 0) * float(gamma) ** steps[:-1]).sum(axis=0)
-        n_taken = taken.sum(axis=0)
-        lasts, discounts = slots[n_taken, np.arange(len(starts))], float(gamma) ** n_taken
-    return lasts, {
-        "rewards": returns.astype(np.float32).reshape(-1, 1),
-        "_discounts": (discounts * ~storage.flag(lasts, "terminated")).astype(np.float32)[:, None],
-    }
-
-
-def _leads_on(storage: Storage, slots: Array, next_slots: Array) -> Array:
-    return ~(storage.flag(slots, *END_FLAGS) | storage.flag(next_slots, "is_first"))
+def narrow(pool: Pool, tests: Sequence[Test]) -> Pool:
+    return Pool(pool.size, lambda ranks: sift(pool.pick(ranks), tests)) if tests else pool
 
 
 class OnlineQueue:
@@ -98,17 +75,27 @@ class OnlineQueue:
         np.maximum.at(self.cursors, runs.stream, runs.last(index.stride) + index.stride)
 
     def serve(
-        self, index: Index, starts: Array, length: int, span: int, pad: bool, closed_only: bool
-    ) -> None:
-        """Replace the first of `starts` by new windows of `length` rows, which need `span` rows."""
+        self,
+        index: Index,
+        starts: Array,
+        length: int,
+        span: int,
+        tests: Sequence[Test],
+        closed_only: bool,
+    ) -> int:
+        """Replace the first of `starts` by new windows of `length` rows, which need `span` rows.
+
+        Returns how many it replaced.
+        """
         served = 0
         while served < len(starts):
             new = self._advance(index, len(starts) - served, length, span, closed_only)
             if not len(new):
-                return
-            new = new[index.remaining(new) >= (1 if pad else span)]
+                break
+            new = new[sift(new, tests) >= 0]
             starts[served : served + len(new)] = new
             served += len(new)
+        return served
 
     def _advance(
         self, index: Index, count: int, length: int, span: int, closed_only: bool

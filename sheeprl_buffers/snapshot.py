@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import blocks, manifest
+from . import blocks, checks, manifest
 from .aliases import Array, Batch, PathLike, Progress, RowType
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
@@ -50,6 +50,10 @@ def row_bytes(row_type: RowType) -> int:
     return row_type[0].itemsize * math.prod(row_type[1])
 
 
+def block_rows(row_type: RowType) -> int:
+    return min(max(blocks.BLOCK_BYTES // max(row_bytes(row_type), 1), 1), blocks.BLOCK_ROWS)
+
+
 def cut(occupied: tuple[int, Array], block_rows: int) -> Iterator[tuple[Span | None, Array]]:
     """The slots of each block, and their span if they are a plain range."""
     bound, others = occupied
@@ -72,19 +76,22 @@ def save(
     storage: Storage,
     index: Index,
     queue: OnlineQueue,
+    arrays: Batch,
     history: History,
     progress: Progress | None,
 ) -> History:
-    """Write the blocks, and commit them with the manifest. `history.path` is where to link from."""
+    """Write the blocks, and commit them with the manifest. `history.path` is where to link from.
+
+    `arrays` are what the options keep beside the columns.
+    """
     previous = history.path and history.path / "blocks"
     writer = blocks.BlockWriter(path / "blocks", previous, history.stamps, history.saves)
     saved = History(path, history.saves + 1, stamps=writer.stamps)
     occupied, columns, done = index.occupied(), [], 0
     total = (occupied[0] + len(occupied[1])) * sum(map(row_bytes, storage.types.values()))
-    for key, (dtype, shape) in storage.types.items():
-        size, names = row_bytes((dtype, shape)), []
-        block_rows = min(max(blocks.BLOCK_BYTES // max(size, 1), 1), blocks.BLOCK_ROWS)
-        for span, slots in cut(occupied, block_rows):
+    for key, row_type in storage.types.items():
+        size, names = row_bytes(row_type), []
+        for span, slots in cut(occupied, block_rows(row_type)):
             name = span and not storage.changed(key, *span) and history.names.get((key, span))
             if not name or not writer.reuse(name, len(slots) * size):
                 name = writer.write(storage.read(slots, [key])[key])
@@ -93,15 +100,7 @@ def save(
             done += len(slots) * size
             if progress:
                 progress(done, total)
-        columns.append(
-            {
-                "key": key,
-                "dtype": dtype.str,
-                "shape": shape,
-                "block_rows": block_rows,
-                "blocks": names,
-            }
-        )
+        columns.append(_entry(key, row_type, names))
 
     tables = dict(sorted({**index.state(), "online": queue.cursors}.items()))
     joined = np.concatenate(list(tables.values())).astype("<i8")
@@ -111,6 +110,7 @@ def save(
     content = {
         "layout": describe(index),
         "columns": columns,
+        "arrays": [_write_array(writer, key, array) for key, array in arrays.items()],
         "tables": {
             "lengths": {name: len(table) for name, table in tables.items()},
             "blocks": names,
@@ -123,6 +123,19 @@ def save(
     blocks.sync_folder(path.parent)
     writer.remove_others()
     return saved
+
+
+def _entry(key: str, row_type: RowType, names: list[str]) -> dict[str, Any]:
+    dtype, shape = row_type
+    rows = block_rows(row_type)
+    return {"key": key, "dtype": dtype.str, "shape": shape, "block_rows": rows, "blocks": names}
+
+
+def _write_array(writer: blocks.BlockWriter, key: str, array: Array) -> dict[str, Any]:
+    row_type = array.dtype, array.shape[1:]
+    rows = block_rows(row_type)
+    names = [writer.write(array[at : at + rows]) for at in range(0, len(array), rows)]
+    return _entry(key, row_type, names) | {"length": len(array)}
 
 
 class Snapshot:
@@ -142,6 +155,8 @@ class Snapshot:
             self.rng = np.random.Generator(np.random.PCG64(0))
             self.rng.bit_generator.state = content["generator"]
             self.columns = self._parse_columns(content["columns"])
+            self.arrays = {e["key"]: self._read_array(e) for e in content.get("arrays", [])}
+            self._parse_priorities(content.get("priorities"))
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise self.invalid(error) from error
         self.types = {key: column.row_type for key, column in self.columns.items()}
@@ -190,6 +205,22 @@ class Snapshot:
         )
         joined = np.frombuffer(data, "<i8").astype(np.int64)
         return dict(zip(sizes, np.split(joined, np.cumsum([*sizes.values()])[:-1]), strict=True))
+
+    def _read_array(self, entry: dict[str, Any]) -> Array:
+        (dtype, shape), rows, names = _column(entry)
+        length = _number(entry["length"], 0, MAX_TABLE_ENTRIES)
+        data = bytearray()
+        for start, name in zip(range(0, length, rows), names, strict=True):
+            data += self._read_block(name, min(rows, length - start) * row_bytes((dtype, shape)))
+        return np.frombuffer(data, dtype).reshape(length, *shape)
+
+    def _parse_priorities(self, counters: dict[str, Any] | None) -> None:
+        self.highest, self.samples = 1.0, 0
+        if counters is not None or "priorities" in self.arrays:
+            counters, (bound, others) = counters or {}, self._occupied
+            checks.as_priorities(self.arrays["priorities"], (bound + len(others),))
+            self.highest = max(float(checks.as_priorities(counters["highest"], ())), 1.0)
+            self.samples = _number(counters["samples"], 0, MAX_ID)
 
     def _parse_columns(self, entries: list[dict[str, Any]]) -> dict[str, Column]:
         columns = {entry["key"]: _column(entry) for entry in entries}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .aliases import Array, Batch, RowType
+from .aliases import Array, Batch, RowType, Sample
 from .memmap import MemmapArray
 from .scratch import CAN_JOIN_FILES, COPY_ON_WRITE, ScratchFolder, file_name
 
@@ -33,7 +33,7 @@ class Storage:
         """Drop every column, and its files."""
         self.height = height
         self.types: dict[str, RowType] = {}
-        self._columns: Batch = {}
+        self._columns: dict[str, Any] = {}
         self._step: list[tuple[str, Array, tuple[int, ...], np.dtype[Any]]] = []
         self._exposed: set[str] = set()
         self.mark_saved()
@@ -69,7 +69,7 @@ class Storage:
         """Append zeroed slots. Slots that exist keep their numbers and their values."""
         self._step = []
         for key, row_type in self.types.items():
-            if not self.folder:
+            if not self.folder and isinstance(self._columns[key], np.ndarray):
                 try:  # in place, where no view forbids it: a copy would double the peak memory
                     self._columns[key].resize((height * self.width, *row_type[1]))
                     continue
@@ -77,7 +77,8 @@ class Storage:
                     pass
             column = self._allocate(key, row_type, height)
             if not self.folder or self.folder.mode in COPY_ON_WRITE:
-                column[: self.height * self.width] = self._columns[key][: self.height * self.width]
+                filled = slice(0, self.height * self.width)
+                column[filled] = self._columns[key][filled]
             self._columns[key] = column
         more = (0, height - self.height)
         self._written = np.pad(self._written, more)
@@ -89,12 +90,26 @@ class Storage:
         places, columns = self._places(slots), self._columns
         return {key: columns[key].take(places, 0) for key in (columns if keys is None else keys)}
 
+    def gather(self, slots: Array, keys: Iterable[str], mask: Array | None = None) -> Sample:
+        """`read` for a sample: in the storage's own kind of array, and zero where not `mask`."""
+        batch = self.read(slots, keys)
+        if mask is not None:
+            for rows in batch.values():
+                rows[~mask] = 0
+        return batch
+
+    def deliver(self, batch: Sample) -> Sample:
+        """Turn a finished sample's NumPy arrays into the storage's own kind."""
+        return batch
+
     def flag(self, slots: Array, *keys: str) -> Array:
         """Whether any of these one-value columns is set, as bools shaped like `slots`."""
         places, flag = self._places(slots), np.zeros(slots.shape, bool)
         for key in keys:
             if key in self._columns:
-                np.logical_or(flag, self._columns[key].take(places), out=flag)
+                np.logical_or(
+                    flag, self._columns[key].take(places, 0).reshape(flag.shape), out=flag
+                )
         return flag
 
     def write_step(self, line: int, data: Any) -> bool:
@@ -166,7 +181,7 @@ class Storage:
         name = file_name(key)
         return [f"env_{env}/{name}" for env in range(self.width)] if self.split else [name]
 
-    def _allocate(self, key: str, row_type: RowType, height: int) -> Array:
+    def _allocate(self, key: str, row_type: RowType, height: int) -> Any:
         dtype, shape = row_type
         row_bytes = dtype.itemsize * math.prod(shape)
         if not self.folder or not row_bytes:
@@ -194,3 +209,22 @@ class Storage:
             (key, self._grid(key), (1, self.width, *shape), dtype)
             for key, (dtype, shape) in self.types.items()
         ]
+
+
+class ForeignStorage(Storage):
+    """Storage whose columns only imitate arrays: they have `take`, and get and set by index."""
+
+    option: str  # the one that asked for it
+
+    def expose(self, key: str, env: int | None = None) -> Array:
+        raise ValueError(
+            f"A buffer with {self.option} has no writable view of {key!r}. Use `get` and `update`."
+        )
+
+    def expose_slots(self, key: str, start: int, count: int) -> Array:
+        rows = self.read(np.arange(start, start + count), [key])[key]
+        rows.flags.writeable = False  # so that an edit fails, and is not lost in silence
+        return rows
+
+    def _plan_step(self) -> None:
+        pass

@@ -17,7 +17,7 @@ Device: TypeAlias = "str | torch.device"
 
 
 def get_tensor(
-    array: Array | MemmapArray,
+    array: "Array | MemmapArray | torch.Tensor",
     dtype: TensorType = None,
     clone: bool = False,
     device: Device = "cpu",
@@ -32,7 +32,8 @@ def get_tensor(
     """
     import torch
 
-    return torch.from_numpy(np.asarray(array)).to(device=device, dtype=dtype, copy=clone)
+    tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.asarray(array))
+    return tensor.to(device=device, dtype=dtype, copy=clone)
 
 
 def get_tensors(

@@ -1,5 +1,6 @@
 """Buffers and rows for the tests. Every row carries a `tag` that no other row has."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from sheeprl_buffers import (
 ROOT = Path(__file__).parents[2]  # from where a child process can import the library
 RINGS = [ReplayBuffer, SequentialReplayBuffer, EnvIndependentReplayBuffer]
 CLASSES = [*RINGS, EpisodeBuffer]
+DRAWS = 20_000
 
 
 def make(cls, size, n_envs=1, folder=None, minimum=1, **options):
@@ -68,3 +70,12 @@ def assert_same(actual, expected):
     assert list(actual) == list(expected)
     for key, value in expected.items():
         np.testing.assert_array_equal(actual[key], value, err_msg=key, strict=True)
+
+
+def assert_drawn_as(drawn, weights):
+    """A chi-square test, with its bound five standard deviations out."""
+    counts, total = Counter(np.ravel(drawn).tolist()), sum(weights.values())
+    assert set(counts) == set(weights)
+    expected = {tag: np.size(drawn) * weight / total for tag, weight in weights.items()}
+    statistic = sum((counts[tag] - mean) ** 2 / mean for tag, mean in expected.items())
+    assert statistic < len(weights) + 5 * (2 * len(weights)) ** 0.5

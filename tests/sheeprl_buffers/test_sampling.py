@@ -1,7 +1,5 @@
 """What the samplers draw, and how often."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 
@@ -13,18 +11,16 @@ from sheeprl_buffers import (
     SequentialReplayBuffer,
     sampling,
 )
-from tests.sheeprl_buffers.builders import CLASSES, episodes, make, rows, streams, windows
-
-DRAWS = 20_000
-
-
-def assert_drawn_as(drawn, weights):
-    """A chi-square test, with its bound five standard deviations out."""
-    counts, total = Counter(np.ravel(drawn).tolist()), sum(weights.values())
-    assert set(counts) == set(weights)
-    expected = {tag: np.size(drawn) * weight / total for tag, weight in weights.items()}
-    statistic = sum((counts[tag] - mean) ** 2 / mean for tag, mean in expected.items())
-    assert statistic < len(weights) + 5 * (2 * len(weights)) ** 0.5
+from tests.sheeprl_buffers.builders import (
+    CLASSES,
+    DRAWS,
+    assert_drawn_as,
+    episodes,
+    make,
+    rows,
+    streams,
+    windows,
+)
 
 
 def test_rows_are_uniform_after_the_ring_wraps():

@@ -1,0 +1,79 @@
+"""Walks from a row to its neighbours in the same episode: n-step windows, histories, stacks."""
+
+from typing import Any
+
+import numpy as np
+
+from .aliases import Array, Batch
+from .index import Index
+from .storage import Storage
+
+END_FLAGS = ("terminated", "truncated")
+
+
+def leads_on(storage: Storage, slots: Array, next_slots: Array) -> Array:
+    """Whether each row and the next of its stream belong to one episode."""
+    return ~(storage.flag(slots, *END_FLAGS) | storage.flag(next_slots, "is_first"))
+
+
+def steps_ahead(index: Index, storage: Storage, ids: Array, limit: int) -> Array:
+    """How many live rows of its episode follow each of `[batch]` ids, up to `limit`."""
+    steps, room = np.arange(limit + 1)[:, None], index.remaining(ids) - 1
+    slots = index.slots(ids + np.minimum(steps, room) * index.stride)
+    return _unbroken((steps[1:] <= room) & leads_on(storage, slots[:-1], slots[1:]))
+
+
+def steps_behind(index: Index, storage: Storage, ids: Array, limit: int) -> Array:
+    """How many live rows of its episode come before each of `[batch]` ids, up to `limit`."""
+    steps = np.arange(limit + 1)[:, None]
+    earlier = ids - steps * index.stride
+    left = index.remaining(earlier)
+    same_run = left == left[0] + steps
+    slots = index.slots(np.where(same_run, earlier, ids))
+    return _unbroken(same_run[1:] & leads_on(storage, slots[1:], slots[:-1]))
+
+
+def stack_ids(index: Index, storage: Storage, ids: Array, depth: int) -> Array:
+    """`[*ids.shape, depth]`: the rows of each frame stack, its oldest repeated as needed."""
+    behind = steps_behind(index, storage, ids.ravel(), depth - 1).reshape(*ids.shape, 1)
+    stacks: Array = ids[..., None] - np.minimum(np.arange(depth)[::-1], behind) * index.stride
+    return stacks
+
+
+def has_history(index: Index, storage: Storage, ids: Array, limit: int) -> Array:
+    """Whether none of the `limit` rows before each id in its episode has been lost."""
+    behind = steps_behind(index, storage, ids, limit)
+    oldest = ids - behind * index.stride
+    follows_an_end = index.remaining(oldest - index.stride) > index.remaining(oldest)
+    whole: Array = (behind == limit) | follows_an_end
+    return whole | storage.flag(index.slots(oldest), "is_first")
+
+
+def n_step_targets(
+    index: Index, storage: Storage, starts: Array, n_step: int, gamma: float
+) -> tuple[Array, Batch]:
+    """The ids that the transitions from `starts` end at, and their returns and discounts.
+
+    A window is cut short at its episode's end and at its run's. Only termination stops the
+    bootstrap, and it does so even where the row is truncated as well.
+    """
+    discounts: Any
+    if n_step == 1:
+        ends = starts + index.stride
+        lasts = index.slots(ends)
+        returns, discounts = storage.read(lasts, ["rewards"])["rewards"], np.float64(gamma)
+    else:
+        steps, taken = np.arange(n_step)[:, None], steps_ahead(index, storage, starts, n_step)
+        slots = index.slots(starts + np.minimum(steps + 1, taken) * index.stride)
+        rewards = storage.read(slots, ["rewards"])["rewards"].reshape(slots.shape)
+        returns = (np.where(steps < taken, rewards, 0) * float(gamma) ** steps).sum(axis=0)
+        ends, lasts, discounts = starts + taken * index.stride, slots[-1], float(gamma) ** taken
+    return ends, {
+        "rewards": returns.astype(np.float32).reshape(-1, 1),
+        "_discounts": (discounts * ~storage.flag(lasts, "terminated")).astype(np.float32)[:, None],
+    }
+
+
+def _unbroken(links: Array) -> Array:
+    counts: Array = np.logical_and.accumulate(links).sum(axis=0)
+    return counts

@@ -1,0 +1,180 @@
+"""Prioritized replay: the setting that asks for it, and the sum tree that draws by it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from . import checks
+from .aliases import Allocator, Array, private_zeros
+from .index import Index
+from .sampling import give_up
+
+FANOUT = 16  # a level costs a few NumPy calls however wide it is, so the tree is wide and low
+TOP = 4096  # the most nodes in the level that is searched whole
+_SUM_BEFORE = np.triu(np.ones((FANOUT, FANOUT)), 1)
+
+
+@dataclass(frozen=True)
+class Prioritized:
+    """Draw rows in proportion to `priority ** alpha` (Schaul et al., 2016).
+
+    Samples gain `_ids` and float32 `_weights`: `probability ** -beta` over the batch's largest.
+    `beta` moves linearly to `final_beta` over `anneal_samples` sampled batches. A new row has the
+    highest priority so far, at least 1, unless it is added with `_priorities`.
+
+    >>> from sheeprl_buffers import ReplayBuffer
+    >>> buffer = ReplayBuffer(8, sampler=Prioritized(alpha=1.0), seed=0)
+    >>> buffer.add({"x": np.array([[10], [11]]), "_priorities": np.array([[0.0], [3.0]])})
+    >>> batch = buffer.sample(3)
+    >>> batch["x"].tolist(), batch["_weights"].tolist()
+    ([[11, 11, 11]], [[1.0, 1.0, 1.0]])
+    >>> buffer.update_priorities(batch["_ids"], [[0.5, 0.5, 0.5]])
+    """
+
+    alpha: float = 0.6
+    beta: float = 0.4
+    final_beta: float | None = None
+    anneal_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.check_fraction(alpha=self.alpha, beta=self.beta)
+        if self.final_beta is not None and self.anneal_samples is not None:
+            checks.check_fraction(final_beta=self.final_beta)
+            checks.check_positive(anneal_samples=self.anneal_samples)
+        elif self.final_beta is not None or self.anneal_samples is not None:
+            raise ValueError("final_beta and anneal_samples go together: give both or neither.")
+
+    def beta_after(self, samples: int) -> float:
+        """The exponent of the weights once this many batches have been drawn."""
+        if self.final_beta is None or self.anneal_samples is None:
+            return self.beta
+        return self.beta + (self.final_beta - self.beta) * min(samples / self.anneal_samples, 1)
+
+
+class SumTree:
+    """Sums over `levels[0]`. A parent is always recomputed from its children, so none drifts."""
+
+    def __init__(self, n_leaves: int, zeros: Allocator) -> None:
+        depth = 0
+        while n_leaves > TOP:
+            n_leaves, depth = math.ceil(n_leaves / FANOUT), depth + 1
+        sizes = [n_leaves * FANOUT**level for level in range(depth, -1, -1)]
+        self.levels = [zeros(f"tree {size}", size, np.float64) for size in sizes]
+
+    def set(self, leaves: Array, values: Array) -> None:
+        self.levels[0][leaves], nodes = values, leaves
+        for children, parents in pairwise(self.levels):
+            nodes = nodes // FANOUT
+            if len(nodes) > len(parents):
+                nodes = np.arange(len(parents))
+            parents[nodes] = children.reshape(-1, FANOUT).take(nodes, 0).sum(axis=1)
+
+    def find(self, fractions: Array) -> Array:
+        """The leaves at these fractions of the total. Rounding may, rarely, hit an empty one."""
+        top = self.levels[-1]
+        starts = np.concatenate([[0], top.cumsum()])
+        targets = fractions * starts[-1]
+        nodes: Array = starts[1:-1].searchsorted(targets, "right")
+        targets -= starts[nodes]
+        rows = np.arange(len(nodes))
+        for level in self.levels[-2::-1]:
+            starts = level.reshape(-1, FANOUT).take(nodes, 0) @ _SUM_BEFORE
+            # The last child that starts at or before the target; the very last if none is past it.
+            child = ((starts > targets[:, None]).argmax(axis=1) - 1) & (FANOUT - 1)
+            targets -= starts[rows, child]
+            nodes = nodes * FANOUT + child
+        return nodes
+
+
+class Priorities:
+    """The priority and the id of the row in each slot. A slot with no live row has priority 0."""
+
+    def __init__(self, settings: Prioritized, n_slots: int, zeros: Allocator = private_zeros):
+        self.settings, self.highest, self.samples = settings, 1.0, 0
+        self.values = zeros("priorities", n_slots, np.float32)
+        self._ids = zeros("ids", n_slots, np.int64)
+        self._tree = SumTree(n_slots, zeros)
+        self._unsettled: list[Array] = []  # slots that the tree has yet to hear of
+
+    def put(self, slots: Array, ids: Array, values: Array | None = None) -> None:
+        """Set rows' priorities, by default to the highest. Of repeated slots the last wins."""
+        self._ids[slots] = ids
+        self.values[slots] = self.highest if values is None else values
+        if values is not None:
+            self.highest = float(self.values[slots].max(initial=self.highest))
+        self._unsettled.append(slots.ravel())
+        if len(self._unsettled) > 1000:
+            self.settle()
+
+    def drop(self, start: int, count: int) -> None:
+        self.values[start : start + count] = 0
+        self._unsettled.append(np.arange(start, start + count))
+
+    def move(self, source: int, target: int, count: int) -> None:
+        ids, values = (array[source : source + count].copy() for array in (self._ids, self.values))
+        self.drop(source, count)
+        self.put(np.arange(target, target + count), ids, values)
+
+    def reset(self, n_slots: int) -> None:
+        """Forget every row. The highest priority and the count of samples stay."""
+        if n_slots == len(self.values):
+            for array in (self.values, *self._tree.levels):
+                array[:] = 0
+        else:
+            self.values, self._ids, self._unsettled = self.values[:0], self._ids[:0], []
+            self.grow(n_slots)
+
+    def grow(self, n_slots: int) -> None:
+        more = (0, n_slots - len(self.values))
+        self.values, self._ids = np.pad(self.values, more), np.pad(self._ids, more)
+        self._tree = SumTree(n_slots, private_zeros)
+        self.settle(everything=True)
+
+    def settle(self, everything: bool = False) -> None:
+        """Bring the tree up to date. Putting this off until a sample keeps adds cheap."""
+        if everything:
+            self._unsettled = [np.arange(len(self.values))]
+        if self._unsettled:
+            slots = np.concatenate(self._unsettled)
+            values = self.values[slots].astype(np.float64)
+            self._tree.set(slots, values**self.settings.alpha * (values > 0))
+            self._unsettled = []
+
+    def draw(
+        self,
+        rng: np.random.Generator,
+        index: Index,
+        sift: Callable[[Array], Array],
+        count: int,
+        wanted: str,
+    ) -> Array:
+        """`count` ids by priority, among those that `sift` leaves. It works as `sampling.draw`."""
+        self.settle()
+        leaves, n_stored = self._tree.levels[0], index.n_stored
+        found, drawn, tries = np.empty(0, np.int64), 0, count + count // 16 + 4
+        while drawn < n_stored:
+            slots = self._tree.find(rng.random(tries))
+            ids = sift(self._ids[slots[leaves[slots] > 0]])
+            found = np.concatenate([found, ids[ids >= 0]])
+            if len(found) >= count:
+                return found[:count]
+            drawn += tries
+            tries = min((count - len(found) + 4) * 2 * drawn // (len(found) + 1), n_stored)
+        ids = sift(self._ids[self.values > 0])
+        legal = ids[ids >= 0]
+        if not len(legal):
+            give_up(rng, drawn, f"{wanted} with a priority above zero")
+        bounds = leaves[index.slots(legal)].cumsum()
+        chosen: Array = legal[bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")]
+        return chosen
+
+    def weights(self, slots: Array, n_online: int) -> Array:
+        """A batch's importance weights. Its first `n_online` were not drawn, and so get 1."""
+        weights, chances = np.ones(len(slots), np.float32), self._tree.levels[0][slots[n_online:]]
+        beta = self.settings.beta_after(self.samples)
+        weights[n_online:] = (chances.min(initial=np.inf) / chances) ** beta
+        self.samples += 1
+        return weights

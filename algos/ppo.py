@@ -113,42 +113,45 @@ class PPO(Agent):
 
     @torch.no_grad()
     def prepare(self, rollout: Tensors) -> Tensors:
-        """The steps `[steps * n_envs, ...]`, with all that the old policy made of them."""
+        """The steps `[steps * n_envs, ...]`, with all that the old policy made of them.
+
+        The added keys begin with an underscore, as no observation's does.
+        """
         s, rewards = self.settings, rollout["rewards"]
         rows = {key: rollout[key].flatten(0, 1) for key in (*self.spaces.observations, "actions")}
         # In pieces, as a whole rollout of images may not fit through the encoder.
         pieces = torch.arange(len(rows["actions"])).split(max(s.per_rank_batch_size, 512))
         features = torch.cat([self.encoder(_take(rows, piece)) for piece in pieces])
         values = self.critic(features).float().view(rewards.shape[:2])
-        rows["log_probs"] = self.policy(features).log_prob(rows["actions"])
-        rows["values"] = values.flatten()
+        rows["_log_probs"] = self.policy(features).log_prob(rows["actions"])
+        rows["_values"] = values.flatten()
         if self.reward_scaler is not None:
             rewards = self.reward_scaler(rewards, rollout["is_first"], s.gamma)
         # GAE is the λ-return less the value.
         returns, mask = replayed_returns(rollout, rewards[..., 0], values, s.gamma, s.gae_lambda)
         steps = {key: column[: returns.numel()] for key, column in rows.items()}
-        return steps | {"returns": returns.flatten(), "mask": mask.flatten().float()}
+        return steps | {"_returns": returns.flatten(), "_mask": mask.flatten().float()}
 
     def minibatches(self, steps: Tensors) -> Iterator[Tensors]:
-        n_steps = len(steps["mask"])
+        n_steps = len(steps["_mask"])
         n_minibatches = math.ceil(n_steps / self.settings.per_rank_batch_size)
         for _ in range(self.settings.update_epochs):
             for indices in torch.randperm(n_steps).tensor_split(n_minibatches):
                 yield _take(steps, indices)
 
     def loss(self, steps: Tensors) -> tuple[Tensor, Tensors]:
-        s, mask, features = self.settings, steps["mask"], self.encoder(steps)
+        s, mask, features = self.settings, steps["_mask"], self.encoder(steps)
         policy, values = self.policy(features), self.critic(features)[:, 0].float()
         # An episode's last row holds no real action, and its ratio could overflow.
-        log_ratio = (policy.log_prob(steps["actions"]) - steps["log_probs"]) * mask
-        advantages = steps["returns"] - steps["values"]
+        log_ratio = (policy.log_prob(steps["actions"]) - steps["_log_probs"]) * mask
+        advantages = steps["_returns"] - steps["_values"]
         if s.normalize_advantages:
             advantages = standardize(advantages, mask)
         clip = self.annealed(s.clip_coef, s.anneal_clip_coef)
         drift = log_ratio.detach().expm1()
         terms = {
             "loss/policy": -clipped_objective(log_ratio, advantages, clip),
-            "loss/value": value_error(values, steps["values"], steps["returns"], s.clip_value),
+            "loss/value": value_error(values, steps["_values"], steps["_returns"], s.clip_value),
             "policy/entropy": policy.entropy(),
             "policy/kl": drift - log_ratio.detach(),
             "policy/clipped": drift.abs() > clip,

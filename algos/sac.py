@@ -114,7 +114,8 @@ class SAC(Agent):
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
         q_values = self.critic(features, batch["actions"])
-        critic_loss = 0.5 * (q_values - self.q_target(batch, alpha)).square().mean(1).sum()
+        errors = q_values - self.q_target(batch, alpha)
+        critic_loss = 0.5 * (batch.get("_weights", 1) * errors.square()).mean(1).sum()
         self.optimize(self.critic_optimizer, critic_loss)
 
         features = features.detach()
@@ -126,4 +127,6 @@ class SAC(Agent):
 
         move_towards(self.target, self.critic, self.settings.tau)
         metrics = {"loss/critic": critic_loss, "loss/actor": actor_loss, "value/q": q_values.mean()}
-        return metrics | {"policy/entropy": entropy, "policy/alpha": alpha}, {}
+        metrics |= {"policy/entropy": entropy, "policy/alpha": alpha}
+        # The floor keeps a row that happens to fit from never being drawn again.
+        return metrics, {"_priorities": errors.detach().abs().mean(0) + 1e-6}

@@ -29,6 +29,8 @@ CASES = {
     "dreamer_v3": Case("exp=dreamer_v3 buffer.memmap=True", 3, 20),
     "ppo": Case("exp=ppo", 5, 100),
     "sac": Case("exp=sac", 5, 100),
+    "dreamer_v3_prioritized": Case("exp=dreamer_v3 buffer=prioritized", 3, 20),
+    "sac_prioritized": Case("exp=sac buffer=prioritized", 3, 100),
     "sac_inverted_pendulum": Case(
         "exp=sac_mujoco env.id=InvertedPendulum-v5 algo.total_steps=50_000", 1, 100
     ),

@@ -37,6 +37,8 @@ buffer:
   size: null # rows over all environments; null: a million, or one rollout for PPO
   memmap: False # keep the rows in memory-mapped files
   memmap_dir: null # where; null: the run folder
+  device: null # keep the rows on this torch device, such as cuda
+  sampler: null # null: uniform; see buffer/prioritized.yaml
   checkpoint: True # save the buffer in checkpoints
 
 eval:

@@ -12,7 +12,7 @@ from framework.envs.observations import Arrays
 from framework.errors import FrameworkError
 
 
-def to_tensors(arrays: Mapping[str, NDArray[Any]], device: torch.device) -> Tensors:
+def to_tensors(arrays: Mapping[str, Any], device: torch.device) -> Tensors:
     return {key: torch.as_tensor(array, device=device) for key, array in arrays.items()}
 
 
@@ -42,6 +42,11 @@ class Actor:
                     ]
                 self.frames[key] = stacked
         return rows | self.frames
+
+    def newest_frames(self, rows: Arrays) -> Arrays:
+        """The reverse of `stack`."""
+        shapes = self.agent.spaces.preprocess.shapes
+        return rows | {key: rows[key][..., -shape[-1] :] for key, shape in shapes.items()}
 
     @torch.no_grad()
     def act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:

@@ -1,5 +1,6 @@
 """What an algorithm is to the training loop."""
 
+import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from framework.config.checks import Count, build
 from framework.config.targets import instantiate, locate_subclass
+from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 Tensors = dict[str, Tensor]
@@ -88,7 +90,11 @@ class Agent(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define act()")
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        """Learn from a batch. Returns scalar metrics, and new values for the batch's rows."""
+        """Learn from a batch. Returns scalar metrics, and new values for the batch's rows.
+
+        A batch from a prioritized buffer has `_weights` `[batch]` for the loss, and needs
+        `_priorities` `[batch]` among the new values.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define update()")
 
     def annealed(self, value: float, enabled: bool = True) -> float:
@@ -114,9 +120,16 @@ def read_settings(algo: dict[str, Any]) -> tuple[type[Agent], Agent.Settings]:
     """The class that the `algo` config names, and its checked settings."""
     values = dict(algo)
     cls = locate_subclass(values.pop("_target_"), Agent, "algo._target_")
+    if inspect.get_annotations(cls.Settings) and "__dataclass_fields__" not in vars(cls.Settings):
+        raise ConfigError(f"{cls.__name__}.Settings needs @dataclass(frozen=True, kw_only=True).")
     return cls, build(cls.Settings, instantiate(values, "algo"), "algo")
 
 
 def make_agent(algo: dict[str, Any], spaces: Spaces) -> Agent:
     cls, settings = read_settings(algo)
-    return cls(settings, spaces)
+    agent = cls(settings, spaces)
+    if not isinstance(getattr(agent, "learns_from", None), Rollouts | Transitions | Sequences):
+        raise ConfigError(
+            f"{cls.__name__} must set learns_from to Rollouts, Transitions or Sequences."
+        )
+    return agent

@@ -1,6 +1,5 @@
 """Builds the buffer that a config asks for, after checking that it suits the agent and fits."""
 
-import inspect
 import math
 import shutil
 from pathlib import Path
@@ -8,19 +7,35 @@ from typing import Any
 
 import numpy as np
 import psutil
+import torch
 from rich.filesize import decimal
 
 from framework import randomness
 from framework.actor import Actor
-from framework.agent import Agent, Rollouts, Sequences
+from framework.agent import Agent, Replay, Rollouts, Sequences
 from framework.config.checks import refuse_unknown
 from framework.config.schema import Config
-from framework.config.targets import check_arguments, instantiate, locate_subclass
+from framework.config.targets import (
+    check_arguments,
+    constructor_arguments,
+    instantiate,
+    locate_subclass,
+)
 from framework.errors import ConfigError
 from sheeprl_buffers import Buffer, EpisodeBuffer
 
 DEFAULT_SIZE = 1_000_000
 _OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
+_NOT_FOR_RUNS = ("index", "frame_stack")  # the class sets one, and `env.frame_stack` the other
+
+
+def buffer_class(config: Config) -> type[Buffer]:
+    """The class that the config names, if it reads all of the config's keys."""
+    cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
+    allowed = constructor_arguments(cls) - {*_OURS, *_NOT_FOR_RUNS}
+    allowed |= vars(config.buffer).keys() - {"options"}
+    refuse_unknown(config.buffer.options, allowed, "buffer.")
+    return cls
 
 
 class BufferPlan:
@@ -28,10 +43,12 @@ class BufferPlan:
 
     def __init__(self, config: Config, actor: Actor) -> None:
         self._config, self._agent = config, actor.agent
-        self.cls: type[Buffer] = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
-        self._options = _check_options(self.cls, config)
+        self.cls = buffer_class(config)
         self.rows = _count_rows(self.cls, config, actor.agent)
         self.n_bytes = self.rows * _row_bytes(actor)
+        self._features = _features(config, actor.agent)
+        if missing := {*_OURS, *self._features} - constructor_arguments(self.cls):
+            raise ConfigError(f"{self.cls.__name__} must take {sorted(missing)}, or **kwargs.")
 
     def check_room(self, parent: Path) -> None:
         """Refuse a buffer that cannot fit in memory or, if it is mapped, in `parent`."""
@@ -39,6 +56,8 @@ class BufferPlan:
             existing = next(path for path in (parent, *parent.absolute().parents) if path.exists())
             free, place = shutil.disk_usage(existing).free, f"on the disk of {parent}"
             remedy = "point buffer.memmap_dir to a larger disk"
+        elif self._config.buffer.device not in (None, "cpu"):
+            return  # torch reports it with the first row
         else:
             free, place, remedy = _free_memory(), "in memory", "set buffer.memmap=True"
         if self.n_bytes > free:
@@ -58,28 +77,38 @@ class BufferPlan:
             "memmap_dir": memmap_dir,
             "seed": randomness.derive(self._config.seed, "buffer"),
         }
-        options = check_arguments(self.cls, self._options, "buffer", given=_OURS)
+        options = self._config.buffer.options | self._features
+        if "minimum_episode_length" in constructor_arguments(self.cls):
+            options = {"minimum_episode_length": 1} | options
         try:
+            options = instantiate(options, "buffer")
+            options = check_arguments(self.cls, options, "buffer", given=_OURS)
             return self.cls(**arguments, **options)
         except ValueError as error:
-            if not self.cls.__module__.startswith("sheeprl_buffers"):
+            if isinstance(error, ConfigError) or not self.cls.__module__.startswith("sheeprl_"):
                 raise  # the user's own code keeps its traceback
             raise ConfigError(f"'buffer': {error}") from None
 
 
-def _check_options(cls: type[Buffer], config: Config) -> dict[str, Any]:
-    known: dict[str, Any] = {}
-    # A subclass that takes **kwargs hands them to its parent.
-    for parent in (parent for parent in cls.__mro__ if "__init__" in vars(parent)):
-        parameters = list(inspect.signature(parent).parameters.values())
-        known |= {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    if missing := [name for name in _OURS if name not in known]:
-        raise ConfigError(f"{cls.__name__} must take the arguments {missing}, or **kwargs.")
-    allowed = known.keys() - _OURS | vars(config.buffer).keys() - {"options"}
-    refuse_unknown(config.buffer.options, dict.fromkeys(allowed), "buffer.")
-    return instantiate(config.buffer.options, "buffer")
+def _features(config: Config, agent: Agent) -> dict[str, Any]:
+    """The library's options that this run uses. A user's subclass need not take the others."""
+    try:
+        torch.empty(0, device=config.buffer.device)
+    except (AssertionError, RuntimeError) as error:
+        raise ConfigError(f"'buffer.device' cannot be used: {error}".splitlines()[0]) from None
+    source, sampler = agent.learns_from, config.buffer.sampler
+    features: dict[str, Any] = {"device": config.buffer.device, "sampler": sampler}
+    if isinstance(source, Replay):
+        features["frame_stack"] = config.env.frame_stack if config.env.frame_stack > 1 else None
+        if sampler and sampler.get("final_beta") is not None and not sampler.get("anneal_samples"):
+            updates = (agent.settings.total_steps - source.learning_starts) * source.replay_ratio
+            features["sampler"] = sampler | {"anneal_samples": max(round(updates), 1)}
+    elif sampler:
+        raise ConfigError(
+            f"{type(agent).__name__} learns from every step of its latest rollout, so there is "
+            "nothing for 'buffer.sampler' to choose. Use buffer=replay."
+        )
+    return {name: value for name, value in features.items() if value is not None}
 
 
 def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
@@ -93,6 +122,7 @@ def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
         least = default = (source.steps + 1) * n_envs
     else:
         least = (source.length if isinstance(source, Sequences) else 2) * n_envs
+        least += (config.env.frame_stack - 1) * n_envs
         default = max(DEFAULT_SIZE, least)
     rows = config.buffer.size or default
     if rows < least:
@@ -113,6 +143,8 @@ def _row_bytes(actor: Actor) -> int:
     with randomness.preserved():
         actions, extras = actor.act(rows | {"is_first": np.ones((actor.n_envs, 1), bool)}, False)
     actor.state = state
+    if isinstance(actor.agent.learns_from, Replay):
+        rows = actor.newest_frames(rows)
     reward_and_flags = 4 + 3
     return reward_and_flags + sum(a[0].nbytes for a in (actions, *rows.values(), *extras.values()))
 

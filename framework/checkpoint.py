@@ -73,6 +73,8 @@ class CheckpointCallback:
             partial.rename(final)
             sync_folder(self.folder)
             older = [path for path in list_checkpoints(self.folder) if step_of(path) <= step]
+            if (newest := list_checkpoints(self.folder)[-1]) != final:
+                log.warning("%s is later than step %d, so a restore would take it.", newest, step)
             for path in older[: -self.keep_last] if self.keep_last else ():
                 self.remove(path)
 
@@ -89,7 +91,8 @@ class CheckpointCallback:
     ) -> int | None:
         """Load the newest whole checkpoint, and return its step, or None if there is none.
 
-        Values of `state` that have a `load_state_dict` are loaded; the others are replaced.
+        Values of `state` that have a `load_state_dict` are loaded, tensors are overwritten in
+        place, and the others are replaced.
         """
         _together(fabric, self.tidy, fabric.is_global_zero)
         paths = list_checkpoints(self.folder)
@@ -104,8 +107,12 @@ class CheckpointCallback:
         for key, value in state.items():
             if hasattr(value, "load_state_dict"):
                 value.load_state_dict(saved[key])
+            elif isinstance(value, torch.Tensor) and value.shape == saved[key].shape:
+                value.detach().copy_(saved[key])  # an optimizer may hold this very tensor
             else:
                 state[key] = saved[key]
+        if buffer is not None and fabric.world_size < len(checkpoint.buffers):
+            log.warning("The buffers of ranks %d and up are not restored.", fabric.world_size)
         if buffer is not None and fabric.global_rank < len(checkpoint.buffers):
             with transfer_progress("Loading the buffer") as progress:
                 buffer.restore(checkpoint.buffers[fabric.global_rank], progress=progress)

@@ -41,10 +41,13 @@ class Checkpoint:
                 raise ValueError(f"{STATE} does not match its checksum")
             for buffer in self.buffers if with_buffers else ():
                 sheeprl_buffers.verify(buffer)
-        except (sheeprl_buffers.NewerFormatError, PermissionError) as error:
-            raise CheckpointError(f"Cannot read {path}: {error}") from None
         except (OSError, ValueError, RecursionError, sheeprl_buffers.SnapshotError) as error:
-            raise DamagedCheckpointError(f"The checkpoint {path} is damaged: {error}") from None
+            reason = str(error).removesuffix(".")
+            if _is_damage(error):
+                raise DamagedCheckpointError(
+                    f"The checkpoint {path} is damaged: {reason}."
+                ) from None
+            raise CheckpointError(f"Cannot read {path}: {reason}.") from None
 
     def state(self) -> dict[str, Any]:
         return plain.decode(torch.load(self.path / STATE, map_location="cpu", weights_only=True))
@@ -106,8 +109,8 @@ def newest_whole(paths: Sequence[Path], with_buffers: bool = True) -> Checkpoint
             return Checkpoint(path, with_buffers)
         except DamagedCheckpointError as error:
             if path == paths[0]:
-                raise DamagedCheckpointError(f"{error}. There is no older one.") from None
-            log.warning("%s. Trying the one before it.", error)
+                raise DamagedCheckpointError(f"{error} There is no older one.") from None
+            log.warning("%s Trying the one before it.", error)
     raise CheckpointError("There is no checkpoint.")
 
 
@@ -126,6 +129,14 @@ def find_checkpoint(path: str | Path, with_buffers: bool = True) -> Checkpoint:
 
 def is_checkpoint(path: Path) -> bool:
     return (path / MANIFEST).exists() or (path / STATE).exists()
+
+
+def _is_damage(error: BaseException) -> bool:
+    """Not an error of the file system that may pass, for which a run must not be rolled back."""
+    cause = error if isinstance(error, OSError) else error.__cause__
+    if isinstance(cause, OSError):
+        return isinstance(cause, FileNotFoundError | IsADirectoryError | NotADirectoryError)
+    return not isinstance(error, sheeprl_buffers.NewerFormatError)
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

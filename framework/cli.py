@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import yaml
 
@@ -43,21 +44,25 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    """Importing torch takes seconds, which help and typos need not wait for."""
     flags = {"--help", "-h", "--cfg"}.intersection(arguments)
     words = [word for word in arguments if word not in flags]
     if flags - {"--cfg"} or not arguments:
         print(_help(words))
     elif flags:
-        print(yaml.safe_dump(Command(words).config().to_dict(), sort_keys=False), end="")
+        from framework.start import check_config
+
+        print(yaml.safe_dump(check_config(Command(words).config()).to_dict(), sort_keys=False))
     elif words[0] == "eval":
         if len(words) < 2:
             raise ConfigError("Name a run or a checkpoint: python -m framework eval PATH")
-        # Importing torch takes seconds, which help and typos need not wait for.
         from framework.display import showing_messages
         from framework.evaluation import evaluate_checkpoint
 
-        with showing_messages():
-            print(evaluate_checkpoint(words[1], words[2:]))
+        # What an environment prints must not get into the JSON.
+        with showing_messages(), redirect_stdout(sys.stderr):
+            report = evaluate_checkpoint(words[1], words[2:])
+        print(report)
     else:
         Command(words)
         from framework.training import train

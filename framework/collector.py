@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from framework.actor import Actor
+from framework.agent import Replay
 from framework.envs.observations import Arrays
 from framework.envs.vector import Environments
 from framework.errors import ConfigError, FrameworkError
@@ -46,6 +47,8 @@ class Collector:
         if clash := rows.keys() & extras.keys():
             raise ConfigError(f"The agent stores {sorted(clash)}, and so does the environment.")
         self._actions = np.where(rows["terminated"] | rows["truncated"], np.float32(0), actions)
+        if isinstance(self.actor.agent.learns_from, Replay):  # the buffer stacks them again
+            rows = self.actor.newest_frames(rows)
         rows = rows | extras | {"actions": self._actions}
         return {key: value[None] for key, value in rows.items()}
 

@@ -1,9 +1,8 @@
 """Measures a policy's return, in an environment of its own."""
 
-import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +13,13 @@ import torch
 from PIL import Image
 
 from framework import randomness
-from framework.agent import Agent, make_agent
+from framework.agent import make_agent
 from framework.checkpoint_folder import find_checkpoint
 from framework.config.checks import Count, Natural, build
 from framework.config.command import Command
 from framework.config.schema import EnvConfig, EvalConfig
-from framework.envs.make import Env, make_env
+from framework.envs.make import make_env
+from framework.envs.wrappers import Env
 from framework.errors import ConfigError, FrameworkError, suggest
 from framework.policy import Policy
 from framework.saved_config import refuse_misfit, resumed_config
@@ -27,6 +27,7 @@ from framework.spaces import Spaces
 
 log = logging.getLogger(__name__)
 
+_RUN_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
 _MAX_VIDEO_FRAMES = 2000  # a GIF is held in memory until it is written
 
 
@@ -51,50 +52,60 @@ class Scores:
         return text.format(n=len(self.returns), **self.summary())
 
 
+class Interrupted(Exception):
+    """An evaluation was asked to stop."""
+
+
 def evaluate(
-    agent: Agent,
+    policy: Policy,
     env_config: EnvConfig,
     config: EvalConfig,
     video: Path | None = None,
-    deterministic: bool | None = None,
+    must_stop: Callable[[], bool] = bool,
 ) -> Scores:
     """Play episode `i` from `reset(seed=config.seed + i)`. No global generator is disturbed."""
     scores = Scores([], [])
     with randomness.preserved():
         randomness.seed(config.seed)
-        policy = Policy(agent, deterministic, config.seed)
         with closing(make_env(env_config, render=video is not None)) as env:
             for i in range(config.episodes):
-                rewards = _play(policy, env, config.seed + i, config.max_episode_steps, video)
-                scores.returns.append(sum(rewards))
-                scores.lengths.append(len(rewards))
-                video = None
+                frames, length = [], 0
+                for length in _play(policy, env, config.seed + i, config.max_episode_steps):
+                    if must_stop():
+                        raise Interrupted
+                    if video and i == 0 and length < _MAX_VIDEO_FRAMES:
+                        frame = Image.fromarray(np.asarray(env.render()))
+                        frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+                scores.returns.append(env.get_wrapper_attr("episode_score"))
+                scores.lengths.append(length)
+                if video and frames:
+                    _save_gif(video, frames, env.metadata.get("render_fps") or 30)
+    if not np.isfinite(scores.returns).all():
+        raise FrameworkError("The environment returned NaN or infinity in 'rewards' in evaluation.")
     if config.max_episode_steps in scores.lengths:
         log.warning("Episodes were cut at eval.max_episode_steps=%d.", config.max_episode_steps)
     return scores
 
 
-def _play(policy: Policy, env: Env, seed: int, max_steps: int, video: Path | None) -> list[float]:
-    rewards: list[float] = []
-    frames: list[Image.Image] = []
+def _play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[int]:
+    """Yields the count of steps so far, after the reset and after each step."""
     policy.reset()
     observation, _ = env.reset(seed=seed)
-    terminated = truncated = False
-    for step in itertools.count():
-        if video and step < _MAX_VIDEO_FRAMES:
-            frame = Image.fromarray(np.asarray(env.render()))
-            frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
-        if terminated or truncated or step == max_steps:
-            break
-        observation, reward, terminated, truncated, _ = env.step(policy(observation))
-        rewards.append(float(np.asarray(reward).item()))
-        if not np.isfinite(rewards[-1]):
-            raise FrameworkError(f"The reward at step {step} of an evaluation is {rewards[-1]}.")
-    if video:
-        video.parent.mkdir(parents=True, exist_ok=True)
-        duration = max(1000 / (env.metadata.get("render_fps") or 30), 20)  # GIF's shortest
-        frames[0].save(video, save_all=True, append_images=frames[1:], duration=duration, loop=0)
-    return rewards
+    yield 0
+    for step in range(1, max_steps + 1):
+        observation, _, terminated, truncated, _ = env.step(policy(observation))
+        yield step
+        if terminated or truncated:
+            return
+
+
+def _save_gif(path: Path, frames: list[Image.Image], fps: float) -> None:
+    duration = max(1000 / fps, 20)  # a GIF's shortest, in milliseconds
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        frames[0].save(path, save_all=True, append_images=frames[1:], duration=duration, loop=0)
+    except OSError as error:
+        log.warning("The video could not be written to %s: %s", path, error)
 
 
 @dataclass(frozen=True)
@@ -116,7 +127,8 @@ def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
         EvalOptions, {key: command.edits.pop(key) for key in names & command.edits.keys()}
     )
     for key in (*command.edits, *command.choices):
-        if key.split(".")[0] not in ("env", "eval", "num_threads") and "_target_" not in key:
+        is_about_env = key.split(".")[0] == "env" or key.endswith("._target_")
+        if not is_about_env and key not in _RUN_KEYS:
             raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
     video = Path(command.texts["video"] or "").expanduser() if options.video else None
     if video and video.suffix.lower() != ".gif":
@@ -134,7 +146,9 @@ def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
     episodes = options.episodes or config.eval.episodes or 20
     seed = config.eval.seed if options.seed is None else options.seed
     settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
-    scores = evaluate(agent.eval(), config.env, settings, video, options.deterministic)
+    scores = evaluate(
+        Policy(agent.eval(), options.deterministic, seed), config.env, settings, video
+    )
     if not options.json:
         return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
     record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}

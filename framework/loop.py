@@ -11,8 +11,9 @@ from pathlib import Path
 from framework.agent import Rollouts
 from framework.display import TrainingProgress
 from framework.errors import CheckpointError
-from framework.evaluation import Scores, evaluate
+from framework.evaluation import Interrupted, Scores, evaluate
 from framework.metrics import MetricsLog
+from framework.policy import Policy
 from framework.run import Run
 from framework.signals import StopRequest
 
@@ -20,11 +21,12 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, run: Run, metrics: MetricsLog, started_at: float) -> None:
-        self._run, self._config, self._metrics = run, run.config, metrics
+    def __init__(self, run: Run, metrics: MetricsLog, stop: StopRequest, started_at: float) -> None:
+        self._run, self._config, self._metrics, self._stop = run, run.config, metrics, stop
         self._started_at = started_at
         self._saved_at = time.monotonic()
         self._updates_at_start = run.learner.updates
+        self._unseen_info = {f"info/{key}" for key in run.config.env.info_keys}
 
     def is_finished(self) -> bool:
         run = self._run
@@ -32,17 +34,23 @@ class Loop:
             return True
         return run.step >= run.agent.settings.total_steps
 
-    def train(self, stop: StopRequest) -> None:
+    def train(self) -> None:
         """Run until `total_steps`, a signal or `max_time`, and end with a checkpoint."""
         run, config = self._run, self._config
+        run.watch.start()
+        if run.owes_evaluation:
+            self.evaluate()
+            if run.owes_evaluation:  # stopped again, with nothing new to save
+                return
         with TrainingProgress(run.step, run.agent.settings.total_steps) as progress:
-            run.watch.start()
-            last = False
+            first_step, last = run.step, False
             while not last:
                 before = run.step
                 self._iterate(progress)
                 if run.step == before:  # all environments reset; a step has one line, one folder
                     continue
+                if before == first_step:
+                    run.check_savable()
 
                 def crossed(every: int | None, before: int = before) -> bool:
                     return bool(every and run.step // every > before // every)
@@ -50,27 +58,51 @@ class Loop:
                 finished = self.is_finished()
                 if finished or crossed(config.logger.every):
                     self._log()
-                if config.eval.episodes and crossed(config.eval.every) and not finished:
+                if crossed(config.eval.every) and not finished:
                     self.evaluate()
-                last = finished or stop.received is not None or self._is_out_of_time()
+                last = finished or self._stop.is_requested() or self._is_out_of_time()
                 progress.show(run.step, force=last)
                 run.watch.lap("log")
                 if last or crossed(config.checkpoint.every) or self._is_checkpoint_old():
-                    self._checkpoint(must_succeed=last)
+                    self.checkpoint(must_succeed=last)
 
-    def evaluate(self) -> Scores:
+    def evaluate(self) -> Scores | None:
+        """Evaluate, unless that is turned off or done already, or a signal cuts it short."""
         run, config = self._run, self._config
+        run.owes_evaluation = False
+        if not config.eval.episodes or "eval/return" in self._metrics.line(run.step):
+            return None
         video = Path(run.folder, "videos", f"step_{run.step}.gif")
         settings = dataclasses.replace(config.eval, episodes=1) if config.dry_run else config.eval
-        scores = evaluate(
-            run.agent, config.env, settings, video if config.env.capture_video else None
-        )
+        try:
+            scores = evaluate(
+                Policy(run.agent, seed=settings.seed),
+                config.env,
+                settings,
+                video if config.env.capture_video else None,
+                self._stop.is_requested,
+            )
+        except Interrupted:
+            run.owes_evaluation = True
+            return None
         if config.eval.every:
             with _tolerating_full_disk("the best policy"):
                 run.keep_if_best(scores.summary()["mean"])
         self._metrics.write(run.step, scores.metrics())
         run.watch.lap("eval")
         return scores
+
+    def checkpoint(self, must_succeed: bool = True) -> None:
+        try:
+            with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
+                self._metrics.sync()
+                self._run.save()
+        except OSError as error:
+            raise CheckpointError(
+                f"Could not save step {self._run.step}: {error}. Earlier checkpoints are whole."
+            ) from None
+        self._saved_at = time.monotonic()
+        self._run.watch.lap("checkpoint")
 
     def _iterate(self, progress: TrainingProgress) -> None:
         run, watch = self._run, self._run.watch
@@ -79,7 +111,7 @@ class Loop:
             progress.returns.append(episode["episode/return"])
         watch.lap("env")
         with run.fabric.autocast():
-            rows = run.collector.act(at_random=run.step < run.learner.random_until)
+            rows = run.collector.act(at_random=run.learner.acts_at_random(run.step))
             watch.lap("act")
             run.buffer.add(rows)
             watch.lap("store")
@@ -94,18 +126,10 @@ class Loop:
         run = self._run
         values = {"updates": run.learner.updates} | run.averages.pop() | run.watch.metrics()
         self._metrics.write(run.step, values)
-
-    def _checkpoint(self, must_succeed: bool) -> None:
-        try:
-            with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
-                self._metrics.sync()
-                self._run.save()
-        except OSError as error:
-            raise CheckpointError(
-                f"Could not save step {self._run.step}: {error}. Earlier checkpoints are whole."
-            ) from None
-        self._saved_at = time.monotonic()
-        self._run.watch.lap("checkpoint")
+        if "episode/return" in values:
+            for key in sorted(self._unseen_info - values.keys()):
+                log.warning("'env.info_keys': no episode so far has ended with %s.", key)
+            self._unseen_info.clear()
 
     def _is_out_of_time(self) -> bool:
         limit = self._config.max_time

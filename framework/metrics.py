@@ -1,9 +1,11 @@
 """Measures a run, and writes `metrics.jsonl` and TensorBoard events."""
 
 import json
+import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from lightning.fabric.loggers.logger import Logger
 from lightning.fabric.loggers.tensorboard import TensorBoardLogger
 
 from framework.config.schema import LoggerConfig
+
+log = logging.getLogger(__name__)
 
 METRICS = "metrics.jsonl"
 
@@ -65,50 +69,71 @@ class MetricsLog:
             # `purge_step` makes TensorBoard forget the events from that step on.
             logger = TensorBoardLogger(folder, "", "", purge_step=step + 1 if step else 0)
             self._loggers.append(logger)
-        path = folder / METRICS
-        path.touch()
-        self._file = path.open("r+b")
-        self.last: dict[str, Any] = {}
-        self._last_offset = end = 0
-        for line, record in _read((parent or folder) / METRICS, step):
+        (folder / METRICS).touch()
+        self._file = (folder / METRICS).open("r+b", buffering=0)
+        # The file's lines from `_offset` on. The last may still grow, and others wait for space.
+        self._open: list[dict[str, Any]] = []
+        self._offset = end = 0
+        for offset, length, record in _read((parent or folder) / METRICS, step):
             if parent:
                 self.write(record["step"], record)
-            self.last, self._last_offset, end = record, end, end + len(line)
-        self._file.truncate(end)
+            else:
+                self._open, self._offset, end = [record], offset, offset + length
+        if not parent:
+            self._file.truncate(end)
+
+    def line(self, step: int) -> dict[str, Any]:
+        """What has been logged for `step`, if no later one has been."""
+        return self._open[-1] if self._open and self._open[-1]["step"] == step else {}
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         """Add a line, or add to the last one if it is of the same step."""
-        if self.last.get("step") != step:
-            self.last, self._last_offset = {"step": step}, self._file.seek(0, os.SEEK_END)
-        new = {key: value for key, value in values.items() if key not in self.last}
-        self.last |= new
-        self._file.seek(self._last_offset)
-        self._file.write(json.dumps(self.last).encode() + b"\n")
-        self._file.flush()
-        for logger in self._loggers:
-            logger.log_metrics(new, step)
+        if not self.line(step):
+            self._open.append({"step": step})
+        new = {key: value for key, value in values.items() if key not in self._open[-1]}
+        self._open[-1] |= new
+        with suppress(OSError):  # `sync` tries again, and reports it
+            self._flush()
+        self._tell_loggers(lambda logger: logger.log_metrics(new, step))
 
     def sync(self) -> None:
         """Make the lines so far at least as durable as the checkpoint that follows them."""
+        self._flush()
+        self._file.truncate()
         os.fsync(self._file.fileno())
-        for logger in self._loggers:
-            logger.save()
+        self._tell_loggers(lambda logger: logger.save())
 
     def close(self) -> None:
         self._file.close()
-        for logger in self._loggers:
-            logger.finalize("success")
+        self._tell_loggers(lambda logger: logger.finalize("success"))
+
+    def _flush(self) -> None:
+        lines = [json.dumps(record).encode() + b"\n" for record in self._open]
+        data = b"".join(lines)
+        self._file.seek(self._offset)
+        while data:
+            data = data[self._file.write(data) :]
+        self._offset += sum(map(len, lines[:-1]))
+        del self._open[:-1]
+
+    def _tell_loggers(self, action: Callable[[Logger], None]) -> None:
+        for logger in list(self._loggers):
+            try:
+                action(logger)
+            except OSError as error:
+                self._loggers.remove(logger)
+                log.warning(
+                    "%s has stopped (%s). %s goes on.", type(logger).__name__, error, METRICS
+                )
 
 
-def _read(path: Path, up_to: int) -> list[tuple[bytes, dict[str, Any]]]:
-    """The lines up to a step. A kill may have torn the last one."""
-    lines = []
+def _read(path: Path, up_to: int) -> list[tuple[int, int, dict[str, Any]]]:
+    """The offset, length and content of the readable lines up to a step."""
+    records, offset = [], 0
     for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
-        try:
+        with suppress(ValueError, LookupError, TypeError):  # a kill or a person has torn it
             record = json.loads(line)
-        except ValueError:
-            record = None
-        if record is None or record["step"] > up_to or not line.endswith(b"\n"):
-            break
-        lines.append((line, record))
-    return lines
+            if record["step"] <= up_to and line.endswith(b"\n"):
+                records.append((offset, len(line), record))
+        offset += len(line)
+    return records

@@ -1,6 +1,6 @@
 """Rewrites state so that `torch.load(weights_only=True)` reads it, and back."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from framework.errors import CheckpointError
 
 _TAG = "__kind__"
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
+_FACTORIES = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 
 
 def encode(value: Any, key: str = "state") -> Any:
@@ -28,11 +29,15 @@ def encode(value: Any, key: str = "state") -> Any:
         data = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         return tagged(kind, data, value.dtype.str, value.shape)
-    if isinstance(value, Mapping):
+    if isinstance(value, Counter):
+        return tagged("counter", dict(value))
+    if isinstance(value, defaultdict) and value.default_factory in _FACTORIES.values():
+        return tagged("defaultdict", getattr(value.default_factory, "__name__", ""), dict(value))
+    if isinstance(value, Mapping) and not isinstance(value, defaultdict):
         pairs = [(encode(name, key), encode(item, f"{key}.{name}")) for name, item in value.items()]
         is_plain = all(type(name) in _AS_THEY_ARE and name != _TAG for name, _ in pairs)
         return dict(pairs) if is_plain else {_TAG: "dict", "parts": (pairs,)}
-    if isinstance(value, list | tuple):
+    if type(value) in (list, tuple):
         items = [encode(item, f"{key}.{i}") for i, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, bytes | bytearray):
@@ -45,6 +50,8 @@ def encode(value: Any, key: str = "state") -> Any:
         return tagged("path", str(value))
     if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
         return tagged("generator", value.bit_generator.state)
+    if isinstance(value, np.random.RandomState):
+        return tagged("random_state", value.get_state())
     raise CheckpointError(
         f"Cannot save '{key}', a {type(value).__name__}: checkpoints hold no pickled objects. "
         "Use numbers, text, arrays, tensors, and lists or dicts of those."
@@ -71,13 +78,22 @@ def _generator(state: Any) -> np.random.Generator:
     return generator
 
 
+def _random_state(state: Any) -> np.random.RandomState:
+    generator = np.random.RandomState()
+    generator.set_state(state)
+    return generator
+
+
 _DECODERS: dict[str, Any] = {
     "array": _array,
     "scalar": lambda *parts: _array(*parts)[()],
     "dict": dict,
+    "counter": Counter,
+    "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
     "bytes": bytes,
     "deque": deque,
     "set": set,
     "path": Path,
     "generator": _generator,
+    "random_state": _random_state,
 }

@@ -13,6 +13,7 @@ from framework.actor import Actor
 from framework.agent import Agent, make_agent
 from framework.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
+from framework.errors import FrameworkError
 from framework.saved_config import resumed_config
 from framework.spaces import Spaces
 
@@ -80,8 +81,9 @@ class Policy:
             self._random_state = torch.get_rng_state()
         finally:
             torch.set_rng_state(outside)
-        if not all(np.isfinite(array).all() for array in (actions, *rows.values())):
-            raise ValueError("There is no valid action: the observation or the weights hold a NaN.")
+        for key, array in (rows | {"actions": actions}).items():
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise FrameworkError(f"The policy has no valid action: '{key}' is NaN or infinite.")
         return [spaces.actions.decode(action) for action in actions]
 
 

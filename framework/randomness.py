@@ -51,7 +51,7 @@ def preserved() -> Iterator[None]:
 
 
 class PrivateGlobals:
-    """Inside `with`, the global generators of Python and NumPy are this object's own.
+    """Inside `with`, the global generators of the CPU are this object's own.
 
     It makes an environment that draws from them as repeatable as one that uses `self.np_random`.
     """
@@ -59,6 +59,7 @@ class PrivateGlobals:
     def __init__(self, seed: int) -> None:
         self._python = random.Random(seed).getstate()
         self._numpy: Any = np.random.MT19937(seed)
+        self._torch = torch.Generator().manual_seed(seed).get_state()
 
     def __enter__(self) -> None:
         self._swap()
@@ -67,13 +68,18 @@ class PrivateGlobals:
         self._swap()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"python": np.array(self._python[1], np.uint32), "numpy": self._numpy.state}
+        python = np.array(self._python[1], np.uint32)
+        return {"python": python, "numpy": self._numpy.state, "torch": self._torch.numpy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._python = self._python[0], tuple(state["python"].tolist()), None
         self._numpy.state = state["numpy"]
+        self._torch = torch.tensor(state["torch"])
 
     def _swap(self) -> None:
+        outside = torch.get_rng_state()
+        torch.set_rng_state(self._torch)
+        self._torch = outside
         python, numpy = random.getstate(), np.random.mtrand.get_bit_generator()
         random.setstate(self._python)
         np.random.mtrand.set_bit_generator(self._numpy)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from lightning.fabric import Fabric
 
-from framework import randomness
+from framework import plain, randomness
 from framework.agent import Rollouts
 from framework.checkpoint import CheckpointCallback
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, list_checkpoints, step_of
@@ -36,6 +36,7 @@ class Run:
         self.agent, self.collector, self.buffer = collector.actor.agent, collector, buffer
         self.learner = Learner(fabric, self.agent, buffer, config.env.num_envs, config.dry_run)
         self.averages, self.watch = Averages(), Stopwatch()
+        self.owes_evaluation = False  # a signal does not wait for one, so the resume makes it up
         self._trainables = Trainables(self.agent)
 
     @property
@@ -50,6 +51,7 @@ class Run:
             "random": randomness.capture(),
             "averages": self.averages.sums,
             "seconds": self.watch.seconds,
+            "owes_evaluation": self.owes_evaluation,
         }
         self.fabric.call(
             "on_checkpoint",
@@ -60,6 +62,10 @@ class Run:
             info={"config": self.config.to_stored()},
         )
 
+    def check_savable(self) -> None:
+        """Find state that no checkpoint can hold now, and not when a signal asks for one."""
+        plain.encode({"agent": self.agent.state_dict(), "collector": self.collector.state_dict()})
+
     def resume(self, checkpoint: Checkpoint, state: dict[str, Any], changes: Changes) -> None:
         self.agent.load_state_dict(state["agent"])
         self._trainables.load_state_dict(state["trainables"])
@@ -67,6 +73,7 @@ class Run:
         self.collector.step = checkpoint.step
         self.averages.sums = state["averages"]
         self.watch.seconds |= state["seconds"]
+        self.owes_evaluation = state["owes_evaluation"]
         self._resume_buffer(checkpoint, changes)
 
         env_keys = [k for k in changes if k.startswith("env.") and k not in _HARMLESS_ENV_KEYS]
@@ -92,10 +99,10 @@ class Run:
             if find_checkpoint(best.folder).info["eval/return"] >= mean_return:
                 return
         info = {"config": self.config.to_stored(), "eval/return": mean_return}
-        best.on_checkpoint(self.fabric, self.step, self._policy_state(), info=info)
         for path in list_checkpoints(best.folder):
             if step_of(path) > self.step:
                 best.remove(path)
+        best.on_checkpoint(self.fabric, self.step, self._policy_state(), info=info)
 
     def _policy_state(self) -> dict[str, Any]:
         weights = self.agent.state_dict()
@@ -111,7 +118,7 @@ class Run:
         if not checkpoint.buffers:
             self.learner.schedule.warm_up_from(self.step)
             log.warning(
-                "This resume is not exact: the buffer was not saved (buffer.checkpoint=False). "
+                "This resume is not exact: the buffer was not saved, or was left out. "
                 "It is refilled before learning goes on."
             )
         elif is_rollout and changes.keys() & {"env.num_envs", "algo.rollout_steps"}:

@@ -75,9 +75,10 @@ def claim(path: Path) -> Iterator[None]:
             metrics = path / METRICS
             has_logged = metrics.exists() and metrics.stat().st_size > 0
             if created and not has_logged and not any(path.glob(f"{CHECKPOINTS}/step_*")):
-                shutil.rmtree(path, ignore_errors=True)
-                with suppress(OSError):  # another run may have moved in beside this one
-                    for folder in created[1:]:
+                for ours in (path / CONFIG, metrics, path / ".lock", *path.glob("events.out.*")):
+                    ours.unlink(missing_ok=True)
+                for folder in (path / CHECKPOINTS, *created):
+                    with suppress(OSError):  # someone else may have put something there
                         folder.rmdir()
             raise
 

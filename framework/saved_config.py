@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -15,11 +16,16 @@ from framework.config.schema import Config
 from framework.config.targets import find_targets, locate
 from framework.errors import CheckpointError, ConfigError
 from framework.spaces import Spaces
-from sheeprl_buffers import Buffer
+from sheeprl_buffers import Buffer, Prioritized
 
 Changes = dict[str, tuple[Any, Any]]
 
-_BASES: dict[str, type] = {"algo": Agent, "buffer": Buffer, r"env\.wrappers\.\d+": gym.Wrapper}
+_BASES: dict[str, type] = {
+    "algo": Agent,
+    "buffer": Buffer,
+    r"buffer\.sampler": Prioritized,
+    r"env\.wrappers\.\d+": gym.Wrapper,
+}
 _NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
 
 
@@ -66,11 +72,12 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> Changes:
     }
 
 
-def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: object) -> None:
+def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *also: str) -> None:
+    """Refuse a difference in the keys that make a run the one it is, or in those of `also`."""
     differing = changes(old, new)
-    for key, name in (("choices.exp", "exp"), ("seed", "seed"), ("algo._target_", "algo._target_")):
+    for key in ("choices.exp", "seed", "algo._target_", *also):
         if key in differing:
-            was, now = differing[key]
+            (was, now), name = differing[key], key.removeprefix("choices.")
             raise ConfigError(
                 f"{where} is a run with {name}={was}, so it cannot go on with {name}={now}. Start "
                 "a new run in another run_dir; checkpoint.init_from can give it these weights."

@@ -1,17 +1,21 @@
 """Works out what a command means: a new run, a continued one or a fork. It writes nothing."""
 
 import dataclasses
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from framework import run_folder
 from framework.agent import read_settings
+from framework.buffers import buffer_class
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
 from framework.config.command import Command
 from framework.config.schema import Config
-from framework.errors import ConfigError
+from framework.errors import ConfigError, DamagedCheckpointError
 from framework.run_folder import CHECKPOINTS, holds_a_run
 from framework.saved_config import refuse_another_run, resumed_config, saved_config
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def plan_start(command: Command) -> Start:
     source = command.texts.get("checkpoint.resume_from")
     if source not in (None, "auto"):
         return _resume(command, Path(source).expanduser())
-    config = _normalize(command.config())
+    config = check_config(command.config())
     source = source or config.checkpoint.resume_from  # an experiment file may set it too
     if source not in (None, "auto"):
         return _resume(command, Path(source).expanduser())
@@ -44,7 +48,8 @@ def plan_start(command: Command) -> Start:
         earlier = run_folder.read_config(folder)
         if source is None or not earlier:
             raise ConfigError(_occupied(folder))
-        refuse_another_run(earlier, config.to_stored(), folder)
+        refuse_another_run(earlier, config.to_stored(), folder, "env.id")
+        log.warning("%s has no checkpoint, so its run starts over, and so do its metrics.", folder)
     init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
     initializes = find_checkpoint(init_from, with_buffer) if init_from else None
     if with_buffer and not (initializes and initializes.buffers):
@@ -54,14 +59,14 @@ def plan_start(command: Command) -> Start:
 
 def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:
     """`fresh` is what the command would have started, if it said `resume_from=auto`."""
-    checkpoint = find_checkpoint(source)
+    checkpoint = _find(source, needs_buffer=command.edits.get("buffer.checkpoint") is not False)
     saved = saved_config(checkpoint)
     if fresh is not None:
-        refuse_another_run(saved, fresh.to_stored(), source)
+        refuse_another_run(saved, fresh.to_stored(), source, "env.id")
     config = resumed_config(checkpoint, command, builds=["algo", "env", "buffer"])
     refuse_another_run(saved, config.to_stored(), source)
-    config = _normalize(config)
-    if config.checkpoint.init_from != saved["checkpoint"]["init_from"]:
+    config = check_config(config)
+    if Path(config.checkpoint.init_from or "") != Path(saved["checkpoint"]["init_from"] or ""):
         raise ConfigError("'checkpoint.init_from' starts a new run, so a resume cannot set it.")
 
     run = run_folder.run_of(checkpoint.path)
@@ -72,9 +77,21 @@ def _resume(command: Command, source: Path, fresh: Config | None = None) -> Star
     if holds_a_run(folder):
         raise ConfigError(
             f"Resuming from {checkpoint.path} forks a new run, and {folder} already holds one. "
-            "Set another run_dir."
+            f"Continue that one with checkpoint.resume_from={folder}, or set another run_dir."
         )
     return Start(config, folder, checkpoint, is_fork=True)
+
+
+def _find(source: Path, needs_buffer: bool) -> Checkpoint:
+    try:
+        return find_checkpoint(source)
+    except DamagedCheckpointError as error:
+        checkpoint = find_checkpoint(source, with_buffers=False)
+        if needs_buffer:
+            hint = "Only the buffer is damaged; buffer.checkpoint=False resumes without it."
+            raise DamagedCheckpointError(f"{error} {hint}") from None
+        checkpoint.buffers = []
+        return checkpoint
 
 
 def _is_newest(checkpoint: Checkpoint, run: Path) -> bool:
@@ -97,8 +114,9 @@ def _occupied(folder: Path) -> str:
     )
 
 
-def _normalize(config: Config) -> Config:
-    """Check the agent's settings, and write `1e6` as the count that it stands for."""
+def check_config(config: Config) -> Config:
+    """Check the keys that classes read, and write `1e6` as the count that it stands for."""
+    buffer_class(config)
     settings = vars(read_settings(config.algo)[1])
     counts = {key: value for key, value in settings.items() if type(value) is int}
     algo = {key: counts.get(key, value) for key, value in config.algo.items()}

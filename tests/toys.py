@@ -1,5 +1,6 @@
 """Environments and agents so simple that every number in a run can be predicted."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -45,10 +46,17 @@ class Counting(gym.Env):
         fault = self.fault if self.t == self.fault_at else None
         if fault == "raise":
             raise ZeroDivisionError("the simulator broke")
+        if fault == "old_gym":
+            return observation, reward, ended, {}
+        if fault == "child":
+            child = multiprocessing.Process(target=int)
+            child.start()
+            child.join()
         if fault == "exit":
             os._exit(7)
         observation = {"nan_state": [np.nan], "shape": [0, 0]}.get(fault, observation)
         reward = np.nan if fault == "nan_reward" else reward
+        reward = np.array([reward]) if fault == "boxed_reward" else reward
         info = {"depth": self.t}
         return observation, reward, ended and self.terminates, ended and not self.terminates, info
 
@@ -73,7 +81,25 @@ class Unrepeatable(Counting):
 
 class GlobalNoise(Counting):
     def observe(self):
-        return np.float32([np.random.normal() + random.random()])
+        return np.float32([np.random.normal() + random.random() + torch.rand(())])
+
+
+class Layout(Counting):
+    """Draws its task once, in the constructor and at the seeded reset, and shows it only later."""
+
+    def __init__(self):
+        super().__init__(length=40)
+        self.task = np.random.random()
+
+    def reset(self, seed=None, options=None):
+        result = super().reset(seed=seed)
+        if seed is not None:
+            self.np_random = np.random.RandomState(seed)
+            self.task += self.np_random.random()
+        return result
+
+    def observe(self):
+        return np.float32([self.task * (self.t == 12)])
 
 
 class Recall(gym.Env):
@@ -118,12 +144,15 @@ AWKWARD_SPACES = {
     "box": spaces.Box(np.float32([[0.1, -3]]), np.float32([[0.3, 7]])),
     "box64": spaces.Box(0.1, 0.7, (), np.float64),
     "half_open": spaces.Box(0, np.inf, (2,)),
+    "all_integers": spaces.Box(-np.inf, np.inf, (1,), np.int64),
     "integers": spaces.Box(-2, 9, (2,), np.int16),
     "multi_discrete": spaces.MultiDiscrete([[2, 5], [3, 1]], start=[[1, 0], [-1, 4]]),
     "multi_binary": spaces.MultiBinary([2, 2]),
     "tuple": spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (2,))]),
     "dict": spaces.Dict(
-        rewards=spaces.Box(0, 5, (1,)), nested=spaces.Dict(a=spaces.Discrete(4, start=1))
+        rewards=spaces.Box(0, 5, (1,)),
+        mask=spaces.MultiBinary(2),
+        nested=spaces.Dict(a=spaces.Discrete(4, start=1)),
     ),
 }
 
@@ -144,7 +173,7 @@ class Echo(gym.Env):
         return action, 0.0, False, False, {}
 
 
-for cls in (Counting, Saveable, Unrepeatable, GlobalNoise, Recall):
+for cls in (Counting, Saveable, Unrepeatable, GlobalNoise, Layout, Recall):
     gym.register(f"{cls.__name__}-v0", cls)
 gym.register("Echo-v0", Echo, max_episode_steps=6)
 
@@ -200,6 +229,10 @@ class TaggedBuffer(sheeprl_buffers.ReplayBuffer):
     def __init__(self, *args, tag: int = 0, **kwargs):
         super().__init__(*args, **kwargs)
         self.tag = tag
+
+
+def double(reward):
+    return 2 * reward
 
 
 def add_bonus(env, bonus):

@@ -1,6 +1,7 @@
 """DreamerV3: Hafner et al., "Mastering diverse control tasks through world models", 2025."""
 
 import copy
+import logging
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -22,6 +23,8 @@ from .perception import Decoder, make_encoder
 from .rssm import RSSM, kl_divergence
 from .scalars import ReturnScale, TwoHot
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class LossScales:
@@ -33,6 +36,9 @@ class LossScales:
     policy: NonNegative
     value: NonNegative
     replay_value: NonNegative
+
+    def total(self, losses: Tensors) -> Tensor:
+        return torch.stack([getattr(self, key) * loss for key, loss in losses.items()]).sum(0)
 
 
 class DreamerV3(Agent):
@@ -80,6 +86,10 @@ class DreamerV3(Agent):
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
         s, shapes, n_continuous = settings, spaces.observations, spaces.actions.n_continuous
+        if not spaces.actions.bounded:
+            log.warning(
+                "Dreamer's actions span 2 units where %s lacks a bound.", spaces.action_space
+            )
         self.learns_from = Sequences(
             batch_size=s.per_rank_batch_size,
             length=s.per_rank_sequence_length + 1,
@@ -126,6 +136,7 @@ class DreamerV3(Agent):
         probs = self.rssm.posterior(h, self.encoder(observation))
         z = self.rssm.sample(probs) if explore else self.rssm.one_hot(probs.argmax(-1))
         action = self.policy(_features(h, z)).sample(explore)
+        action[:, : self.spaces.actions.n_continuous].clamp_(-1, 1)
         return action, {"h": h, "z": z, "action": self.encode_action(action)}, _stored(h, z)
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
@@ -136,14 +147,19 @@ class DreamerV3(Agent):
         h, z, posterior = self.observe(batch)
         losses = self.world_model_losses(batch, h, z, posterior)
         imagined, returns, metrics = self.imagination_losses(h.detach(), z.detach(), trained)
-        means = {key: masked_mean(loss, trained) for key, loss in (losses | imagined).items()}
-        means["replay_value"] = self.replay_value_loss(batch, _features(h, z), returns, trained)
+        weights = batch.get("_weights", 1)
+        means = {k: masked_mean(weights * loss, trained) for k, loss in (losses | imagined).items()}
+        replay_value = self.replay_value_loss(batch, _features(h, z), returns)
+        means["replay_value"] = masked_mean(weights * replay_value, trained[:-1])
 
         self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
-        scaled = [getattr(s.loss_scales, key) * loss for key, loss in means.items()]
-        self.optimize(self.optimizer, torch.stack(scaled).sum())
+        self.optimize(self.optimizer, s.loss_scales.total(means))
         move_towards(self.slow_critic, self.critic, s.slow_critic_rate)
-        return {f"loss/{key}": loss for key, loss in means.items()} | metrics, _stored(h, z)
+
+        model_loss = s.loss_scales.total(losses).detach()
+        priorities = (model_loss * trained).sum(0) / trained.sum(0).clamp(min=1)
+        metrics = {f"loss/{key}": loss for key, loss in means.items()} | metrics
+        return metrics, _stored(h, z) | {"_priorities": priorities}
 
     def observe(self, batch: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         """`h`, `z` and the posterior along the windows of a batch."""
@@ -208,14 +224,11 @@ class DreamerV3(Agent):
         by_start = {key: (weights * loss).mean(0).view_as(trained) for key, loss in losses.items()}
         return by_start, returns[0].view_as(trained), metrics
 
-    def replay_value_loss(
-        self, batch: Tensors, features: Tensor, imagined: Tensor, trained: Tensor
-    ) -> Tensor:
+    def replay_value_loss(self, batch: Tensors, features: Tensor, imagined: Tensor) -> Tensor:
         """The critic along real rewards, bootstrapped from each state's imagined return."""
         s, rewards = self.settings, batch["rewards"][..., 0]
         returns, starts_step = replayed_returns(batch, rewards, imagined, s.gamma, s.lmbda)
-        loss = self.value_loss(self.critic(features[:-1]), features[:-1], returns)
-        return masked_mean(loss * starts_step, trained[:-1])
+        return starts_step * self.value_loss(self.critic(features[:-1]), features[:-1], returns)
 
     def value_loss(self, logits: Tensor, features: Tensor, returns: Tensor) -> Tensor:
         slow_values = self.two_hot.mean(self.slow_critic(features.detach()))

@@ -1,1 +1,2 @@
 _target_: sheeprl_buffers.SequentialReplayBuffer
+sampler: null

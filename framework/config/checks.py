@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from framework.errors import ConfigError, suggest
@@ -49,10 +49,14 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
     return cls(**{key: convert(hints[key], value, prefix + key) for key, value in values.items()})
 
 
-def refuse_unknown(values: Mapping[str, Any], known: Mapping[str, Any], prefix: str) -> None:
+def refuse_unknown(values: Mapping[str, Any], known: Collection[str], prefix: str) -> None:
     for key in values:
         if key not in known:
-            raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {suggest(key, known)}")
+            is_dotted = "." in str(key)
+            hint = (
+                "In a file, write each part on its own line." if is_dotted else suggest(key, known)
+            )
+            raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {hint}")
 
 
 def convert(hint: Any, value: Any, key: str) -> Any:

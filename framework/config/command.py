@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from framework.config.checks import convert
 from framework.config.files import GROUPS, ConfigFiles
 from framework.config.schema import Config
-from framework.config.targets import find_targets
+from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
 
 # Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
@@ -50,7 +50,10 @@ class Command:
             elif name.startswith("~"):
                 self.edits[key] = _DELETE
             elif not equals or name.startswith("-"):
-                raise ConfigError(f"'{word}' is not of the form key=value. See --help.")
+                hint = "Did you mean 'eval'?" if word.startswith("eval") else "See --help."
+                raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
+            elif key.startswith("choices"):
+                raise ConfigError(f"'{key}' only records a choice, such as buffer=episode.")
             elif key in GROUPS:
                 self.choices[key] = text
             elif key in _TEXT_KEYS:
@@ -61,7 +64,9 @@ class Command:
         self.files = ConfigFiles(self.config_dir)
         for group, option in self.choices.items():
             if not self.files.has(group, option):
-                hint = suggest(option, self.files.options(group))
+                options = self.files.options(group)
+                is_yml = option in options
+                hint = "Its file must end in .yaml." if is_yml else suggest(option, options)
                 raise ConfigError(f"There is no {group} named '{option}'. {hint}")
 
     def config(self, saved: dict[str, Any] | None = None) -> Config:
@@ -93,6 +98,10 @@ class Command:
             if group != "exp":
                 values[group] = self._choose(group, option, values, saved)
             values["choices"][group] = option
+        if "buffer._target_" in self.edits:  # the options of the class that it replaces must go
+            cls = locate(self.edits["buffer._target_"], "buffer._target_")
+            known = {*self.files.own("config")["buffer"], *constructor_arguments(cls)}
+            values["buffer"] = _keep(values["buffer"], dict.fromkeys(known))
         for key, value in self.edits.items():
             _edit(values, key, value)
         return values
@@ -111,8 +120,7 @@ class Command:
             replaced = (saved or self.files.compose(experiment))[group].get(identity)
             if replaced != inherited[identity]:
                 # Settings made for one class or environment must not reach another.
-                known = _merge(self.files.own("config")[group], inherited)
-                current = _keep(current, known)
+                current = _merge(_keep(current, self.files.own("config")[group]), inherited)
         return _merge(current, wins)
 
 
@@ -130,7 +138,9 @@ def _value(key: str, text: str) -> Any:
             raise ConfigError(f"'{key}': cannot read {text}. Is a bracket or quote open?") from None
         return text
     if override.is_sweep_override():
-        raise ConfigError(f"'{key}' takes one value. For a list, write {key}=[{text}].")
+        raise ConfigError(
+            f"'{key}={text}' names several values. If it takes a list, write [{text}]."
+        )
     return override.value()
 
 

@@ -1,6 +1,7 @@
 """Reads the config groups with Hydra: the user's files first, then the built-in ones."""
 
 import codecs
+import warnings
 from pathlib import Path
 from typing import Any, cast
 
@@ -66,7 +67,8 @@ class ConfigFiles:
         self._loader = ConfigLoaderImpl(search_path)
 
     def options(self, group: str) -> list[str]:
-        return self._loader.get_group_options(group)
+        with warnings.catch_warnings(action="ignore"):  # Hydra warns on seeing a `.yml`
+            return self._loader.get_group_options(group)
 
     def has(self, group: str, option: str) -> bool:
         return bool(option) and self._loader.repository.config_exists(f"{group}/{option}")
@@ -79,13 +81,15 @@ class ConfigFiles:
 
     def inherited(self, group: str, option: str) -> dict[str, Any]:
         """What an option sets, together with the files in its defaults list."""
-        return self._load(None, [f"+{group}='{option}'"]).get(group, {})
+        return self._load(None, [f"+{group}='{option}'"]).get(group) or {}
 
     def own(self, name: str) -> dict[str, Any]:
-        """What one file, such as `buffer/episode`, sets by itself."""
+        """What one file, such as `buffer/episode`, sets by itself in its group."""
         result = self._loader.repository.load_config(name)
         assert result is not None
-        return _plain(result.config)
+        values = _plain(result.config)
+        is_global = "/" in name and result.header["package"] == "_global_"
+        return values.get(name.partition("/")[0], {}) if is_global else values
 
     def _load(self, root: str | None, overrides: list[str]) -> dict[str, Any]:
         try:

@@ -33,6 +33,8 @@ class BufferConfig:
     size: Count | None
     memmap: bool
     memmap_dir: str | None
+    device: str | None
+    sampler: dict[str, Any] | None
     checkpoint: bool
     options: dict[str, Any]  # the group's other keys, which go to the class's constructor
 

@@ -1,5 +1,6 @@
 """Finds the classes and functions that a config names with `_target_`."""
 
+import functools
 import importlib
 import inspect
 import sys
@@ -60,7 +61,7 @@ def instantiate(value: Any, key: str, *args: Any) -> Any:
         return values
     function = locate(values.pop("_target_"), f"{key}._target_")
     if values.pop("_partial_", False):
-        return lambda *later: function(*args, *later, **values)
+        return functools.partial(function, *args, **values)
     return function(*args, **check_arguments(function, values, key, skip=len(args)))
 
 
@@ -94,6 +95,17 @@ def check_arguments(
         if values.get(name) is not None and isinstance(hint, str) and hint in simple:
             checked[name] = convert(simple[hint], values[name], f"{key}.{name}")
     return checked
+
+
+def constructor_arguments(cls: type) -> set[str]:
+    """The names that a class takes, itself or by handing **kwargs to its parent."""
+    names: set[str] = set()
+    for parent in (parent for parent in getattr(cls, "__mro__", ()) if "__init__" in vars(parent)):
+        parameters = inspect.signature(parent).parameters.values()
+        names |= {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return names
 
 
 def find_targets(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from framework.errors import ConfigError
 
 Decoder = Callable[[NDArray[Any], NDArray[Any]], Any]
-_NO_BOUND = 1e30  # environments often write "unbounded" as the largest float
+_NO_BOUND = 2.0**53  # "unbounded" is often written as the largest number of the type
 
 
 class Actions:
@@ -19,7 +19,7 @@ class Actions:
 
     Attributes:
         n_continuous: How many values are continuous. -1 and 1 stand for the bounds of their `Box`;
-            a value without both bounds is not rescaled.
+            a value without both is not rescaled, but is shifted to meet the one that it has.
         categories: For each discrete choice, the number of options, which are counted from 0.
         bounded: Whether every continuous value has both bounds.
     """
@@ -79,9 +79,11 @@ class Actions:
         part = slice(self.n_continuous, self.n_continuous + box.low.size)
         self.n_continuous = part.stop
         low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-        bounded = (low > -_NO_BOUND) & (high < _NO_BOUND)
-        self.bounded &= bool(bounded.all())
-        bottom, top = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
+        self.bounded &= bool((has_low & has_high).all())
+        bottom = np.where(has_low, low, np.where(has_high, high - 2, -1))
+        top = np.where(has_high, high, bottom + 2)
+        low, high = low.clip(min=-_NO_BOUND), high.clip(max=_NO_BOUND)
         centre, radius = (top + bottom) / 2, (top - bottom) / 2
         is_whole = not np.issubdtype(box.low.dtype, np.floating)
 

@@ -3,33 +3,17 @@
 import inspect
 import logging
 import sys
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from framework.config.schema import EnvConfig
 from framework.config.targets import check_arguments, import_module, instantiate
+from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score
 from framework.errors import ConfigError, suggest
 
 log = logging.getLogger(__name__)
-
-Env = gym.Env[Any, Any]
-
-
-class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, times: int) -> None:
-        super().__init__(env)
-        self.times = times
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for _ in range(self.times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
 
 
 def make_env(config: EnvConfig, render: bool = False) -> Env:
@@ -38,11 +22,14 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
     try:
         env = gym.make(
             spec,
-            max_episode_steps=config.max_episode_steps,
+            max_episode_steps=-1,  # added below, outside the check of what `step` returns
             # The checker warns about style; what would harm a run is checked on every step.
             disable_env_checker=True,
             **_arguments(spec, config, render or config.pixels),
         )
+        env = Score(CheckResults(env))
+        if limit := config.max_episode_steps or spec.max_episode_steps:
+            env = gym.wrappers.TimeLimit(env, limit)
         for i, wrapper in enumerate(config.wrappers):
             if "_target_" not in wrapper:
                 raise ConfigError(f"'env.wrappers.{i}' needs a _target_, such as module.Wrapper.")
@@ -65,7 +52,8 @@ def _find_spec(env_id: str) -> EnvSpec:
     if module:
         import_module(module, "env.id")
     if name not in gym.registry:
-        hint = suggest(name, gym.registry) or "For your own, write env.id=module:Name-v0."
+        hint = suggest(name, gym.registry)
+        hint = hint or "If a module registers it, write env.id=module:Name-v0; for Atari, ale_py."
         raise ConfigError(f"'env.id': no environment '{name}' is registered. {hint}")
     return gym.registry[name]
 
@@ -78,14 +66,20 @@ def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]
         sys.modules["mujoco"].set_mju_user_warning(_on_mujoco_warning)
     arguments = instantiate(config.kwargs, "env.kwargs")
     if render:
-        modes = getattr(creator, "metadata", None)
-        if inspect.isclass(creator) and "rgb_array" not in (modes or {}).get("render_modes", ()):
+        if not _can_render(creator):
             raise ConfigError(
                 f"{config.id} cannot render to 'rgb_array', which pixels and videos need."
             )
         arguments["render_mode"] = "rgb_array"
     given = spec.kwargs.keys() - arguments.keys()
     return check_arguments(creator, arguments, "env.kwargs", given=given)
+
+
+def _can_render(creator: Any) -> bool:
+    if inspect.isclass(creator):
+        return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
+    parameters = inspect.signature(creator).parameters.values()
+    return any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
 
 
 def _on_mujoco_warning(message: str) -> None:

@@ -62,17 +62,30 @@ class Observations:
             ) from None
 
     def _image(self, value: Any) -> NDArray[np.uint8]:
-        image = _channels_last(np.asarray(value, np.uint8))
+        image = np.asarray(value)
+        if image.dtype != np.uint8 and (image != image.clip(0, 255).round()).any():
+            raise ValueError(f"its {image.dtype} values are not whole numbers from 0 to 255")
+        frames = image if image.ndim == 4 else [image]  # a wrapper may have stacked some
+        return np.concatenate([self._frame(frame.astype(np.uint8)) for frame in frames], axis=-1)
+
+    def _frame(self, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        image = _channels_last(frame)
         if self._size and image.shape[:2] != (self._size, self._size):
             size, planes = (self._size, self._size), np.moveaxis(image, -1, 0)
             resized = [Image.fromarray(p).resize(size, Image.Resampling.BOX) for p in planes]
             image = np.stack([np.asarray(plane) for plane in resized], axis=-1)
-        if self._grayscale and image.shape[-1] == 3:
-            image = np.rint(image @ _LUMA)[..., None]
-        return np.array(image, np.uint8, order="C")  # a copy, as environments reuse their arrays
+        if self._grayscale and image.shape[-1] not in (1, 3, 4):
+            raise ConfigError(f"'env.grayscale' needs RGB or RGBA, not {image.shape[-1]} channels.")
+        if self._grayscale and image.shape[-1] > 1:
+            image = np.rint(image[..., :3] @ _LUMA)[..., None]
+        return np.ascontiguousarray(image, np.uint8)
 
 
 def _vector(space: gym.Space[Any], value: Any) -> NDArray[np.float32]:
+    if isinstance(space, spaces.Tuple):
+        return np.concatenate([_vector(*part) for part in zip(space, value, strict=True)])
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(value < space.start):
+        raise ValueError(f"it is {value}")  # it would count from the end
     flat = value if isinstance(space, spaces.Box) else spaces.flatten(space, value)
     return np.array(flat, np.float32).ravel()
 
@@ -80,8 +93,6 @@ def _vector(space: gym.Space[Any], value: Any) -> NDArray[np.float32]:
 def _channels_last(image: NDArray[Any]) -> NDArray[Any]:
     if image.ndim == 2:
         return image[..., None]
-    if image.ndim == 4:  # frames that a wrapper has stacked
-        return np.concatenate([_channels_last(frame) for frame in image], axis=-1)
     return np.moveaxis(image, 0, -1) if image.shape[0] < min(image.shape[1:]) else image
 
 

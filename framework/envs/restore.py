@@ -7,18 +7,27 @@ a digest of all that the environment returned shows whether it came out the same
 
 import copy
 from collections.abc import Iterator
+from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import wrappers
 
-from framework.envs.make import ActionRepeat, Env
+from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score
 from framework.randomness import PrivateGlobals
 
 # Wrappers that we know, with the attributes that hold their state.
 _KNOWN: dict[type, tuple[str, ...]] = {
     wrappers.TimeLimit: ("_elapsed_steps",),
     wrappers.OrderEnforcing: ("_has_reset",),
+    wrappers.NormalizeObservation: ("obs_rms.mean", "obs_rms.var", "obs_rms.count"),
+    wrappers.NormalizeReward: (
+        "return_rms.mean",
+        "return_rms.var",
+        "return_rms.count",
+        "discounted_reward",
+    ),
     wrappers.AddRenderObservation: (),
     wrappers.ClipAction: (),
     wrappers.ClipReward: (),
@@ -27,6 +36,8 @@ _KNOWN: dict[type, tuple[str, ...]] = {
     wrappers.RescaleAction: (),
     wrappers.RescaleObservation: (),
     ActionRepeat: (),
+    CheckResults: (),
+    Score: ("episode_score",),
 }
 
 
@@ -48,7 +59,7 @@ class Layers:
                 f"{i}:{type(layer).__name__}": _capture(layer)
                 for i, layer in enumerate(self._layers)
             },
-            "generator": self._base.np_random.bit_generator.state,
+            "generator": _generator_of(self._base).state,
         }
         if self.globals:
             state["globals"] = self.globals.state_dict()
@@ -62,8 +73,10 @@ class Layers:
             if saved is not None and _has_state(layer):
                 layer.load_state_dict(saved)
             elif saved:
-                vars(layer).update(saved)
-        self._base.np_random.bit_generator.state = state["generator"]
+                for name, value in saved.items():
+                    *path, last = name.split(".")
+                    setattr(reduce(getattr, path, layer), last, value)
+        _generator_of(self._base).state = state["generator"]
         if self.globals and "globals" in state:
             self.globals.load_state_dict(state["globals"])
 
@@ -77,7 +90,15 @@ class Layers:
 def _capture(layer: Any) -> Any:
     if _has_state(layer):
         return copy.deepcopy(layer.state_dict())
-    return {name: getattr(layer, name) for name in _KNOWN.get(type(layer), ())} or None
+    return {
+        name: copy.copy(attrgetter(name)(layer)) for name in _KNOWN.get(type(layer), ())
+    } or None
+
+
+def _generator_of(env: Env) -> Any:
+    # Older environments replace `np_random` with a `RandomState`.
+    generator: Any = env.np_random
+    return getattr(generator, "bit_generator", None) or generator._bit_generator
 
 
 def _is_from_gymnasium(layer: Any) -> bool:

@@ -1,5 +1,6 @@
 """One environment as an endless stream of rows, which can be saved and resumed."""
 
+import math
 import struct
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from framework.config.schema import EnvConfig
 from framework.envs.make import make_env
 from framework.envs.observations import Arrays
 from framework.envs.restore import Layers
-from framework.errors import ConfigError, FrameworkError, suggest
+from framework.envs.wrappers import as_number
 from framework.randomness import PrivateGlobals
 from framework.spaces import Spaces
 
@@ -41,12 +42,11 @@ class Stream:
         self._layers = Layers(self.env, private)
         self._globals = self._layers.globals or nullcontext()
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
-        self._first_seed = seed
         self._seed: int | None = seed  # for the next reset
         self._ended = True
-        self._return, self._length = 0.0, 0
+        self._length = 0
         # All that replays the open episode:
-        self._start: dict[str, Any] = {}
+        self._start: dict[str, Any] | None = None  # None in the first, which the seed decides
         self._actions = bytearray()
         self._digest = 0
 
@@ -57,8 +57,7 @@ class Stream:
         decoded = self.spaces.actions.decode(action)
         with self._globals:
             raw, reward, terminated, truncated, info = self.env.step(decoded)
-        reward, self._ended = _number(reward), bool(terminated or truncated)
-        self._return += reward
+        reward, self._ended = as_number(reward, "reward"), bool(terminated or truncated)
         self._length += 1
         metrics = self._episode_metrics(info) if self._ended else {}
         observation = self.spaces.preprocess(raw)
@@ -72,7 +71,6 @@ class Stream:
         return {
             "now": self._layers.capture(),
             "ended": self._ended,
-            "return": self._return,
             "length": self._length,
             "start": self._start,
             "actions": np.frombuffer(bytes(self._actions), np.float32),
@@ -80,12 +78,11 @@ class Stream:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> Restored:
-        """If this is not exact, the next step starts a new episode."""
+        """For a new stream with the same seed. If not exact, the next step starts an episode."""
         if self._layers.complete:
             self._reset()  # much of an environment exists only after a reset
             self._layers.load(state["now"])
-            self._ended, self._return = state["ended"], state["return"]
-            self._length = state["length"]
+            self._ended, self._length = state["ended"], state["length"]
             return Restored(True, "from their state_dict")
         failure = self._replay(state)
         self._layers.load(state["now"])
@@ -100,11 +97,10 @@ class Stream:
     def _reset(self) -> Step:
         if not self._layers.complete:
             # Before the first reset, a `state_dict` may have nothing to read yet.
-            is_new = self._seed is not None
-            self._start = {"seed": self._seed} if is_new else {"state": self._layers.capture()}
+            self._start = self._layers.capture() if self._seed is None else None
         with self._globals:
             raw, _ = self.env.reset(seed=self._seed)
-        self._seed, self._ended, self._return, self._length = None, False, 0.0, 0
+        self._seed, self._ended, self._length = None, False, 0
         step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
         self._actions, self._digest = bytearray(), _digest(step, 0)
         return step
@@ -112,12 +108,11 @@ class Stream:
     def _replay(self, state: dict[str, Any]) -> str | None:
         """Play the saved episode again. Returns what went wrong, if anything."""
         actions = state["actions"].reshape(-1, self.spaces.actions.size)
-        self._seed = state["start"].get("seed", self._first_seed)
         self._reset()
-        if len(actions) < state["length"] or not state["start"]:
+        if len(actions) < state["length"]:
             return "an episode was longer than checkpoint.replay_limit"
-        if "state" in state["start"]:
-            self._layers.rewind(state["start"]["state"])
+        if state["start"] is not None:
+            self._layers.rewind(state["start"])
             self._reset()
         limit, self._replay_limit = self._replay_limit, len(actions)
         for action in actions:
@@ -129,22 +124,12 @@ class Stream:
         return None
 
     def _episode_metrics(self, info: dict[str, Any]) -> dict[str, float]:
-        metrics = {"episode/return": self._return, "episode/length": float(self._length)}
+        score = self.env.get_wrapper_attr("episode_score")
+        metrics = {"episode/return": score, "episode/length": float(self._length)}
         for key in self._info_keys:
-            if key not in info:
-                raise ConfigError(
-                    f"'env.info_keys': an episode ended with no '{key}' in its info. "
-                    + suggest(key, info)
-                )
-            metrics[f"info/{key}"] = _number(info[key], f"info['{key}']")
+            if key in info and math.isfinite(value := as_number(info[key], f"info['{key}']")):
+                metrics[f"info/{key}"] = value
         return metrics
-
-
-def _number(value: Any, name: str = "reward") -> float:
-    try:
-        return float(value if isinstance(value, float) else np.asarray(value).item())
-    except (TypeError, ValueError):
-        raise FrameworkError(f"The environment's {name} is not one number: {value!r}") from None
 
 
 def _digest(step: Step, so_far: int) -> int:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from numpy.typing import NDArray
 
@@ -42,7 +41,7 @@ class _Host(gym.Env[Any, Any]):
         self._stream: Stream | None = None
         self._is_worker = os.getpid() != trainer
         if self._is_worker:
-            _become_worker(seed)
+            _become_worker()
 
     def run(self, method: str, arguments: Sequence[Any] | None) -> Any:
         """Call a method of the stream, with this environment's own one of the `arguments`."""
@@ -64,12 +63,11 @@ class _Host(gym.Env[Any, Any]):
             self._stream.close()
 
 
-def _become_worker(seed: int) -> None:
+def _become_worker() -> None:
     # A signal to the process group is for the trainer, which needs its workers to checkpoint.
     # Unlike SIG_IGN, a handler is not passed on to programs that the environment starts.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
-    torch.manual_seed(seed)  # or forked workers would all draw the same numbers
 
     def follow_trainer() -> None:
         trainer = multiprocessing.parent_process()
@@ -88,7 +86,9 @@ class Environments:
             partial(_Host, index, os.getpid(), config, seed, replay_limit)
             for index, seed in enumerate(seeds)
         ]
-        self._vector = SyncVectorEnv(hosts) if config.sync_env else AsyncVectorEnv(hosts, False)
+        # Not daemons, which may not start the processes that some simulators need.
+        in_workers = partial(AsyncVectorEnv, shared_memory=False, daemon=False)
+        self._vector: Any = SyncVectorEnv(hosts) if config.sync_env else in_workers(hosts)
         self._workers: list[Any] = getattr(self._vector, "processes", [])
         self._answered = True
 
@@ -118,7 +118,7 @@ class Environments:
     def _run(self, method: str, arguments: Any = None) -> tuple[Any, ...]:
         self._answered = not self._workers
         try:
-            results = self._vector.call("run", method, arguments)
+            results = self._call("run", method, arguments)
         except (EOFError, ConnectionError):
             if not self._workers:
                 raise
@@ -128,6 +128,20 @@ class Environments:
             if isinstance(result, _Failure):
                 raise result.error
         return results
+
+    def _call(self, *arguments: Any) -> tuple[Any, ...]:
+        if not self._workers:
+            return self._vector.call(*arguments)
+        self._vector.call_async(*arguments)
+        # The vector would wait for each worker in turn, and miss a death behind a slow one.
+        waiting = set(self._vector.parent_pipes)
+        sentinels = {worker.sentinel for worker in self._workers}
+        while waiting:
+            ready = multiprocessing.connection.wait([*waiting, *sentinels])
+            if sentinels.intersection(ready):
+                raise EOFError
+            waiting.difference_update(ready)
+        return self._vector.call_wait()
 
     def _describe_death(self) -> str:
         sentinels = [worker.sentinel for worker in self._workers]

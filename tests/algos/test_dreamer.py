@@ -152,6 +152,22 @@ def test_the_continue_target_holds_the_discount_and_only_termination_ends_it(age
     assert_close(loss, torch.tensor([stop, stop - (1 - 1 / 333), stop - (1 - 1 / 333)]))
 
 
+def test_a_windows_priority_is_its_model_loss_and_its_weight_scales_every_loss(batch):
+    batch["state"][:, 1] = 1e6
+
+    def update(weight):
+        torch.manual_seed(0)
+        return build(*TINY["dreamer_v3"]).update(batch | {"_weights": torch.full((3,), weight)})
+
+    (full, rows), (half, _) = update(1.0), update(0.5)
+    losses = [key for key in full if key.startswith("loss/")]
+    assert_close([half[key] for key in losses], [full[key] / 2 for key in losses])
+    model = ("reconstruction", "reward", "continuation", "dynamics")
+    expected = sum(full[f"loss/{key}"] for key in model) + 0.1 * full["loss/representation"]
+    assert_close(rows["_priorities"].mean(), expected)
+    assert rows["_priorities"].argmax() == 1
+
+
 def test_which_losses_train_which_networks(agent, batch):
     for head in (agent.critic, agent.reward):
         torch.nn.init.normal_(head[-1].weight)
@@ -169,7 +185,7 @@ def test_which_losses_train_which_networks(agent, batch):
     features = torch.cat([h, z.flatten(-2)], -1)
     assert reached(imagined["policy"]) == {"actor"}
     assert reached(imagined["value"]) == {"critic"}
-    replay_value = agent.replay_value_loss(batch, features, returns, batch["_mask"])
+    replay_value = agent.replay_value_loss(batch, features, returns)
     assert reached(replay_value) == {"critic", "rssm", "encoder"}
     reward = agent.world_model_losses(batch, h, z, posterior)["reward"]
     assert reached(reward) == {"reward", "rssm", "encoder"}

@@ -89,6 +89,10 @@ def test_the_rate_falls_linearly():
     assert rate == pytest.approx(0.1 * (1 - step / 100))
 
 
+def test_the_last_update_still_has_a_rate():
+    assert optimizer_after("algo.lr=0.1", "env=pendulum", "algo.total_steps=32")[1] == 0.1
+
+
 @pytest.mark.parametrize(
     "task",
     [

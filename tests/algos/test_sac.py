@@ -60,3 +60,16 @@ def test_sac_learns(observe):
     overrides = [*QUIET, *env, "eval.episodes=10", "buffer.size=1000"]
     run = framework.train(["exp=sac", *overrides, *(f"algo.{word}" for word in algo.split())])
     assert metrics(run)[-1]["eval/return"] == 8
+
+
+def test_weights_scale_the_critics_loss_and_priorities_are_the_errors():
+    def update(weights):
+        agent = build()
+        torch.nn.init.zeros_(agent.critic.q[-1].weight)
+        torch.nn.init.zeros_(agent.critic.q[-1].bias)
+        ending = {"rewards": tensor([[2.0], [-4.0]]), "_discounts": torch.zeros(2, 1)}
+        return agent.update(transitions() | ending | {"_weights": tensor(weights)})
+
+    metrics, rows = update([1.0, 0.25])
+    assert metrics["loss/critic"].item() == (4 + 0.25 * 16) / 2
+    assert_close(rows["_priorities"], tensor([2.0, 4.0]))

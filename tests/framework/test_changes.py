@@ -6,6 +6,7 @@ import yaml
 from torch.testing import assert_close
 
 import framework
+import sheeprl_buffers
 from framework import CheckpointError, ConfigError
 from framework.checkpoint_folder import find_checkpoint
 from tests.runs import COUNTING, TINY, files, metrics, rows, steps
@@ -89,6 +90,14 @@ def test_another_layout_keeps_the_rows_and_joins_no_streams(seen, change, source
             assert (batch["state"].diff(dim=0)[goes_on] == 1).all()
 
 
+def test_priorities_can_be_turned_on_and_off():
+    run = framework.train([*TINY["sac"], "algo.total_steps=30"])
+    for total, buffer, sampler in [(40, "prioritized", True), (50, "replay", False)]:
+        resume(run, f"buffer={buffer}", f"algo.total_steps={total}")
+        loaded = sheeprl_buffers.load(find_checkpoint(run).buffers[0])
+        assert (loaded.n_stored, loaded.sampler is not None) == (total + 2, sampler)
+
+
 def test_a_buffers_options_do_not_follow_it_into_another_class():
     run = framework.train([*COUNTING, "buffer=episode", "buffer.prioritize_ends=True"])
     resume(run, "buffer=replay", "algo.total_steps=50")
@@ -122,6 +131,13 @@ def test_init_from_can_take_the_buffer_and_skip_the_warm_up():
     assert len(rows(second)["state"]) == 42 + 12
     assert rows(second)["truncated"].sum() == 2
     assert metrics(second)[-1]["updates"] == 3
+    new_actions = rows(second)["actions"].reshape(2, -1)[:, 21:]
+    assert not np.isin(new_actions, rows(first)["actions"]).any()  # as random ones would be
+
+
+def test_overrides_that_a_finished_run_cannot_use_are_named(capsys):
+    resume(framework.train(COUNTING), "algo.replay_ratio=2")
+    assert "does not use algo.replay_ratio: null -> 2" in capsys.readouterr().err
 
 
 def test_a_function_in_a_checkpoint_must_be_named_again(capsys):
@@ -130,7 +146,7 @@ def test_a_function_in_a_checkpoint_must_be_named_again(capsys):
     assert again in capsys.readouterr().out
     with pytest.raises(ConfigError, match=again):
         resume(run, "algo.total_steps=50")
-    assert metrics(resume(run, "algo.total_steps=50", again))[-1]["episode/return"] == 65
+    assert rows(resume(run, "algo.total_steps=50", again))["rewards"][-1] == 15
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import itertools
 import json
 import os
 import shutil
-from collections import deque
+import subprocess
+from collections import Counter, defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from framework.checkpoint_folder import Checkpoint
 from framework.errors import DamagedCheckpointError
 from sheeprl_buffers import ReplayBuffer
 from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
+from tests.toys import Counting, Saveable
 
 STORED = Path(__file__).parent / "stored"
 
@@ -54,6 +56,7 @@ def test_plain_values_of_every_kind_load_without_pickle(fabric):
     value = {
         "array": np.arange(6, dtype=">u2").reshape(2, 3),
         "empty": np.zeros((0, 2)),
+        "tallies": (Counter(a=1), defaultdict(list, a=[1])),
         "scalar": np.float64(0.1),
         np.int64(3): [b"", b"\x00\xff", deque([1], maxlen=4), {2}, Path("a/b"), (None, 2**100)],
     }
@@ -64,6 +67,20 @@ def test_plain_values_of_every_kind_load_without_pickle(fabric):
     CheckpointCallback("saved").restore(fabric, state)
     assert repr(state["value"]) == repr(value)
     assert state["rng"].random() == generator.random()
+
+
+def test_a_parameter_is_restored_in_place(fabric):
+    parameter = torch.nn.Parameter(torch.zeros(()))
+    CheckpointCallback("saved").on_checkpoint(fabric, 0, {"alpha": torch.tensor(3.0)})
+    CheckpointCallback("saved").restore(fabric, {"alpha": parameter})
+    assert parameter.item() == 3
+
+
+def test_an_environments_unsavable_state_is_found_at_once(monkeypatch, seen):
+    monkeypatch.setattr(Saveable, "state_dict", lambda _: {"table": defaultdict(lambda: 1)})
+    with pytest.raises(CheckpointError, match=r"Saveable\.table', a defaultdict"):
+        framework.train([*COUNTING, "env.id=tests.toys:Saveable-v0"])
+    assert len(seen) == 1
 
 
 def test_what_would_not_load_is_refused_at_save(fabric, tmp_path):
@@ -139,6 +156,26 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(capsys, name):
     assert differences(run, framework.train(command)) == []
 
 
+def test_a_passing_read_error_does_not_roll_the_run_back(monkeypatch):
+    def stale(path):
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    run = framework.train([*COUNTING, "checkpoint.every=20"])
+    monkeypatch.setattr(checkpoint_folder, "_file_checksum", stale)
+    with pytest.raises(CheckpointError, match=r"Cannot read .*step_40"):
+        framework.train([f"checkpoint.resume_from={run}"])
+    assert steps(run) == [20, 40]
+
+
+def test_a_run_whose_every_buffer_is_damaged_can_go_on_without():
+    run = framework.train(COUNTING)
+    (run / "checkpoints/step_40/buffer_0/manifest.json").unlink()
+    command = [f"checkpoint.resume_from={run}", "algo.total_steps=50"]
+    with pytest.raises(CheckpointError, match=r"buffer\.checkpoint=False resumes without it"):
+        framework.train(command)
+    assert metrics(framework.train([*command, "buffer.checkpoint=False"]))[-1]["updates"] >= 49
+
+
 def test_with_no_whole_checkpoint_auto_does_not_start_over():
     command = [*COUNTING, "run_dir=a", "checkpoint.resume_from=auto"]
     (framework.train(command) / "checkpoints" / "step_40" / "state.pt").unlink()
@@ -169,6 +206,36 @@ def test_a_full_disk_warns_until_the_last_save_which_fails(monkeypatch, tmp_path
     assert capsys.readouterr().err.count("no space to save a checkpoint") == 2
     assert [path.name for path in (tmp_path / "a" / "checkpoints").iterdir()] == ["step_10"]
     assert len(rows(tmp_path / "a")["state"]) == 12
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_training_outlasts_a_disk_that_is_really_full(monkeypatch, tmp_path, capsys):
+    disk, step = tmp_path / "disk", Counting.step
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a small file system is not allowed here")
+
+    def fill_then_free(self, action):
+        if self.t == 30:
+            os.posix_fallocate(
+                os.open(disk / "x", os.O_CREAT | os.O_RDWR), 0, shutil.disk_usage(disk).free
+            )
+        if self.t == 250:
+            os.truncate(disk / "x", 0)
+        return step(self, action)
+
+    monkeypatch.setattr(Counting, "step", fill_then_free)
+    often = "logger=tensorboard", "logger.every=2", "checkpoint.every=50", "algo.total_steps=300"
+    try:
+        run = framework.train(
+            [*COUNTING, *often, "env.kwargs.length=999", "buffer.memmap=True", f"run_dir={disk}/a"]
+        )
+        assert [line["step"] for line in metrics(run)] == list(range(2, 301, 2))
+        assert len(rows(run)["state"]) == 301
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+    assert capsys.readouterr().err.count("no space to save a checkpoint") == 5
 
 
 def test_a_checkpoint_links_the_blocks_that_the_last_one_has():

@@ -71,6 +71,23 @@ def test_a_choice_on_the_command_line_wins_and_nothing_leaks_into_it():
     assert config("buffer.size=9", "exp=mine", "buffer=small").buffer.size == 9
 
 
+def test_one_classes_settings_do_not_reach_another():
+    write("exp/mine.yaml", EXPERIMENT)
+    dreamer = config("exp=ppo", "algo=dreamer_v3_12m").algo
+    assert dreamer == config("exp=dreamer_v3", "algo=dreamer_v3_12m", "algo.total_steps=1e5").algo
+    assert config("exp=mine", "buffer._target_=tests.toys.TaggedBuffer").buffer.options == {}
+    by_name = "buffer._target_=sheeprl_buffers.EpisodeBuffer"
+    assert steps(framework.train([*COUNTING, by_name])) == [40]
+
+
+def test_a_group_file_with_a_global_header():
+    write("env/far.yaml", "# @package _global_\nenv:\n  id: Acrobot-v1\nseed: 4\n")
+    assert (config("exp=ppo", "env=far").env.id, config("exp=ppo", "env=far").seed) == (
+        "Acrobot-v1",
+        4,
+    )
+
+
 def test_a_users_file_replaces_a_built_in_one_but_not_the_root():
     write("env/cartpole.yaml", "id: CartPole-v0\n")
     write("config.yaml", "theirs: 1\n")
@@ -121,7 +138,10 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo env.screen_size=64", "set env.pixels=True"),
         ("exp=ppo env.id=tests.toys:Counting-v0 env.pixels=True", "cannot render"),
         ("exp=ppo env.id=tests.toys:Counting-v0 env.capture_video=True", "cannot render"),
-        ("exp=ppo env.info_keys=[success]", "no 'success' in its info"),
+        ("exp=ppo algo.lrr=3 --cfg", "Did you mean 'lr'?"),
+        ("exp=ppo buffer.memap=True --cfg", "Did you mean 'memmap'?"),
+        ("exp=ppo +choices.foo=1", "only records a choice"),
+        ("evaluate run", "Did you mean 'eval'?"),
         ("exp=ppo algo.total_steps=1.5", "must be a whole number, not 1.5"),
         ("exp=ppo algo.gamma=1.1", "'algo.gamma' must be between 0 and 1"),
         ("exp=ppo algo.lr=nan", "'algo.lr' must be a finite number"),
@@ -130,7 +150,7 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo buffer.size=None", "write null"),
         ("exp=ppo algo.activation=tan", "Did you mean 'tanh'?"),
         ("exp=ppo algo.hidden_sizes=[8,0]", "'algo.hidden_sizes.1' must be at least 1"),
-        ("exp=ppo algo.hidden_sizes=8,8", "write algo.hidden_sizes=[8,8]"),
+        ("exp=ppo algo.hidden_sizes=8,8", "write [8,8]"),
         ("exp=ppo max_time=soon", "'max_time' must be seconds"),
         ("exp=ppo algo.lr=${missing}", "'algo.lr' has no usable value"),
         ("exp=ppo algo._target_=pathlib.Path", "not a subclass of Agent"),
@@ -138,6 +158,11 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo --config-dir nowhere", "no folder 'nowhere'"),
         ("exp=sac env.id=CartPole-v1", "SAC needs a Box of actions"),
         ("exp=ppo buffer=episode", "Use buffer=replay"),
+        ("exp=ppo buffer=prioritized", "Use buffer=replay"),
+        ("exp=sac buffer=prioritized buffer.sampler.alpha=-1", "alpha"),
+        ("exp=sac buffer=prioritized buffer.sampler.alfa=1", "Did you mean 'alpha'?"),
+        ("exp=sac buffer.device=cpu buffer.memmap=True", "memmap"),
+        ("exp=sac buffer.device=nowhere", "nowhere"),
         ("exp=sac buffer=episode buffer.minimum_episode_length=0", "minimum_episode_length"),
         ("exp=dreamer_v3 buffer.size=10", "needs at least 68 rows"),
         ("exp=dreamer_v3 algo.recurrent_size=100", "'algo.blocks' (8) must divide"),
@@ -163,6 +188,7 @@ def test_a_mistake_gets_a_few_lines_and_leaves_no_file(arguments, message, capsy
         ("defaults: [mine]\n", "includes itself"),
         ("algo:\n\tlr: 1\n", r"mine\.yaml is not valid YAML"),
         ("seed: 1\nseed: 2\n", "duplicate key seed"),
+        ("defaults: [ppo, _self_]\nalgo.lr: 1\n", "write each part on its own line"),
         ("- seed\n", "must hold keys and values"),
     ],
 )

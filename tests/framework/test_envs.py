@@ -61,7 +61,7 @@ def test_any_space_trains_and_its_policy_loads_without_the_environment(algo, nam
         (image(3, 8, 6), {"rgb": (8, 6, 3)}),
         (image(2, 8, 6, 3), {"rgb": (8, 6, 6)}),
         (spaces.Tuple([image(8, 8, 3), spaces.Discrete(2)]), {"0": (8, 8, 3), "1": (2,)}),
-        (AWKWARD_SPACES["dict"], {"obs_rewards": (1,), "nested/a": (4,)}),
+        (AWKWARD_SPACES["dict"], {"obs_rewards": (1,), "mask": (2,), "nested/a": (4,)}),
     ],
 )
 def test_keys_and_shapes(space, shapes):
@@ -86,12 +86,68 @@ def test_resize_averages_and_grey_weighs_the_colours():
     np.testing.assert_array_equal(small["rgb"], np.full((5, 5, 1), 30, np.uint8), strict=True)
 
 
+@pytest.mark.parametrize(("shape", "channels"), [((8, 8, 4), 1), ((2, 8, 8, 3), 2), ((8, 8), 1)])
+def test_each_frame_turns_grey(shape, channels):
+    assert seen_as(image(*shape), "env.grayscale=True").observations == {"rgb": (8, 8, channels)}
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (image(8, 8), np.full((8, 8), 0.5)),
+        (image(8, 8), np.full((8, 8), 300)),
+        (spaces.Discrete(4), -1),
+        (spaces.Discrete(4), 4),
+        (spaces.Tuple([spaces.MultiDiscrete([2, 2])]), ([0, -1],)),
+    ],
+)
+def test_an_observation_that_would_be_corrupted_is_refused(space, value):
+    with pytest.raises(framework.FrameworkError, match="does not fit its space"):
+        seen_as(space).preprocess(value)
+
+
+def test_an_action_with_one_bound_starts_from_it():
+    space = spaces.Box(np.float32([10, -np.inf, -np.inf]), np.float32([np.inf, -5, np.inf]))
+    assert Actions(space).decode(np.float32([0, 0, 7])).tolist() == [11, -6, 7]
+
+
+def test_returns_are_the_environments_own_whatever_the_agent_is_paid():
+    func = "{_target_:tests.toys.double,_partial_:True}"
+    wrappers = f"env.wrappers=[{{_target_:gymnasium.wrappers.TransformReward,func:{func}}}]"
+    run = framework.train([*COUNTING, wrappers, "eval.episodes=1"])
+    assert rows(run)["rewards"][:3, 0].tolist() == [0, 2, 4]
+    assert metrics(run)[-1]["episode/return"] == metrics(run)[-1]["eval/return"] == 15
+
+
+@pytest.mark.parametrize(
+    "overrides", ["fault=boxed_reward env.action_repeat=2", "fault=child env.sync_env=False"]
+)
+def test_unusual_but_legal_environments(overrides):
+    run = framework.train([*COUNTING, *f"env.kwargs.{overrides}".split(), "algo.total_steps=6"])
+    assert metrics(run)[-1]["episode/return"] == 15
+
+
 def test_frames_are_stacked_as_gymnasium_stacks_them(seen):
     rollout = "algo.source=rollouts", "algo.length=11", "algo.total_steps=10"
     framework.train([*COUNTING, *rollout, "env.frame_stack=3"])
     env = gym.wrappers.FrameStackObservation(gym.make("Counting-v0"), 3)
     expected = [env.step(0)[0] if t else env.reset()[0] for _ in range(2) for t in range(6)]
     np.testing.assert_array_equal(seen[0][1]["state"][:, 0], np.squeeze(expected))
+
+
+@pytest.mark.parametrize("source", ["transitions", "sequences"])
+def test_replayed_frames_are_stored_once_and_come_back_as_the_agent_saw_them(seen, source):
+    env = "env.id=tests.toys:Recall-v0", "env.kwargs.observe=both", "env.frame_stack=3"
+    rollout = "algo.source=rollouts", "algo.length=8", "algo.total_steps=8"
+    framework.train([*COUNTING, *env, *rollout])
+    acted_on = seen.pop()[1]
+    run = framework.train([*COUNTING, *env, f"algo.source={source}", "algo.total_steps=8"])
+    assert rows(run)["image"].shape == (9, 16, 16, 3)
+    for _, batch in seen:
+        for key in ("image", "vector"):
+            assert batch[key].equal(acted_on[key][batch["_ids"], 0])
+            if source == "transitions":
+                assert batch[f"next_{key}"].equal(acted_on[key][batch["_ids"] + 1, 0])
 
 
 def test_action_repeat_sums_rewards_and_a_time_limit_truncates():

@@ -73,6 +73,24 @@ def test_a_dry_run_updates_once_and_checkpoints(algo):
     assert left == {"checkpoints", "config.yaml", "metrics.jsonl"}
 
 
+@pytest.mark.parametrize("source", ["transitions", "sequences"])
+def test_priorities_return_to_the_rows_that_they_are_for(seen, monkeypatch, source):
+    from tests.toys import CountingAgent
+
+    overrides = "buffer=prioritized", f"algo.source={source}", "algo.learning_starts=39"
+    with pytest.raises(FrameworkError, match=r"CountingAgent\.update to return '_priorities'"):
+        train(*overrides)
+
+    def update(self, batch):
+        first = batch["state"].reshape(-1, 16)[0]
+        seen.append(first)
+        return {}, {"_priorities": (first == 51).float()}
+
+    monkeypatch.setattr(CountingAgent, "update", update)
+    train(*overrides, "algo.replay_ratio=20")
+    assert seen[-1].unique().tolist() == [51]
+
+
 def test_a_threshold_fires_when_it_is_crossed():
     endless = "env.num_envs=3", "env.kwargs.length=1000", "algo.replay_ratio=0.01"
     run = train(
@@ -158,6 +176,7 @@ def test_each_environment_has_its_own_repeatable_stream(env, sync):
         ),
         ("env.kwargs.fault=nan_reward", "NaN or infinity in 'rewards' at step 3"),
         ("env.kwargs.fault=shape", "The observation 'state' does not fit"),
+        ("env.kwargs.fault=old_gym", "step must return .observation, reward, terminated, trunc"),
         ("algo.nan_at=3", "'loss/toy' became nan at step 3"),
         ("algo.nan_weight_at=3", "The weight 'updates' is NaN at step 3"),
     ],
@@ -168,9 +187,26 @@ def test_bad_numbers_stop_the_run_before_a_checkpoint(tmp_path, override, messag
     assert steps(tmp_path / "run") == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        ("env.info_keys=[depth,sucess]", "no episode so far has ended with info/sucess"),
+        ("buffer.memmap_dir=x", "'buffer.memmap_dir' has no effect without buffer.memmap"),
+        ("eval.every=5", "'eval.every' has no effect"),
+        ("env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]", "not part of the"),
+        ("buffer=episode buffer.size=10 env.kwargs.length=99", "updates are skipped"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_what_will_not_work_as_expected_gets_one_warning(capsys, overrides, warning):
+    train("logger.every=10", *overrides.split())
+    (line,) = capsys.readouterr().err.splitlines()
+    assert warning in line
+
+
 def test_a_run_too_short_to_update_says_so(capsys):
     train("algo.learning_starts=100", "algo.total_steps=10")
-    assert "too short to update: the first needs 101 steps" in capsys.readouterr().err
+    assert "too short: the first update is due near step 101" in capsys.readouterr().err
 
 
 def test_the_user_sees_a_summary_plain_progress_and_what_to_do_next(capsys):

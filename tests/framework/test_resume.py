@@ -44,10 +44,14 @@ def check_exact(monkeypatch, tmp_path, capsys):
 
 def pairings():
     for algo in TINY:
-        for buffer in ("replay", "sequential", "env_independent", "episode"):
+        for buffer in ("replay", "sequential", "env_independent", "episode", "prioritized"):
             for memmap in (False, True):
-                is_quick = (buffer, memmap) in (("replay", False), ("episode", True))
-                if (algo, buffer) != ("ppo", "episode"):
+                is_quick = (buffer, memmap) in (
+                    ("replay", False),
+                    ("episode", True),
+                    ("prioritized", True),
+                )
+                if algo != "ppo" or buffer not in ("episode", "prioritized"):
                     yield pytest.param(algo, buffer, memmap, marks=() if is_quick else slow)
 
 
@@ -64,8 +68,13 @@ def test_every_algorithm_with_every_buffer(check_exact, algo, buffer, memmap):
             "sac",
             "env.frame_stack=3 env.action_repeat=2 algo.n_step=3 eval.every=50 eval.episodes=1",
         ),
+        ("dreamer_v3", "buffer=prioritized buffer.device=cpu env.frame_stack=2"),
         ("ppo", "env.id=tests.toys:Saveable-v0"),
-        ("ppo", "env.id=tests.toys:GlobalNoise-v0"),
+        ("ppo", "env.id=tests.toys:GlobalNoise-v0 env.kwargs.length=99 env.max_episode_steps=45"),
+        ("ppo", "env.id=tests.toys:Layout-v0"),
+        ("ppo", "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"),
+        ("ppo", "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeReward}]"),
+        pytest.param("ppo", "env.id=tests.toys:GlobalNoise-v0 env.sync_env=False", marks=slow),
         pytest.param("sac", "env.sync_env=False", marks=slow),
         pytest.param("dreamer_v3", "env.sync_env=False buffer.memmap=True", marks=slow),
         pytest.param(
@@ -174,6 +183,39 @@ def test_a_fork_leaves_its_parent_untouched(tmp_path, how):
     assert {key.split("/")[1] for key in differences(parent, child)} == lost_history
 
 
+def test_a_fork_can_be_resumed_from_its_first_moment(tmp_path):
+    run = framework.train([*COUNTING])
+    fork = [f"checkpoint.resume_from={run}", "run_dir=fork", "algo.total_steps=80"]
+    with pytest.raises(framework.FrameworkError, match="nan"):
+        framework.train([*fork, "algo.nan_at=45"])
+    assert steps(framework.train(["checkpoint.resume_from=fork", "algo.nan_at=-1"])) == [40, 80]
+
+
+def test_a_torn_line_costs_no_other():
+    run = framework.train([*COUNTING, "logger.every=10"])
+    torn = "?" + (run / "metrics.jsonl").read_text()
+    (run / "metrics.jsonl").write_text(torn)
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=50"])
+    assert (run / "metrics.jsonl").read_text().startswith(torn + '{"step": 50')
+
+
+@pytest.mark.parametrize("episode", [1, 3], ids=["periodic", "final"])
+def test_a_signal_does_not_wait_for_an_evaluation_and_the_resume_makes_it_up(
+    monkeypatch, tmp_path, episode
+):
+    command = [*TINY["ppo"], *SHORT, "eval.every=60", "eval.episodes=1", "buffer.memmap=True"]
+    resets = iter([False] * (episode - 1) + [True])
+    with monkeypatch.context() as patch:
+        patch.setattr(framework.Policy, "reset", lambda _: next(resets) and signal.raise_signal(15))
+        with pytest.raises(SystemExit):
+            framework.train([*command, "run_dir=a"])
+    assert sum("eval/return" in line for line in metrics(tmp_path / "a")) == episode - 1
+    assert not list(tmp_path.glob("a/buffer-scratch-*"))
+    assert (
+        differences(framework.train(["checkpoint.resume_from=a"]), framework.train(command)) == []
+    )
+
+
 def test_a_fork_does_not_overwrite_a_run():
     run = framework.train([*COUNTING, "checkpoint.every=20", "run_dir=a"])
     with pytest.raises(ConfigError, match="forks a new run, and a already holds one"):
@@ -196,7 +238,7 @@ def test_auto_starts_continues_and_then_says_finished(monkeypatch, tmp_path, cap
 
 
 @pytest.mark.parametrize("has_checkpoint", [True, False])
-@pytest.mark.parametrize("other", ["seed=1", "exp=dreamer_v3"])
+@pytest.mark.parametrize("other", ["seed=1", "exp=dreamer_v3", "env.id=Acrobot-v1"])
 def test_auto_refuses_another_runs_folder(other, has_checkpoint):
     where = ["dry_run=True", "eval.episodes=0", "run_dir=a", "checkpoint.resume_from=auto"]
     run = framework.train(["exp=ppo", *where])

@@ -1,0 +1,166 @@
+"""Builds the run that a command describes, after checking all that can be checked."""
+
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from rich.filesize import decimal
+
+from framework import display, randomness, run_folder
+from framework.actor import Actor
+from framework.agent import Agent, Rollouts, make_agent
+from framework.buffers import BufferPlan
+from framework.checkpoint import CheckpointCallback
+from framework.checkpoint_folder import Checkpoint, list_checkpoints
+from framework.collector import Collector
+from framework.config.schema import Config
+from framework.envs.make import make_env
+from framework.envs.vector import Environments
+from framework.errors import CheckpointError, ConfigError
+from framework.run import Run
+from framework.saved_config import changes, describe, refuse_misfit, saved_config
+from framework.spaces import Spaces
+from framework.start import Start
+
+log = logging.getLogger(__name__)
+
+
+def assemble(start: Start, stack: ExitStack) -> Run:
+    """`stack` takes all that must be closed. Nothing is written until the checks have passed."""
+    config, folder = start.config, start.folder
+    seen = list_checkpoints(folder / run_folder.CHECKPOINTS)
+    checkpoints = CheckpointCallback(folder / run_folder.CHECKPOINTS, config.checkpoint.keep_last)
+    fabric = _make_fabric(config, checkpoints)
+    agent = _make_agent(config).to(fabric.device).eval()
+    actor = Actor(agent, config.env.num_envs, fabric.device)
+    plan = BufferPlan(config, actor)
+    state = _read_state(start, agent)
+
+    # Workers start before any lock is taken, or they would inherit it.
+    seeds = [randomness.derive(config.seed, "environments", i) for i in range(config.env.num_envs)]
+    envs = Environments(config.env, seeds, config.checkpoint.replay_limit)
+    stack.enter_context(closing(envs))
+
+    stack.enter_context(run_folder.claim(folder))
+    if list_checkpoints(checkpoints.folder) != seen:
+        raise ConfigError(f"Another process has just written to {folder}. Try again.")
+    checkpoints.tidy()
+    checkpoints.set_aside(after=start.resumes.step if start.resumes else 0)
+    parent = Path(config.buffer.memmap_dir or folder).expanduser()
+    for path in {folder, parent}:
+        run_folder.reclaim_scratch(path)
+    if not start.is_finished:
+        plan.check_room(parent)
+    mapped = stack.enter_context(run_folder.scratch(parent)) if config.buffer.memmap else None
+    buffer = stack.enter_context(plan.build(mapped))
+
+    run = Run(config, folder, fabric, Collector(envs, actor), buffer)
+    if start.resumes and start.is_finished:
+        _reopen(run, start.resumes, state)
+        return run
+    log.info("%s", _summary(run, plan, mapped))
+    _warn_of_idle_keys(config)
+    if start.resumes:
+        log.info("%s from %s.", "Forking" if start.is_fork else "Resuming", start.resumes.path)
+        changed = changes(saved_config(start.resumes), config.to_stored())
+        _announce(changed, config)
+        run.resume(start.resumes, state, changed)
+    elif start.initializes:
+        log.info("Starting from the weights of %s.", start.initializes.path)
+        run.initialize(start.initializes, state)
+    elif (needed := run.learner.first_update_step()) > agent.settings.total_steps:
+        log.warning("algo.total_steps is too short: the first update is due near step %d.", needed)
+    run_folder.write_config(folder, config.to_stored())
+    return run
+
+
+def _read_state(start: Start, agent: Agent) -> dict[str, Any]:
+    """What the checkpoint to start from holds, if there is one and it suits the agent."""
+    source = start.resumes or start.initializes
+    if source is None:
+        return {}
+    state = source.state()
+    refuse_misfit(source, state, start.config, agent)
+    if start.resumes and "learner" not in state:
+        raise CheckpointError(f"{source.path} holds a policy only; use checkpoint.init_from.")
+    if start.config.checkpoint.init_buffer and isinstance(agent.learns_from, Rollouts):
+        raise ConfigError(f"'checkpoint.init_buffer': {type(agent).__name__} needs fresh rows.")
+    return state
+
+
+def _reopen(run: Run, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
+    """At most the evaluation of a finished run is left to do, which needs no buffer."""
+    run.agent.load_state_dict(state["agent"])
+    run.learner.load_state_dict(state["learner"])
+    run.collector.step = checkpoint.step
+    if changed := changes(saved_config(checkpoint), run.config.to_stored()):
+        described = "; ".join(describe(key, *values) for key, values in changed.items())
+        log.warning("No step is left to take, so training does not use %s.", described)
+
+
+def _warn_of_idle_keys(config: Config) -> None:
+    needs = {
+        ("buffer.memmap_dir", "buffer.memmap"): config.buffer.memmap_dir
+        and not config.buffer.memmap,
+        ("eval.every", "eval.episodes"): config.eval.every and not config.eval.episodes,
+        ("env.capture_video", "eval.episodes"): config.env.capture_video
+        and not config.eval.episodes,
+    }
+    for keys in (keys for keys, is_idle in needs.items() if is_idle):
+        log.warning("'%s' has no effect without %s.", *keys)
+    if any(str(w.get("_target_")).endswith(".NormalizeObservation") for w in config.env.wrappers):
+        log.warning(
+            "The statistics of NormalizeObservation are not part of the policy, so evaluation and "
+            "load_policy go without them. PPO's algo.normalize_observations=True keeps its own."
+        )
+
+
+def _make_fabric(config: Config, checkpoints: CheckpointCallback) -> Fabric:
+    torch.set_num_threads(config.num_threads)
+    try:
+        # Naming the environment keeps Fabric from looking for a cluster around one process.
+        plugins = LightningEnvironment()
+        fabric = Fabric(**vars(config.fabric), plugins=plugins, callbacks=[checkpoints])
+    except Exception as error:
+        raise ConfigError(f"'fabric.accelerator' cannot be used: {error}") from None
+    fabric.launch()
+    return fabric
+
+
+def _make_agent(config: Config) -> Agent:
+    seed = randomness.derive(config.seed, "globals")
+    randomness.seed(seed)
+    with closing(make_env(config.env, render=config.env.capture_video)) as env:
+        spaces = Spaces(env.observation_space, env.action_space, config.env)
+    randomness.seed(seed)  # whatever the environment drew
+    return make_agent(config.algo, spaces)
+
+
+def _announce(changed: dict[str, tuple[Any, Any]], config: Config) -> None:
+    anneals = any(key.startswith("anneal") and value for key, value in config.algo.items())
+    anneals |= (config.buffer.sampler or {}).get("final_beta") is not None
+    for key, (old, new) in changed.items():
+        note = " (annealing follows the new total)" if key == "algo.total_steps" and anneals else ""
+        log.info("  %s%s", describe(key, old, new), note)
+
+
+def _summary(run: Run, plan: BufferPlan, mapped: Path | None) -> str:
+    env, agent = run.config.env, run.agent
+    shapes = ", ".join(f"{key} {list(shape)}" for key, shape in agent.spaces.observations.items())
+    n_parameters = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    place = f"mapped in {mapped}" if mapped else f"in {run.config.buffer.device or 'RAM'}"
+    place += ", prioritized" * (run.buffer.sampler is not None)
+    return display.table(
+        {
+            "Environment": f"{env.id} x {env.num_envs}" + ", in subprocesses" * (not env.sync_env),
+            "Observations": shapes,
+            "Actions": " ".join(str(agent.spaces.action_space).split()),
+            "Agent": f"{type(agent).__name__}, {n_parameters:,} parameters, on {run.fabric.device}",
+            "Buffer": f"{plan.cls.__name__}, {plan.rows:,} rows, {decimal(plan.n_bytes)}, {place}",
+            "Run folder": run.folder,
+        }
+    )

@@ -6,12 +6,23 @@ defaults:
 
 replay_ratio: 0.0625
 per_rank_sequence_length: 16
-recurrent_size: 128
+
+recurrent_size: 64
 hidden_size: 64
 latents: 8
 classes: 8
 cnn_depth: 4
+blocks: 4
 bins: 101
+
+# A few small numbers give the paper's losses little reason to model them precisely.
+free_nats: 0.3
+loss_scales:
+  reconstruction: 10.0
+# At this learning rate, the paper's bonus lets the policy settle before the values have.
+ent_coef: 1e-2
+slow_critic_rate: 0.1
+
 lr: 1e-3
 warmup_updates: 20
 anneal_lr: True

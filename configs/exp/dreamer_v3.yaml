@@ -8,10 +8,10 @@ defaults:
   - _self_
 
 algo:
-  total_steps: 32_000
+  total_steps: 30_000
 env:
   num_envs: 4
 buffer:
   size: 200_000
 checkpoint:
-  every: 4000
+  every: 5000

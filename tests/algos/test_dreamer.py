@@ -162,8 +162,14 @@ def test_a_windows_priority_is_its_model_loss_and_its_weight_scales_every_loss(b
     (full, rows), (half, _) = update(1.0), update(0.5)
     losses = [key for key in full if key.startswith("loss/")]
     assert_close([half[key] for key in losses], [full[key] / 2 for key in losses])
-    model = ("reconstruction", "reward", "continuation", "dynamics")
-    expected = sum(full[f"loss/{key}"] for key in model) + 0.1 * full["loss/representation"]
+    model = {
+        "reconstruction": 10,
+        "reward": 1,
+        "continuation": 1,
+        "dynamics": 1,
+        "representation": 0.1,
+    }
+    expected = sum(scale * full[f"loss/{key}"] for key, scale in model.items())
     assert_close(rows["_priorities"].mean(), expected)
     assert rows["_priorities"].argmax() == 1
 

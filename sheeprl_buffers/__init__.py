@@ -1,4 +1,4 @@
-"""Replay buffers on NumPy, in RAM or memory-mapped, with incremental and exact snapshots.
+"""Replay buffers on NumPy, with options that combine and incremental and exact snapshots.
 
 >>> import numpy as np
 >>> buffer = ReplayBuffer(100, n_envs=2, seed=0)
@@ -11,16 +11,19 @@ from .buffer import Buffer
 from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .errors import NewerFormatError, NotEnoughData, SnapshotError
+from .fields import Field
 from .loading import load, verify
 from .memmap import MemmapArray
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
+from .sampling import WithoutReplacement
 from .tensors import get_tensor
 
 __all__ = [
     "Buffer",
     "EnvIndependentReplayBuffer",
     "EpisodeBuffer",
+    "Field",
     "MemmapArray",
     "NewerFormatError",
     "NotEnoughData",
@@ -28,6 +31,7 @@ __all__ = [
     "ReplayBuffer",
     "SequentialReplayBuffer",
     "SnapshotError",
+    "WithoutReplacement",
     "get_tensor",
     "load",
     "verify",

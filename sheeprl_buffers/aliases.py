@@ -14,9 +14,9 @@ RowType = tuple[np.dtype[Any], tuple[int, ...]]  # the dtype and shape of one ro
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], object]  # bytes done, bytes in all
 Seed = int | np.random.SeedSequence | None
-Allocator = Callable[[str, int, DTypeLike], Array]  # a flat array by its name, length and dtype
+Allocator = Callable[[str, tuple[int, ...], DTypeLike], Array]  # by name, shape and dtype
 
 
-def private_zeros(name: str, length: int, dtype: DTypeLike) -> Array:
+def private_zeros(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """The `Allocator` of a buffer that one process has to itself."""
-    return np.zeros(length, dtype)
+    return np.zeros(shape, dtype)

@@ -29,6 +29,18 @@ def check_key(key: object) -> None:
         raise TypeError(f"A column's key must be a string, got {key!r}.")
 
 
+def check_column_key(key: str) -> None:
+    check_key(key)
+    if key.startswith("_"):
+        raise ValueError(f"Keys that start with an underscore are reserved: rename {key!r}.")
+
+
+def check_choice(choices: tuple[str, ...], **values: object) -> None:
+    for name, value in values.items():
+        if value not in choices:
+            raise ValueError(f"{name} must be one of {choices}, got {value!r}.")
+
+
 def as_envs(envs: Iterable[int] | None, n_envs: int) -> Array:
     if envs is None:
         return np.arange(n_envs)
@@ -69,14 +81,25 @@ def as_ids(ids: ArrayLike) -> Array:
     return array.astype(np.int64, copy=False)
 
 
+def is_step(data: Any, types: Mapping[str, RowType], n_envs: int) -> bool:
+    """Whether `data` is one step of these columns, and needs no conversion at all."""
+    if type(data) is not dict or len(data) != len(types) or not types:
+        return False
+    for key, (dtype, shape) in types.items():
+        value = data.get(key)
+        if type(value) is not np.ndarray or value.dtype != dtype:
+            return False
+        if value.shape != (1, n_envs, *shape):
+            return False
+    return True
+
+
 def as_steps(data: object) -> Batch:
     """`data` as plain arrays of numbers that agree on `[steps, n_envs]`."""
     if not isinstance(data, Mapping) or not data:
         raise ValueError(f"Expected a dict of NumPy arrays with a key or more, got {data!r:.80}.")
     for key, value in data.items():
-        check_key(key)
-        if key.startswith("_"):
-            raise ValueError(f"Keys that start with an underscore are reserved: rename {key!r}.")
+        check_column_key(key)
         if not isinstance(value, np.ndarray | MemmapArray) or value.dtype.kind not in "biufc":
             kind = f"{type(value).__name__} {getattr(value, 'dtype', '')}".strip()
             raise ValueError(f"{key!r} must be a NumPy array of numbers or bools, got {kind}.")
@@ -110,7 +133,7 @@ def conform(data: Batch, types: Mapping[str, RowType], leading: tuple[int, ...])
     """`data` in its columns' dtypes, if each array is `leading` rows and nothing is lost."""
     for key, value in data.items():
         if key not in types:
-            raise KeyError(f"Unknown key {key!r}: the first add fixed the columns {list(types)}.")
+            raise KeyError(f"Unknown key {key!r}: the columns are {list(types)}.")
         if value.shape != leading + types[key][1]:
             raise ValueError(
                 f"{key!r} must have shape {leading + types[key][1]}, not {value.shape}."
@@ -129,6 +152,6 @@ def _cast(key: str, value: Array, dtype: np.dtype[Any]) -> Array:
     if lost.any():
         raise ValueError(
             f"{key!r} is a {dtype} column and cannot hold {value[lost].flat[0]}. "
-            "Convert the values, or give the column a wider dtype in the first add."
+            "Convert the values, or give the column a wider dtype in `fields` or the first add."
         )
     return cast

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from .aliases import PathLike, Seed
 from .buffer import Buffer
+from .parts import in_turn
 from .replay import ReplayBuffer, RingBuffer
 from .tensors import Device, Tensors, TensorType, get_tensors
 
@@ -55,10 +56,17 @@ class EnvIndependentReplayBuffer(RingBuffer):
         return tuple(_view_class(self._buffer_cls)(self, env) for env in range(self.n_envs))
 
     @property
+    def position(self) -> tuple[int, ...]:
+        """For each environment, the slot that its next step will be written to."""
+        return tuple(self._positions())
+
+    @property
+    @in_turn
     def full(self) -> tuple[bool, ...]:
         return tuple((self._index.counts == self.buffer_size).tolist())
 
     @property
+    @in_turn
     def empty(self) -> tuple[bool, ...]:
         return tuple((self._index.counts == 0).tolist())
 
@@ -106,9 +114,12 @@ class _EnvView:
     def __getattr__(self, name: str) -> Any:
         if name == "_index":
             return self._parent._index.only(self._env)
-        if name in ("_storage", "_queue", "_rng", "_history", "_options", "_priorities"):
+        if name.startswith("_") and name != "_parent" and name in vars(self._parent):
             return getattr(self._parent, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _turn(self) -> Any:
+        return self._parent._turn()
 
     def _add(self, data: Mapping[str, Any] | Buffer, envs: None) -> None:
         self._parent._add(data, [self._env])
@@ -118,11 +129,12 @@ class _EnvView:
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError(
-            "One environment's view cannot be saved, restored, pickled, cleared or closed. "
+            "One environment's view only adds, stores, samples and edits rows. "
             "Use the whole buffer, or add the view to a new one."
         )
 
     save = restore = clear = close = __reduce_ex__ = _refuse
+    store_episode = add_transition = import_hdf5 = _refuse
 
 
 @cache

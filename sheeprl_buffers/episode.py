@@ -1,18 +1,20 @@
 """The buffer of whole episodes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from . import checks, sampling
-from .aliases import Array, Batch, PathLike, RowType, Sample, Seed
+from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
 from .episode_index import EpisodeIndex, Move
-from .index import Pool
+from .index import EVICTIONS, Pool
 from .memmap import MemmapArray
 from .neighbours import END_FLAGS
+from .rows import Rows
 from .sampling import Test
 from .tensors import Device, Tensors, TensorType, get_tensors
 
@@ -46,6 +48,7 @@ class EpisodeBuffer(Buffer):
         memmap_mode: str = "r+",
         *,
         seed: Seed = None,
+        eviction: str = "oldest",
         **options: Any,
     ) -> None:
         minimum = minimum_episode_length
@@ -54,7 +57,8 @@ class EpisodeBuffer(Buffer):
         )
         if minimum > buffer_size:
             raise ValueError(f"minimum_episode_length={minimum} exceeds buffer_size={buffer_size}.")
-        index = EpisodeIndex(int(buffer_size), int(n_envs), int(minimum))
+        checks.check_choice(EVICTIONS, eviction=eviction)
+        index = EpisodeIndex(int(buffer_size), int(n_envs), int(minimum), eviction)
         super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
         self.prioritize_ends = prioritize_ends
 
@@ -86,6 +90,11 @@ class EpisodeBuffer(Buffer):
         return self._index.n_finished
 
     @property
+    def position(self) -> tuple[int, ...]:
+        """For each environment, the step of its open episode that its next row will be."""
+        return tuple(self._index.open_lengths.tolist())
+
+    @property
     def full(self) -> bool:
         return len(self) + self.minimum_episode_length > self.buffer_size
 
@@ -95,7 +104,7 @@ class EpisodeBuffer(Buffer):
 
     @property
     def is_memmap(self) -> bool:
-        return self._storage.folder is not None
+        return self._options.memmap
 
     def __len__(self) -> int:
         return self._index.finished_rows
@@ -108,7 +117,26 @@ class EpisodeBuffer(Buffer):
     ) -> None:
         """Copy in `[steps, len(env_idxes), ...]` arrays for those environments, by default all."""
         self._add(data, env_idxes)
-        self._index.warn_of_skipped()
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        """Inside, samplers and new datasets see only the episodes that `validation` holds out.
+
+        They draw uniformly there, and leave priorities and epochs alone.
+
+        >>> buffer = EpisodeBuffer(100, 1, validation=0.25)
+        >>> buffer.store_episode([{"x": [number]} for number in range(8)])
+        >>> with buffer.validating():
+        ...     buffer.get_all_data()["x"].tolist()
+        [[1], [4]]
+        """
+        if not self._options.validation:
+            raise ValueError("validating() needs a buffer built with validation=<fraction>.")
+        before, self._validating = self._validating, True
+        try:
+            yield
+        finally:
+            self._validating = before
 
     def sample(
         self,
@@ -151,10 +179,29 @@ class EpisodeBuffer(Buffer):
             self._cut(env)
         self._index.warn_of_skipped()
 
+    def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
+        index, step = self._index, cast(Batch, data)
+        plain = envs is None and not self._meta.types
+        if (
+            plain
+            and checks.is_step(step, self._storage.types, index.n_envs)
+            and (places := index.extend_all())
+        ):
+            self._write(*places, step)
+            for env in np.logical_or(*(step[key].ravel() for key in END_FLAGS)).nonzero()[0]:
+                self._cut(int(env))
+        else:
+            super()._add(data, envs)
+        index.warn_of_skipped()
+
     def _append(self, steps: Batch, envs: Array) -> None:
         ends = np.logical_or(*(steps[key].reshape(steps[key].shape[:2]) for key in END_FLAGS))
         if not ends.size:
             return
+        meta, index = self._meta, self._index
+        has_meta = bool(steps.keys() & meta.types.keys())
+        if meta.types and not has_meta and (ends[:-1].any() or index.beginning(envs).any()):
+            raise KeyError(f"Missing {list(meta.types)}: an episode needs them at its first row.")
         self._make_room(ends, envs)
         # Cut wherever an episode ends, so that one long add equals adding step by step.
         for start, stop in pairwise([0, *(np.flatnonzero(ends[:-1].any(axis=1)) + 1), len(ends)]):
@@ -162,6 +209,8 @@ class EpisodeBuffer(Buffer):
             self._follow_index()
             piece = slice(start, stop), slice(None) if kept.all() else kept
             self._write(slots, ids, {key: value[piece] for key, value in steps.items()})
+            if has_meta:
+                meta.write(index.names(ids[0]), {k: steps[k][stop - 1, kept] for k in meta.types})
             for env in envs[ends[stop - 1]].tolist():
                 self._cut(env)
 
@@ -180,8 +229,10 @@ class EpisodeBuffer(Buffer):
             self._follow_index(index.widen(lane))
 
     def _cut(self, env: int) -> None:
-        move = self._index.finish(env)
-        self._follow_index([move] if move else [])
+        index = self._index
+        self._follow_index(index.finish(env, self._rng if index.eviction == "random" else None))
+        if len(self._meta) > 2 * (index.n_finished + index.n_envs):
+            self._meta.keep_only(index.names(index.runs().first))
 
     def _follow_index(self, moves: Iterable[Move] = ()) -> None:
         """Do to the rows and their priorities what the index has done to their episodes."""
@@ -211,24 +262,31 @@ class EpisodeBuffer(Buffer):
 
         return Pool(rows.size + span * episodes.size, pick)
 
-    def _tests(self, classic: bool) -> list[Test]:
-        return [self._index.is_finished] * classic + super()._tests(classic)
+    def _draw_windows(
+        self, count: int, length: int, span: int, online: bool
+    ) -> tuple[Array, Batch]:
+        index, wanted = self._index, f"finished episode of {span} or more rows"
 
-    def _draw_uniformly(
-        self, count: int, span: int, wanted: str, tests: list[Test], pad: bool, classic: int | None
-    ) -> Array:
-        if not classic:
-            return super()._draw_uniformly(count, span, wanted, tests, pad, classic)
-        pool = sampling.narrow(self._index.episodes(span), tests)
-        firsts = sampling.draw(self._rng, pool, count, f"finished episode of {span} or more rows")
-        last = self._index.remaining(firsts) - span
-        offsets = sampling.below(self._rng, last + 1 + classic * self.prioritize_ends, count)
-        starts: Array = firsts + np.minimum(offsets, last)
-        return starts
+        def uniformly(tests: list[Test]) -> Array:
+            episodes = sampling.narrow(index.episodes(span), tests[1:])  # these are all finished
+            firsts = sampling.draw(self._rng, episodes, count, wanted)
+            last = index.remaining(firsts) - span
+            offsets = sampling.below(self._rng, last + 1 + length * self.prioritize_ends, count)
+            starts: Array = firsts + np.minimum(offsets, last)
+            return starts
 
-    def _check_columns(self, types: Mapping[str, RowType]) -> None:
-        super()._check_columns(types)
-        checks.require_scalars(types, END_FLAGS, "EpisodeBuffer")
+        queued, tests = length if online else None, [index.is_finished]
+        return self._draw(count, wanted, span, tests=tests, online=queued, uniformly=uniformly)
+
+    def _episodes(self, purpose: str) -> tuple[Pool, Callable[[Array], Array]]:
+        index = self._index
+
+        def lengths(ids: Array) -> Array:
+            return np.where(
+                (ids % index.size == 0) & index.is_finished(ids), index.remaining(ids), 0
+            )
+
+        return index.episodes(1), lengths
 
     def _describe(self) -> dict[str, Any]:
         own = {"class": "EpisodeBuffer", "prioritize_ends": self.prioritize_ends}

@@ -1,4 +1,4 @@
-"""The episode index: whole episodes, evicted oldest first."""
+"""The episode index: whole episodes, evicted oldest first or at random."""
 
 import warnings
 
@@ -8,7 +8,7 @@ from .aliases import Array, Batch
 from .index import MAX_ID, Arrivals, Index, Pool, Runs, bounded, count_up
 
 Move = tuple[int, int, int]  # from slot, to slot, rows
-FIRST, STREAM, SLOT, LENGTH = range(4)  # of `_known`
+FIRST, STREAM, NAME, SLOT, LENGTH = range(5)  # of `_known`
 START = 1  # of `_finished`, beside FIRST
 
 
@@ -39,6 +39,9 @@ class EpisodeIndex(Index):
     Slots are laid out as `[ring of size][spill][lane of env 0][lane of env 1]...`. An open episode
     grows in its environment's lane and moves to the ring when it ends, keeping its ids. One that
     would wrap around runs on into the spill instead. Lanes and spill widen when needed.
+
+    Random eviction leaves holes. The ring is then a quarter larger and never wraps: when its end is
+    reached, the episodes are moved together.
     """
 
     kind = "episodes"
@@ -48,10 +51,11 @@ class EpisodeIndex(Index):
     freed: list[tuple[int, int]]  # the first slot and the length of episodes lately dropped
     _unserved: int  # only a shortcut: the online queue has served the finished ones before this
 
-    def __init__(self, size: int, n_envs: int, minimum: int) -> None:
-        self.size, self.n_envs, self.minimum = size, n_envs, minimum
+    def __init__(self, size: int, n_envs: int, minimum: int, eviction: str = "oldest") -> None:
+        self.size, self.n_envs, self.minimum, self.eviction = size, n_envs, minimum, eviction
+        self._ring = size + size // 4 if eviction == "random" else size
         self.lane = min(size, 64)
-        self._next_first = 0
+        self._next_first = self._next_name = 0
         self.clear()
 
     @property
@@ -75,7 +79,7 @@ class EpisodeIndex(Index):
         return self._next_first
 
     def height_for(self, lane: int) -> int:
-        return self.size + (self.n_envs + 1) * lane
+        return self._ring + (self.n_envs + 1) * lane
 
     def lane_for(self, length: int) -> int:
         """The lane width that an episode of this length calls for."""
@@ -85,7 +89,7 @@ class EpisodeIndex(Index):
         """Returns how the open episodes must move, in an order that overwrites none."""
         known, self.lane = self._known.columns, lane
         old = known[SLOT, self._open].tolist()
-        new = known[SLOT, self._open] = self.size + (np.arange(self.n_envs) + 1) * lane
+        new = known[SLOT, self._open] = self._ring + (np.arange(self.n_envs) + 1) * lane
         return list(zip(old, new.tolist(), self.open_lengths.tolist(), strict=True))[::-1]
 
     def extend(self, envs: Array, steps: int) -> tuple[Array, Array, Array]:
@@ -102,33 +106,47 @@ class EpisodeIndex(Index):
         places = lengths + np.arange(steps)[:, None]
         return kept, known[SLOT][entries] + places, known[FIRST][entries] + places
 
-    def finish(self, env: int) -> Move | None:
-        """End an environment's open episode. Returns how its rows must move, if they are kept."""
+    def extend_all(self) -> tuple[Array, Array] | None:
+        """`extend` by one step of every stream, if nothing else has to happen: slots and ids."""
+        known, entries = self._known.columns, self._open[None]
+        lengths = known[LENGTH][entries]
+        if lengths.max() >= self.lane or self._skipping.any():
+            return None
+        known[LENGTH][entries] = lengths + 1
+        return known[SLOT][entries] + lengths, known[FIRST][entries] + lengths
+
+    def finish(self, env: int, rng: np.random.Generator | None = None) -> list[Move]:
+        """End an environment's open episode. Returns how rows must move, in order.
+
+        Without `rng`, it is always the oldest episodes that make room.
+        """
         entry = self._known.columns[:, self._open[env]]
-        first, _, slot, length = entry.tolist()
-        self._skipping[env], move = False, None
+        first, *_, slot, length = entry.tolist()
+        self._skipping[env], moves = False, []
         if length >= self.minimum:
             while self.finished_rows + length > self.size:
-                self._evict()
+                self._evict(int(rng.random() * self.n_finished) if rng else 0)
+            if self.eviction == "random" and self._written + length > self._ring:
+                moves = self._close_holes()
             if self._finished.full:
                 self._set_finished(self._live_finished())
             self._finished.append(first, self._written)
-            entry[SLOT] = self._written % self.size
-            move = slot, self._written % self.size, length
+            entry[SLOT] = self._written % self._ring
+            moves.append((slot, self._written % self._ring, length))
             self._written += length
             self.finished_rows += length
         elif length:
             self.skipped.append(f"{length}, under minimum_episode_length={self.minimum},")
             self._drop(self._open[env])
-        self._begin(env)
-        return move
+        if length:
+            self._begin(env)
+        return moves
 
     def warn_of_skipped(self) -> None:
-        """Called once all is stored, since a warning may be set to raise."""
-        skipped, self.skipped = self.skipped, []
-        if skipped:
+        if skipped := self.skipped:
+            self.skipped = []
             warnings.warn(
-                f"Skipped {len(skipped)} episode(s): one had {skipped[0]} rows.", stacklevel=3
+                f"Skipped {len(skipped)} episode(s): one had {skipped[0]} rows.", stacklevel=4
             )
 
     def finished(self) -> Array:
@@ -145,6 +163,19 @@ class EpisodeIndex(Index):
         left = known[FIRST][entries] + known[LENGTH][entries] - ids
         return np.where((entries >= 0) & (left > 0), left, 0)
 
+    def newest(self, envs: Array) -> Array:
+        first, *_, length = self._known.columns[:, self._open[envs]]
+        return np.where(length > 0, first + length - 1, -1)
+
+    def names(self, ids: Array) -> Array:
+        names: Array = self._known.columns[NAME][self._entries(ids)]
+        return names
+
+    def beginning(self, envs: Array) -> Array:
+        """Whether the next row of each stream begins an episode."""
+        beginning: Array = (self.open_lengths[envs] == 0) & ~self._skipping[envs]
+        return beginning
+
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
         left = self.remaining(ids)
         begins: Array = (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
@@ -152,7 +183,7 @@ class EpisodeIndex(Index):
 
     def is_finished(self, ids: Array) -> Array:
         """Whether the episodes of these live rows have ended."""
-        finished: Array = self._known.columns[SLOT][self._entries(ids)] < self.size + self.lane
+        finished: Array = self._known.columns[SLOT][self._entries(ids)] < self._ring + self.lane
         return finished
 
     def starts(self, span: int, pad: bool = False) -> Pool:
@@ -160,7 +191,7 @@ class EpisodeIndex(Index):
             ids = self._by_rank(ranks)
             return np.where(self.begins(ids, span, pad), ids, -1)
 
-        return Pool(self.n_stored, pick)
+        return Pool(self._ring_in_use() + int(self.open_lengths.sum()), pick)
 
     def episodes(self, span: int, include_open: bool = False) -> Pool:
         """The first rows of the episodes that have `span` rows or more."""
@@ -201,6 +232,7 @@ class EpisodeIndex(Index):
         self.load_state(
             {"serials": serials, "streams": nothing, "lengths": zeros, "skipping": zeros}
             | {"counters": np.array([0, serials[-1] + 1, self.lane])}
+            | {"names": self._next_name + np.arange(self.n_envs + 1)}
         )
 
     def adopt(self, rows: Arrivals) -> Array:
@@ -209,12 +241,18 @@ class EpisodeIndex(Index):
         stays_open = rows.goes_on[lasts] & ~rows.ends_episode[lasts]
         self.widen(self.lane_for(int(lengths[lengths <= self.size].max(initial=0))))
         ids = np.full(len(rows.stream), -1)
+        if rows.name is not None:  # new names must not repeat those that arrive
+            shift = int(rows.name.max(initial=-1)) + 1
+            self._known.columns[NAME] += shift
+            self._next_name += shift
         for episode in np.lexsort((-rows.age[lasts], stays_open)):
             last, length = int(lasts[episode]), int(lengths[episode])
             env = int(rows.stream[last]) % self.n_envs
             first = self._known.columns[FIRST, self._open[env]]
             if self.extend(np.array([env]), length)[0].all():
                 ids[last + 1 - length : last + 1] = first + np.arange(length)
+                if rows.name is not None:
+                    self._known.columns[NAME, self._open[env]] = rows.name[last]
             if not stays_open[episode]:
                 self.finish(env)
         self.freed = []
@@ -223,8 +261,10 @@ class EpisodeIndex(Index):
 
     def state(self) -> Batch:
         entries = np.append(self._entries(self._live_finished()[FIRST]), self._open)
-        first, stream, _, length = self._known.columns[:, entries]
-        return {
+        first, stream, name, slot, length = self._known.columns[:, entries]
+        placed = {"slots": slot[: self.n_finished]} if self.eviction == "random" else {}
+        return placed | {
+            "names": np.append(name, self._next_name),
             "serials": first // self.size,
             "streams": stream[: self.n_finished],
             "lengths": length,
@@ -248,15 +288,22 @@ class EpisodeIndex(Index):
         if len(np.unique(first)) < len(first):
             raise ValueError("two episodes share a serial number")
         start = written - rows + length[:done].cumsum() - length[:done]
-        slot = np.append(start % self.size, self.size + (envs + 1) * lane)
+        if "slots" in state:
+            start = bounded(state["slots"], "slots", 0, self._ring, done)
+            bounded(np.diff(start, append=written) - length[:done], "slots", 0, self._ring)
+        if self.eviction == "random" and written > self._ring:
+            raise ValueError("the episodes do not fit the buffer")
+        names = state.get("names", np.append(first // self.size, serial))
+        names = bounded(names, "names", 0, MAX_ID, len(first) + 1)
+        slot = np.append(start % self._ring, self._ring + (envs + 1) * lane)
         self._known = _Table(
-            np.stack([first, np.append(stream, envs), slot, length])[:, first.argsort()]
+            np.stack([first, np.append(stream, envs), names[:-1], slot, length])[:, first.argsort()]
         )
         self._open = self._entries(first[done:])
         self._set_finished(np.stack([first[:done], start]))
         self._skipping = bounded(state["skipping"], "skipping", 0, 1, self.n_envs).astype(bool)
         self._written: int = written  # rows that ever entered the ring
-        self._next_first, self.lane = serial * self.size, lane
+        self._next_first, self._next_name, self.lane = serial * self.size, int(names[-1]), lane
         self.finished_rows: int = rows
         self.skipped, self.freed = [], []
 
@@ -281,12 +328,27 @@ class EpisodeIndex(Index):
             self._known = _Table(known[:, needed])
             self._open = self._entries(known[FIRST][self._open])
         self._open[env] = self._known.columns.shape[1]
-        self._known.append(self._next_first, env, self.size + (env + 1) * self.lane, 0)
+        self._known.append(
+            self._next_first, env, self._next_name, self._ring + (env + 1) * self.lane, 0
+        )
+        self._next_name += 1
         self._next_first += self.size
 
-    def _evict(self) -> None:
-        self.finished_rows -= self._drop(self._entries(self._live_finished()[FIRST, 0]))
+    def _ring_in_use(self) -> int:
+        return self._written - int(self._live_finished()[START, 0]) if self.n_finished else 0
+
+    def _evict(self, rank: int) -> None:
+        finished = self._live_finished()
+        self.finished_rows -= self._drop(self._entries(finished[FIRST, rank]))
+        finished[:, 1 : rank + 1] = finished[:, :rank]
         self._oldest += 1
+
+    def _close_holes(self) -> list[Move]:
+        finished, (old, lengths) = self._live_finished(), self.finished()
+        new = lengths.cumsum() - lengths
+        finished[START] = self._known.columns[SLOT, self._entries(finished[FIRST])] = new
+        self._written = self.finished_rows
+        return [tuple(move) for move in np.stack([old, new, lengths], 1)[old != new].tolist()]
 
     def _drop(self, entry: Array) -> int:
         slot, length = self._known.columns[[SLOT, LENGTH], entry].tolist()
@@ -295,22 +357,23 @@ class EpisodeIndex(Index):
         return int(length)
 
     def _by_rank(self, ranks: Array) -> Array:
-        """Ids by rank among the live rows: those of finished episodes, then those of open ones."""
-        first, _, _, length = self._known.columns[:, self._open]
-        bounds = self.finished_rows + length.cumsum()
+        """Ids by rank among the ring's slots in use, then the open rows. A hole's id is dead."""
+        first, *_, length = self._known.columns[:, self._open]
+        bounds = self._ring_in_use() + length.cumsum()
         ids: Array = ranks + (first + length - bounds)[bounds.searchsorted(ranks, "right")]
         if self.n_finished:
             first, start = self._live_finished()
             places = ranks + start[0]
             episodes = start.searchsorted(places, "right") - 1
-            ids = np.where(places < self._written, first[episodes] + places - start[episodes], ids)
+            steps = np.minimum(places - start[episodes], self.size - 1)
+            ids = np.where(places < self._written, first[episodes] + steps, ids)
         return ids
 
     def _runs(self, finished: Array, include_open: bool) -> Runs:
         entries = np.append(
             self._entries(finished[FIRST]), self._open[: include_open * self.n_envs]
         )
-        first, stream, _, length = self._known.columns[:, entries]
+        first, stream, *_, length = self._known.columns[:, entries]
         closed, age = np.arange(len(entries)) < finished.shape[1], np.zeros_like(length)
         age[closed] = self.lane + self._written - finished[START] - length[closed]
         return Runs(stream, first, length, closed, age).select(length > 0)

@@ -13,6 +13,7 @@ import numpy as np
 from .aliases import Array, Batch
 
 MAX_ID = 2**61
+EVICTIONS = ("oldest", "random")
 
 
 class Runs(NamedTuple):
@@ -52,12 +53,15 @@ class Arrivals(NamedTuple):
     age: Array
     ends_episode: Array
     goes_on: Array  # whether the next add to its stream continues its run
+    name: Array | None  # of its episode, if the source knows
     same_streams: bool  # whether both layouts have the same environments
 
 
 class Index(ABC):
     kind: ClassVar[str]
     pads: ClassVar[bool]  # whether a run shorter than a sequence is served, padded
+    eviction = "oldest"
+    tangled = False  # whether several processes have written parts of one episode
     size: int
     n_envs: int
     stride: int
@@ -84,6 +88,17 @@ class Index(ABC):
     @abstractmethod
     def remaining(self, ids: Array) -> Array:
         """Rows from each id to the end of its run, itself included; 0 if it is not alive."""
+
+    @abstractmethod
+    def newest(self, envs: Array) -> Array:
+        """The row that each stream's next one will follow, or -1."""
+
+    def names(self, ids: Array) -> Array:
+        """For each live row, a number that is its episode's in any layout."""
+        raise NotImplementedError
+
+    def warn_of_skipped(self) -> None:  # noqa: B027 (only one kind of index skips rows)
+        """Called once all is stored, since a warning may be set to raise."""
 
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
         """Whether each id is among the `starts`."""

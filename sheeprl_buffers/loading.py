@@ -11,9 +11,11 @@ from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
-from .neighbours import END_FLAGS
+from .fields import Field
+from .options import EPISODES, RING, Options
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
+from .sampling import WithoutReplacement
 from .snapshot import Snapshot
 
 
@@ -57,37 +59,40 @@ def verify(path: PathLike) -> None:
 
 
 def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
-    index, options = saved.index, saved.options
-    name, keys = options.get("class"), options.get("obs_keys")
-    if not isinstance(keys, list) or not all(isinstance(key, str) for key in keys):
-        raise saved.invalid(ValueError("obs_keys is not a list of strings"))
-    build: Callable[..., Buffer]
-    if name == "EpisodeBuffer" and isinstance(index, EpisodeIndex):
-        try:
-            checks.require_scalars(saved.types, END_FLAGS if saved.types else (), name)
-        except (KeyError, ValueError) as error:
-            raise saved.invalid(error) from error
-        ends = bool(options.get("prioritize_ends"))
-        build = partial(EpisodeBuffer, minimum_episode_length=index.minimum, prioritize_ends=ends)
-    elif name == "EnvIndependentReplayBuffer":
-        inner = SequentialReplayBuffer if options.get("sequential") else ReplayBuffer
-        build = partial(EnvIndependentReplayBuffer, buffer_cls=inner)
-    elif name in ("ReplayBuffer", "SequentialReplayBuffer"):
-        build = ReplayBuffer if name == "ReplayBuffer" else SequentialReplayBuffer
-    else:
-        raise saved.invalid(ValueError(f"unknown class {name!r:.40}"))
     try:
-        shared = _shared_options(options)
+        index, settings = saved.index, _settings(saved)
+        return partial(_class(saved), index.size, n_envs=index.n_envs, **settings)
     except (LookupError, TypeError, ValueError) as error:
         raise saved.invalid(error) from error
-    return partial(build, index.size, n_envs=index.n_envs, obs_keys=keys, **shared)
 
 
-def _shared_options(options: dict[str, Any]) -> dict[str, Any]:
-    sampler, frame_stack = options.get("sampler"), options.get("frame_stack")
-    if sampler is not None:
-        sampler = {**sampler}
-        sampler = {"Prioritized": Prioritized}[sampler.pop("kind")](**sampler)
-    if frame_stack is not None:
-        checks.check_positive(frame_stack=frame_stack)
-    return {"sampler": sampler, "frame_stack": frame_stack}
+def _class(saved: Snapshot) -> Callable[..., Buffer]:
+    index, options, name = saved.index, saved.options, saved.options["class"]
+    if isinstance(index, EpisodeIndex):
+        checks.check_choice(("EpisodeBuffer",), cls=name)
+        ends = bool(options.get("prioritize_ends")) and not options.get("sampler")
+        return partial(EpisodeBuffer, minimum_episode_length=index.minimum, prioritize_ends=ends)
+    if name == "EnvIndependentReplayBuffer":
+        inner = SequentialReplayBuffer if options.get("sequential") else ReplayBuffer
+        return partial(EnvIndependentReplayBuffer, buffer_cls=inner)
+    return {"ReplayBuffer": ReplayBuffer, "SequentialReplayBuffer": SequentialReplayBuffer}[name]
+
+
+def _settings(saved: Snapshot) -> dict[str, Any]:
+    """The options that the snapshot names, checked as a constructor would."""
+    options, meta = saved.options, saved.meta.types
+    settings = {
+        "frame_stack": options.get("frame_stack"),
+        "validation": options.get("validation", 0),
+    }
+    if not isinstance(options["obs_keys"], list):
+        raise ValueError("obs_keys is not a list")
+    settings |= {"obs_keys": tuple(options["obs_keys"]), "eviction": saved.index.eviction}
+    if options.get("sampler"):
+        sampler = {**options["sampler"]}
+        kinds = {"Prioritized": Prioritized, "WithoutReplacement": WithoutReplacement}
+        settings["sampler"] = kinds[sampler.pop("kind")](**sampler)
+    checked = Options(EPISODES if saved.index.pads else RING, meta_fields=meta, **settings)
+    if saved.types:
+        checked.check_columns(saved.types)
+    return settings | {"meta_fields": {key: Field(row[1], row[0]) for key, row in meta.items()}}

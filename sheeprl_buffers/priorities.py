@@ -1,7 +1,7 @@
 """Prioritized replay: the setting that asks for it, and the sum tree that draws by it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +10,7 @@ import numpy as np
 from . import checks
 from .aliases import Allocator, Array, private_zeros
 from .index import Index
-from .sampling import give_up
+from .sampling import Test, by_weight, give_up, sift
 
 FANOUT = 16  # a level costs a few NumPy calls however wide it is, so the tree is wide and low
 TOP = 4096  # the most nodes in the level that is searched whole
@@ -62,7 +62,7 @@ class SumTree:
         while n_leaves > TOP:
             n_leaves, depth = math.ceil(n_leaves / FANOUT), depth + 1
         sizes = [n_leaves * FANOUT**level for level in range(depth, -1, -1)]
-        self.levels = [zeros(f"tree {size}", size, np.float64) for size in sizes]
+        self.levels = [zeros(f"tree {size}", (size,), np.float64) for size in sizes]
 
     def set(self, leaves: Array, values: Array) -> None:
         self.levels[0][leaves], nodes = values, leaves
@@ -92,10 +92,10 @@ class SumTree:
 class Priorities:
     """The priority and the id of the row in each slot. A slot with no live row has priority 0."""
 
-    def __init__(self, settings: Prioritized, n_slots: int, zeros: Allocator = private_zeros):
+    def __init__(self, settings: Prioritized, n_slots: int, zeros: Allocator) -> None:
         self.settings, self.highest, self.samples = settings, 1.0, 0
-        self.values = zeros("priorities", n_slots, np.float32)
-        self._ids = zeros("ids", n_slots, np.int64)
+        self.values = zeros("priorities", (n_slots,), np.float32)
+        self._ids = zeros("ids", (n_slots,), np.int64)
         self._tree = SumTree(n_slots, zeros)
         self._unsettled: list[Array] = []  # slots that the tree has yet to hear of
 
@@ -147,28 +147,27 @@ class Priorities:
         self,
         rng: np.random.Generator,
         index: Index,
-        sift: Callable[[Array], Array],
+        tests: Sequence[Test],
         count: int,
         wanted: str,
     ) -> Array:
-        """`count` ids by priority, among those that `sift` leaves. It works as `sampling.draw`."""
+        """`count` ids by priority, among those that pass `tests`. It works as `sampling.draw`."""
         self.settle()
         leaves, n_stored = self._tree.levels[0], index.n_stored
         found, drawn, tries = np.empty(0, np.int64), 0, count + count // 16 + 4
         while drawn < n_stored:
             slots = self._tree.find(rng.random(tries))
-            ids = sift(self._ids[slots[leaves[slots] > 0]])
+            ids = sift(self._ids[slots[leaves[slots] > 0]], tests)
             found = np.concatenate([found, ids[ids >= 0]])
             if len(found) >= count:
                 return found[:count]
             drawn += tries
             tries = min((count - len(found) + 4) * 2 * drawn // (len(found) + 1), n_stored)
-        ids = sift(self._ids[self.values > 0])
+        ids = sift(self._ids[self.values > 0], tests)
         legal = ids[ids >= 0]
         if not len(legal):
             give_up(rng, drawn, f"{wanted} with a priority above zero")
-        bounds = leaves[index.slots(legal)].cumsum()
-        chosen: Array = legal[bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")]
+        chosen: Array = legal[by_weight(rng, leaves[index.slots(legal)], count)]
         return chosen
 
     def weights(self, slots: Array, n_online: int) -> Array:

@@ -35,7 +35,8 @@ def relayout(snapshot: Snapshot, target: Index) -> Array:
     stream, run = np.repeat(runs.stream, runs.length), np.repeat((~joined).cumsum(), runs.length)
 
     target.clear(source.next_id)
-    ids = target.adopt(Arrivals(stream, run, ages, ends, goes_on, same_streams))
+    names = np.repeat(source.names(runs.first), runs.length) if source.pads else None
+    ids = target.adopt(Arrivals(stream, run, ages, ends, goes_on, names, same_streams))
     kept = target.remaining(ids) > 0
     moved = np.full(n_slots, -1)
     moved[slots[kept]] = target.slots(ids[kept])

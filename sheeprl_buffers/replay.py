@@ -1,6 +1,6 @@
 """Ring buffers: each environment keeps its newest `buffer_size` rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,13 @@ import numpy as np
 from . import checks
 from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
+from .index import EVICTIONS, Pool
 from .memmap import MemmapArray
 from .neighbours import END_FLAGS
+from .parts import in_turn
+from .random_index import RandomIndex
 from .ring_index import RingIndex
+from .rows import Rows
 from .tensors import Device, Tensors, TensorType, get_tensors
 
 
@@ -28,13 +32,17 @@ class RingBuffer(Buffer):
         memmap_dir: PathLike | None = None,
         memmap_mode: str = "r+",
         seed: Seed = None,
+        *,
+        eviction: str = "oldest",
         **options: Any,
     ) -> None:
         checks.check_positive(buffer_size=buffer_size, n_envs=n_envs)
-        index = RingIndex(int(buffer_size), int(n_envs))
+        checks.check_choice(EVICTIONS, eviction=eviction)
+        index = (RandomIndex if eviction == "random" else RingIndex)(int(buffer_size), int(n_envs))
         super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
 
     @property
+    @in_turn
     def n_episodes(self) -> int:
         """Live rows that end an episode. It reads every row's flags, so keep it off hot paths."""
         slots = self._index.slots(self._index.live_ids())
@@ -67,7 +75,7 @@ class RingBuffer(Buffer):
         length = sequence_length if sequential else None
         return self._sample((n_samples, batch_size), length, next_keys, online)
 
-    def _add(self, data: Mapping[str, Any] | Buffer, envs: Iterable[int] | None) -> None:
+    def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index = self._index
         if (
             envs is None
@@ -82,12 +90,49 @@ class RingBuffer(Buffer):
             super()._add(data, envs)
 
     def _append(self, steps: Batch, envs: Array) -> None:
-        count, size = len(next(iter(steps.values()))), self._index.size
-        ids = self._index.upcoming(envs, np.arange(max(count - size, 0), count))
-        self._write(
-            self._index.slots(ids), ids, {key: value[-size:] for key, value in steps.items()}
-        )
-        self._index.advance(envs, count)
+        index, count = self._index, len(next(iter(steps.values())))
+        if self._ledger and count:
+            self._announce(steps, envs, count)
+        ids, kept = index.claim(envs, count, self._rng)
+        self._write(index.slots(ids), ids, {key: value[kept] for key, value in steps.items()})
+        index.advance(envs, count)
+
+    def _announce(self, steps: Batch, envs: Array, count: int) -> None:
+        """Before a write to shared rows: if this process dies in it, none is left half new."""
+        assert self._ledger
+        index, own_heads = self._index, self._ledger.own_heads
+        for place, (env, head) in enumerate(
+            zip(envs.tolist(), index.heads[envs].tolist(), strict=True)
+        ):
+            # Rows below the floor are gone, as after a clear, and so tangle with nothing.
+            others_wrote = index.floor(env) < own_heads.get(env, head) < head
+            if others_wrote and not ("is_first" in steps and steps["is_first"][0, place].all()):
+                index.tangled = True
+            own_heads[env] = head + count
+        if index.forget(envs, count):
+            self._commit()
+
+    @in_turn
+    def _positions(self) -> list[int]:
+        if self._index.eviction == "random":
+            raise ValueError("With eviction='random' the next position is not known in advance.")
+        return list((self._index.heads % self._index.size).tolist())
+
+    def _episodes(self, purpose: str) -> tuple[Pool, Callable[[Array], Array]]:
+        self._require_row_format(purpose, "is_first")
+        index, runs = self._index, self._index.runs()
+        ids = runs.ids(index.stride)
+        slots = index.slots(ids)
+        begins, ends = self._storage.flag(slots, "is_first"), self._storage.flag(slots, *END_FLAGS)
+        edges = begins | np.roll(ends, 1)
+        edges[runs.length.cumsum() - runs.length] = True
+        starts = np.flatnonzero(edges)
+        lengths = np.diff(starts, append=len(ids))
+        whole = begins[starts] & ends[starts + lengths - 1]
+        firsts = np.sort(ids[starts[whole]])
+        by_slot = np.zeros(index.size * index.n_envs, np.int64)
+        by_slot[slots[starts[whole]]] = lengths[whole]
+        return Pool(len(firsts), firsts.take), lambda ids: by_slot[index.slots(ids)]
 
     def _cut(self, env: int) -> None:
         self._index.cut(env)
@@ -113,6 +158,11 @@ class ReplayBuffer(RingBuffer):
     def buffer(self) -> dict[str, Array | MemmapArray]:
         """Every column, as `buffer[key]` gives it."""
         return {key: self[key] for key in self._storage.types}
+
+    @property
+    def position(self) -> int:
+        """The slot, below `buffer_size`, that the next step will be written to."""
+        return self._positions()[self._env or 0]
 
     @property
     def full(self) -> bool:
@@ -163,6 +213,7 @@ class ReplayBuffer(RingBuffer):
         checks.require(self._storage.types, [key], "buffer[key]")
         return self._storage.expose(key, self._env)
 
+    @in_turn
     def __setitem__(self, key: str, value: Array | MemmapArray) -> None:
         """Set or create a column from a copy of `[buffer_size, n_envs, ...]` values."""
         self._require_columns(key)
@@ -170,7 +221,8 @@ class ReplayBuffer(RingBuffer):
         if value.shape[:2] != leading:
             raise RuntimeError(f"{key!r} must start with the shape {leading}, got {value.shape}.")
         storage, types = self._storage, checks.row_types(column)
-        if key in storage.types and self._env is not None:  # other environments share the column
+        # Other environments share the column, and a declared one is as it was declared.
+        if self._options.fields or (key in storage.types and self._env is not None):
             column = checks.conform(column, storage.types, leading)
         elif storage.types.get(key) != types[key]:
             storage.create(types)

@@ -1,6 +1,7 @@
 """The ring index: each stream keeps its newest `size` rows."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ class RingIndex(Index):
 
     kind = "ring"
     pads = False
+    _floors: Array
+    _even_from: int
 
     def __init__(self, size: int, n_envs: int) -> None:
         self.size, self.n_envs, self.stride = size, n_envs, n_envs
@@ -44,10 +47,23 @@ class RingIndex(Index):
     def next_id(self) -> int:
         return int(self.heads.max()) * self.n_envs
 
-    def upcoming(self, envs: Array, steps: Array) -> Array:
-        """The ids `[steps, envs]` that rows this many steps past the heads will have."""
-        ids: Array = (self.heads[envs] + steps[:, None]) * self.n_envs + envs
-        return ids
+    def floor(self, env: int) -> int:
+        return int(self._floors[env])
+
+    def claim(self, envs: Array, count: int, rng: np.random.Generator) -> tuple[Array, Any]:
+        """The ids for `[count, envs]` new rows, and which of those rows they are for."""
+        steps = np.arange(max(count - self.size, 0), count)[:, None]
+        return (self.heads[envs] + steps) * self.n_envs + envs, slice(-self.size, None)
+
+    def forget(self, envs: Array, count: int) -> bool:
+        """Drop the rows that `count` new ones will overwrite, and say if there were any."""
+        heads, floors = self.heads[envs], self._floors.copy()
+        if (heads + count - floors[envs] <= self.size).all():
+            return False
+        floors[envs] = np.maximum(floors[envs], heads + min(count - self.size, 0))
+        self._floors, self._lowest_floor = floors, int(floors.min())
+        self._even_from = max(self._even_from, int(floors.max()))
+        return True
 
     def advance(self, envs: Array, steps: int) -> None:
         if len(envs) == self.n_envs:
@@ -68,6 +84,14 @@ class RingIndex(Index):
         alone._set(self.heads, np.where(others, self.heads, self._floors), self._breaks[:-1])
         alone.lockstep = False
         return alone
+
+    def newest(self, envs: Array) -> Array:
+        heads = self.heads[envs]
+        marks = envs * self._band + heads
+        goes_on = (self.counts[envs] > 0) & (
+            self._breaks[self._breaks.searchsorted(marks)] != marks
+        )
+        return np.where(goes_on, (heads - 1) * self.n_envs + envs, -1)
 
     def slots(self, ids: Array) -> Array:
         capacity = self.size * self.n_envs
@@ -128,6 +152,7 @@ class RingIndex(Index):
         laps = -(-max(next_id, self.next_id) // (self.size * self.n_envs))
         heads = np.full(self.n_envs, laps * self.size)  # a whole lap on, so the next slot is 0
         self._set(heads, heads)
+        self.tangled = False
 
     def adopt(self, rows: Arrivals) -> Array:
         if rows.same_streams:
@@ -155,6 +180,7 @@ class RingIndex(Index):
             "heads": self.heads,
             "floors": self._floors,
             "breaks": positions * self.n_envs + envs,
+            "tangled": np.array([self.tangled], np.int64),
         }
 
     def load_state(self, state: Batch) -> None:
@@ -163,6 +189,7 @@ class RingIndex(Index):
         bounded(heads - floors, "floors", 0, MAX_ID)
         positions, envs = np.divmod(bounded(state["breaks"], "breaks", 0, MAX_ID), self.n_envs)
         self._set(heads, floors, envs * self._band + positions)
+        self.tangled = bool(np.any(state.get("tangled", 0)))
 
     def _set(self, heads: Array, floors: Array, breaks: Array | None = None) -> None:
         """`floors` are the positions at which the streams began, `breaks` where runs do."""

@@ -1,6 +1,7 @@
 """Samplers: which rows to draw. They see rows only through an index, so they serve every class."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -10,11 +11,26 @@ from .errors import NotEnoughData
 from .index import Index, Pool, count_up
 
 Test = Callable[[Array], Array]  # which of these ids may be drawn
+_GOLDEN = (5**0.5 - 1) / 2
+_SIFT_AT_ONCE = 2**15  # a test may look at a long window for each id
 
 
 def below(rng: np.random.Generator, bound: int | Array, count: int) -> Array:
     """Uniform integers. Faster than `rng.integers`, and each takes exactly one step of `rng`."""
     return (rng.random(count) * bound).astype(np.int64)
+
+
+def by_weight(rng: np.random.Generator, weights: Array, count: int) -> Array:
+    """Places in `weights`, each with a chance in proportion to its weight."""
+    bounds = weights.cumsum()
+    places: Array = bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")
+    return places
+
+
+def held_out(names: Array, fraction: float) -> Array:
+    """Multiples of the golden ratio spread evenly, so any stretch of episodes has its share."""
+    held: Array = (names + 1) * _GOLDEN % 1 < fraction
+    return held
 
 
 def draw(rng: np.random.Generator, pool: Pool, count: int, wanted: str) -> Array:
@@ -49,6 +65,8 @@ def give_up(rng: np.random.Generator, drawn: int, wanted: str) -> NoReturn:
 
 def sift(ids: Array, tests: Sequence[Test]) -> Array:
     """`ids`, with -1 for each that fails a test. A test sees only what passed those before it."""
+    if len(ids) > _SIFT_AT_ONCE:
+        return np.concatenate([sift(half, tests) for half in np.array_split(ids, 2)])
     for test in tests:
         legal = ids >= 0
         legal[legal] = test(ids[legal])
@@ -58,6 +76,43 @@ def sift(ids: Array, tests: Sequence[Test]) -> Array:
 
 def narrow(pool: Pool, tests: Sequence[Test]) -> Pool:
     return Pool(pool.size, lambda ranks: sift(pool.pick(ranks), tests)) if tests else pool
+
+
+@dataclass(frozen=True)
+class WithoutReplacement:
+    """Draw by epochs: every row that can be drawn when an epoch begins comes once, in random order.
+
+    A batch that ends one epoch is filled from the next. `sample` gains `_ids`.
+
+    >>> from sheeprl_buffers import ReplayBuffer
+    >>> buffer = ReplayBuffer(8, sampler=WithoutReplacement())
+    >>> buffer.add({"x": np.arange(4)[:, None]})
+    >>> sorted(buffer.sample(4)["x"][0].tolist())
+    [0, 1, 2, 3]
+    """
+
+
+class Epoch:
+    def __init__(self) -> None:
+        self.pending: Array = np.empty(0, np.int64)  # the ids that have yet to be drawn
+
+    def draw(
+        self, rng: np.random.Generator, index: Index, tests: Sequence[Test], count: int, wanted: str
+    ) -> Array:
+        """The next `count` ids that pass `tests`; the others lose their turn."""
+        found, pending, reach = np.empty(0, np.int64), self.pending, count
+        while len(found) < count:
+            if not len(pending):
+                ids = sift(index.live_ids(), tests)
+                if not (ids >= 0).any():
+                    give_up(rng, 0, wanted)
+                pending = ids[ids >= 0][rng.random((ids >= 0).sum()).argsort()]
+            places = np.flatnonzero(sift(pending[:reach], tests) >= 0)[: count - len(found)]
+            found = np.append(found, pending[places])
+            pending = pending[places[-1] + 1 if len(found) == count else reach :]
+            reach = min(reach * 2, _SIFT_AT_ONCE + count)
+        self.pending = pending
+        return found
 
 
 class OnlineQueue:

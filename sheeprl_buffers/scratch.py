@@ -12,6 +12,7 @@ import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -26,7 +27,7 @@ COPY_ON_WRITE = ("c", "copyonwrite")
 _MODES = ("r+", "w+", "readwrite", "write", *COPY_ON_WRITE)
 _MAP_FIXED = 0x10  # the same on Linux, macOS and the BSDs; the mmap module does not export it
 _LOCK = ".sheeprl_buffers.lock"
-_OWN_FILE = re.compile(r"(env_\d+/)?[\w .%-]+\.memmap")
+_OWN_FILE = re.compile(r"(env_\d+/)?[\w .%-]+\.(memmap|h5)")
 
 
 def check_mode(mode: str) -> None:
@@ -80,9 +81,20 @@ class ScratchFolder:
                     f"memmap_dir {self.path} is in use by a live buffer. "
                     "Close that buffer, or give this one a folder of its own."
                 )
-        self.close = weakref.finalize(self, _release, self.path, self._lock, made)
+        self.close: weakref.finalize[Any, Any] = weakref.finalize(
+            self, _release, self.path, self._lock, made
+        )
         _CLAIMED.add(self)
         self.remove_files()
+
+    def __getstate__(self) -> tuple[Path, str]:
+        return self.path, self.mode
+
+    def __setstate__(self, state: tuple[Path, str]) -> None:
+        """Another process's copy maps the files, and never owns them."""
+        self.path, self.mode = state
+        self.close = weakref.finalize(self, int)
+        self.close.detach()
 
     def create(self, names: list[str]) -> None:
         """Start these files afresh. Earlier mappings of the same names keep their own pages."""

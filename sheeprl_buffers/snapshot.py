@@ -14,9 +14,11 @@ from . import blocks, checks, manifest
 from .aliases import Array, Batch, PathLike, Progress, RowType
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
-from .index import MAX_ID, Index, bounded
+from .index import EVICTIONS, MAX_ID, Index, bounded
+from .meta import MetaTable
+from .random_index import RandomIndex
 from .ring_index import RingIndex
-from .sampling import OnlineQueue
+from .sampling import Epoch, OnlineQueue
 from .storage import Storage
 
 MAX_ENVS = 2**20
@@ -26,6 +28,7 @@ MAX_BLOCK_BYTES = 2**30
 MAX_TABLE_ENTRIES = 2**27
 _TABLE_BLOCK = 2**18  # entries
 _DTYPE = re.compile(r"[<>|][biufc]\d{1,2}")
+_SIGNS_OF_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError)
 
 Span = tuple[int, int]
 
@@ -67,7 +70,8 @@ def cut(occupied: tuple[int, Array], block_rows: int) -> Iterator[tuple[Span | N
 def describe(index: Index) -> dict[str, Any]:
     """The layout: two buffers with the same one can exchange their state slot for slot."""
     minimum = {"minimum": index.minimum} if isinstance(index, EpisodeIndex) else {}
-    return {"kind": index.kind, "size": index.size, "n_envs": index.n_envs, **minimum}
+    layout = {"kind": index.kind, "size": index.size, "n_envs": index.n_envs, **minimum}
+    return layout | {"eviction": index.eviction}
 
 
 def save(
@@ -157,7 +161,10 @@ class Snapshot:
             self.columns = self._parse_columns(content["columns"])
             self.arrays = {e["key"]: self._read_array(e) for e in content.get("arrays", [])}
             self._parse_priorities(content.get("priorities"))
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            self.meta, self.epoch = MetaTable.from_arrays(self.arrays), Epoch()
+            pending = self.arrays.get("epoch", self.epoch.pending)
+            self.epoch.pending = bounded(checks.as_ids(pending).ravel(), "epoch", 0, MAX_ID)
+        except _SIGNS_OF_DAMAGE as error:
             raise self.invalid(error) from error
         self.types = {key: column.row_type for key, column in self.columns.items()}
 
@@ -261,11 +268,14 @@ def _column(entry: dict[str, Any]) -> Column:
     return Column((dtype, shape), block_rows, _names(entry["blocks"]))
 
 
-def _empty_index(kind: str, size: int, n_envs: int, minimum: int | None = None) -> Index:
+def _empty_index(
+    kind: str, size: int, n_envs: int, minimum: int | None = None, eviction: str = "oldest"
+) -> Index:
+    checks.check_choice(EVICTIONS, eviction=eviction)
     _number(n_envs, 1, MAX_ENVS)
     _number(size, 1, MAX_SLOTS // n_envs)
     if kind == RingIndex.kind:
-        return RingIndex(size, n_envs)
+        return (RandomIndex if eviction == "random" else RingIndex)(size, n_envs)
     if kind == EpisodeIndex.kind:
-        return EpisodeIndex(size, n_envs, _number(minimum, 1, size))
+        return EpisodeIndex(size, n_envs, _number(minimum, 1, size), eviction)
     raise ValueError(f"unknown kind of index {kind!r:.40}")

@@ -18,6 +18,7 @@ class Storage:
     With `split`, each of the `width` streams of a mapped column has a file of its own.
     """
 
+    _columns: dict[str, Any]
     _written: Array  # the grid's lines that changed in every column since the last save
     _edited: Batch  # and those that changed in one column
 
@@ -29,11 +30,22 @@ class Storage:
         self.closed = False
         self.reset(height)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A reference to mapped or shared columns. A buffer's own pickle does not come here."""
+        return self.__dict__ | {"_columns": {}, "_step": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._columns = {
+            key: self._allocate(key, row, self.height) for key, row in self.types.items()
+        }
+        self._columns_changed()
+
     def reset(self, height: int) -> None:
         """Drop every column, and its files."""
         self.height = height
         self.types: dict[str, RowType] = {}
-        self._columns: dict[str, Any] = {}
+        self._columns = {}
         self._step: list[tuple[str, Array, tuple[int, ...], np.dtype[Any]]] = []
         self._exposed: set[str] = set()
         self.mark_saved()
@@ -55,7 +67,7 @@ class Storage:
         self.check_open()
         try:
             if self.folder:
-                self.folder.create([name for key in types for name in self._files(key)])
+                self._start_files(types)
             columns = {key: self._allocate(key, types[key], self.height) for key in types}
         except BaseException:
             if not self.types:
@@ -63,7 +75,7 @@ class Storage:
             raise
         self.types.update(types)
         self._columns.update(columns)
-        self._plan_step()
+        self._columns_changed()
 
     def grow(self, height: int) -> None:
         """Append zeroed slots. Slots that exist keep their numbers and their values."""
@@ -177,6 +189,10 @@ class Storage:
         path = self.folder.path / self._files(key)[file]
         return MemmapArray._over(view, path, offset, self.folder.mode)
 
+    def _start_files(self, types: Mapping[str, RowType]) -> None:
+        assert self.folder
+        self.folder.create([name for key in types for name in self._files(key)])
+
     def _files(self, key: str) -> list[str]:
         name = file_name(key)
         return [f"env_{env}/{name}" for env in range(self.width)] if self.split else [name]
@@ -204,7 +220,7 @@ class Storage:
             return by_stream[:, : self.height].swapaxes(0, 1)
         return column.reshape(self.height, self.width, *shape)
 
-    def _plan_step(self) -> None:
+    def _columns_changed(self) -> None:
         self._step = [
             (key, self._grid(key), (1, self.width, *shape), dtype)
             for key, (dtype, shape) in self.types.items()
@@ -226,5 +242,5 @@ class ForeignStorage(Storage):
         rows.flags.writeable = False  # so that an edit fails, and is not lost in silence
         return rows
 
-    def _plan_step(self) -> None:
+    def _columns_changed(self) -> None:
         pass

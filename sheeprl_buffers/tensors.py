@@ -20,7 +20,7 @@ def get_tensor(
     array: "Array | MemmapArray | torch.Tensor",
     dtype: TensorType = None,
     clone: bool = False,
-    device: Device = "cpu",
+    device: "Device | None" = "cpu",
     from_numpy: bool = False,
 ) -> "torch.Tensor":
     """`array` as a tensor, which shares its memory unless `clone`, `dtype` or `device` forbids it.

@@ -8,6 +8,7 @@ import numpy as np
 from sheeprl_buffers import (
     EnvIndependentReplayBuffer,
     EpisodeBuffer,
+    Field,
     ReplayBuffer,
     SequentialReplayBuffer,
 )
@@ -16,6 +17,11 @@ ROOT = Path(__file__).parents[2]  # from where a child process can import the li
 RINGS = [ReplayBuffer, SequentialReplayBuffer, EnvIndependentReplayBuffer]
 CLASSES = [*RINGS, EpisodeBuffer]
 DRAWS = 20_000
+FIELDS = {
+    "tag": Field(1, "int64"),
+    **dict.fromkeys(["actions", "rewards"], Field(1)),
+    **dict.fromkeys(["is_first", "terminated", "truncated"], Field(1, bool)),
+}
 
 
 def make(cls, size, n_envs=1, folder=None, minimum=1, **options):
@@ -64,6 +70,12 @@ def windows(batch):
     """The tags of each window of `sample_sequences`, without padding."""
     pairs = zip(batch["tag"][..., 0].T, batch["_mask"].T, strict=True)
     return [tuple(window[mask].tolist()) for window, mask in pairs]
+
+
+def unpadded(batch):
+    """The tags of each episode of `sample_episodes`."""
+    pairs = zip(np.asarray(batch["tag"])[..., 0], batch["_lengths"].tolist(), strict=True)
+    return [episode[:length].tolist() for episode, length in pairs]
 
 
 def assert_same(actual, expected):

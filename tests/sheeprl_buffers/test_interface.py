@@ -38,8 +38,10 @@ def folder(request, tmp_path):
     return tmp_path / "live" if request.param == "mapped" else None
 
 
-def test_importing_loads_no_torch():
-    program = "import sys, sheeprl_buffers; sys.exit('torch' in sys.modules)"
+def test_importing_loads_neither_torch_nor_h5py():
+    program = (
+        "import sys, sheeprl_buffers; sys.exit('torch' in sys.modules or 'h5py' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
 
 

@@ -1,12 +1,13 @@
-"""Every class, in RAM and mapped, against Python lists and against a twin that is never saved."""
+"""Every class, storage and sampler, against Python lists and a twin in RAM that is never saved."""
 
+import itertools
 import pickle
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -17,14 +18,48 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from sheeprl_buffers import EnvIndependentReplayBuffer, EpisodeBuffer, NotEnoughData, blocks, load
-from tests.sheeprl_buffers.builders import CLASSES, assert_same, make, rows, windows
+from sheeprl_buffers import (
+    EnvIndependentReplayBuffer,
+    EpisodeBuffer,
+    NotEnoughData,
+    Prioritized,
+    WithoutReplacement,
+    blocks,
+    load,
+    priorities,
+)
+from tests.sheeprl_buffers.builders import (
+    CLASSES,
+    FIELDS,
+    assert_same,
+    make,
+    rows,
+    tags,
+    unpadded,
+    windows,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipped")
+
+STORAGES = ["ram", "mapped", "device", "shared", "shared-mapped", "hdf5"]
+SAMPLERS = {
+    "uniform": None,
+    "prioritized": Prioritized(0.7, 0.2, 1.0, anneal_samples=10),
+    "epochs": WithoutReplacement(),
+}
 
 
 def ends(row):
     return row["terminated"] or row["truncated"]
+
+
+def linked(row, following):
+    return not ends(row) and not following["is_first"]
+
+
+def split_into_episodes(run):
+    edges = [at for at in range(len(run)) if not at or not linked(run[at - 1], run[at])]
+    return [run[start:stop] for start, stop in itertools.pairwise([*edges, len(run)])]
 
 
 class RingModel:
@@ -57,20 +92,64 @@ class EpisodeModel:
     def close(self, env):
         if len(self.open[env]) >= self.minimum:
             self.finished.append((env, self.open[env]))
-        while sum(len(episode) for _, episode in self.finished) > self.size:
-            self.finished.pop(0)
+        self.evict()
         self.open[env] = []
         self.too_long.discard(env)
+
+    def evict(self):
+        while sum(len(episode) for _, episode in self.finished) > self.size:
+            self.finished.pop(0)
 
     def runs(self):
         ordered = sorted([*self.finished, *enumerate(self.open)], key=lambda pair: pair[0])
         return [episode for _, episode in ordered]
 
 
+class RandomRowsModel(RingModel):
+    """It cannot know which rows go, so `keep` is told, and checks that the choice was allowed."""
+
+    def add(self, env, row):
+        self.open[env].append(row)
+
+    def keep(self, alive):
+        for env, run in enumerate(self.open):
+            self.open[env] = [row for row in run if row["tag"] in alive]
+            assert len(self.open[env]) == min(len(run), self.size)
+            assert self.open[env][-1:] == run[-1:]
+
+    def runs(self):
+        return [[row] for run in self.open for row in run]
+
+
+class RandomEpisodesModel(EpisodeModel):
+    def evict(self):
+        pass
+
+    def keep(self, alive):
+        before = self.finished
+        self.finished = [pair for pair in before if pair[1][0]["tag"] in alive]
+        gone = [len(episode) for _, episode in before if episode[0]["tag"] not in alive]
+        room = self.size - sum(len(episode) for _, episode in self.finished)
+        assert 0 <= room < max(gone, default=self.size + 1)
+        assert self.finished[-1:] == before[-1:]
+
+
 class Machine(RuleBasedStateMachine):
-    def __init__(self, cls, mapped):
+    def __init__(self, cls, storage, sampler, eviction, frame_stack):
         super().__init__()
-        self.cls, self.mapped, self.episodic = cls, mapped, cls is EpisodeBuffer
+        self.cls, self.storage, self.episodic = cls, storage, cls is EpisodeBuffer
+        self.options = {
+            "sampler": SAMPLERS[sampler],
+            "eviction": eviction,
+            "frame_stack": frame_stack,
+        }
+        self.random, self.stacked, self.epochs = (
+            eviction == "random",
+            frame_stack,
+            sampler == "epochs",
+        )
+        self.scattered = self.random and not self.episodic
+        self.size = self.n_envs = self.minimum = 1
         self.root, self.count = tempfile.TemporaryDirectory(), 0
         self.tag_of = {}
 
@@ -84,13 +163,40 @@ class Machine(RuleBasedStateMachine):
     def folder(self):
         return Path(self.root.name, str(self.fresh()))
 
+    def new_buffer(self):
+        options, folder = self.options, self.folder() if "mapped" in self.storage else None
+        if "shared" in self.storage:
+            options = options | {"shared": True, "fields": FIELDS}
+        elif self.storage == "device":
+            options = options | {"device": "cpu"}
+        elif self.storage == "hdf5":
+            compression = [None, "gzip", "lzf"][self.n_envs - 1]
+            options = options | {"hdf5_dir": self.folder(), "compression": compression}
+        return make(self.cls, self.size, self.n_envs, folder, self.minimum, **options)
+
     def new_model(self):
         if self.episodic:
-            return EpisodeModel(self.size * self.n_envs, self.n_envs, self.minimum)
-        return RingModel(self.size, self.n_envs)
+            model = RandomEpisodesModel if self.random else EpisodeModel
+            return model(self.size * self.n_envs, self.n_envs, self.minimum)
+        return (RandomRowsModel if self.random else RingModel)(self.size, self.n_envs)
 
     def live(self):
         return {row["tag"]: row for run in self.model.runs() for row in run}
+
+    def drawable(self, run, start):
+        """With stacks of two, a run's first row needs no earlier frame only if it is `is_first`."""
+        return not self.stacked or start > 0 or run[0]["is_first"]
+
+    def follow_evictions(self):
+        if self.random:
+            self.model.keep(set(tags(self.twin)))
+
+    def refused(self, method, *arguments, **options):
+        """Whether the call needs neighbours that are not kept. If so, it must say that."""
+        if self.scattered:
+            with pytest.raises(ValueError, match=f"{method}.*eviction='random'"):
+                getattr(self.buffer, method)(*arguments, **options)
+        return self.scattered
 
     def on_both(self, method, *arguments, **options):
         """The buffer's answer, which must be the twin's too; None if there is not enough data."""
@@ -98,20 +204,37 @@ class Machine(RuleBasedStateMachine):
             answer = getattr(self.buffer, method)(*arguments, **options)
         except NotEnoughData:
             return None  # the twin is not asked, so a refusal that changes anything shows later
-        twins = getattr(self.twin, method)(*arguments, **options)
-        assert_same(answer or {}, twins or {})
-        if answer and "_ids" in answer:
+        answer = {key: np.asarray(value) for key, value in (answer or {}).items()}
+        assert_same(answer, getattr(self.twin, method)(*arguments, **options) or {})
+        if self.stacked:
+            self.unstack(answer)
+        if "_ids" in answer:
             pairs = zip(answer["_ids"].ravel().tolist(), answer["tag"].ravel(), strict=True)
             assert all(self.tag_of.setdefault(id_, tag) == tag for id_, tag in pairs)
         return answer
 
-    @initialize(size=st.sampled_from([1, 4, 9, 40]), n_envs=st.integers(1, 3), short=st.booleans())
-    def start(self, size, n_envs, short):
+    def unstack(self, answer):
+        earlier = {0: 0}  # padding
+        for episode in itertools.chain(*map(split_into_episodes, self.model.runs())):
+            own = [row["tag"] for row in episode]
+            earlier |= zip(own, own[:1] + own, strict=False)
+        for key in answer.keys() & {"tag", "next_tag", "future_tag"}:
+            assert all(earlier[new] == old for old, new in answer[key].reshape(-1, 2).tolist())
+            answer[key] = answer[key][..., -1, :]
+
+    @initialize(
+        size=st.sampled_from([9, 4, 1, 40]),
+        n_envs=st.integers(1, 3),
+        short=st.booleans(),
+        first_steps=st.sampled_from([30, 30, 1]),
+        seed=st.integers(0, 999),
+    )
+    def start(self, size, n_envs, short, first_steps, seed):
         self.size, self.n_envs, self.minimum = size, n_envs, 1 if short else min(size, 3)
-        folder = self.folder() if self.mapped else None
-        self.buffer = make(self.cls, size, n_envs, folder, self.minimum)
-        self.twin = make(self.cls, size, n_envs, None, self.minimum)
+        self.buffer = self.new_buffer()
+        self.twin = make(self.cls, size, n_envs, None, self.minimum, **self.options)
         self.model = self.new_model()
+        self.add(first_steps, seed)  # Hypothesis may leave the rule out of a whole example
 
     @rule(steps=st.sampled_from([1, 1, 2, 5, 11, 70]), seed=st.integers(0, 999))
     def add(self, steps, seed):
@@ -119,15 +242,18 @@ class Machine(RuleBasedStateMachine):
         if self.cls in (EnvIndependentReplayBuffer, EpisodeBuffer) and seed % 3 == 1:
             envs = rng.permutation(self.n_envs)[: rng.integers(self.n_envs) + 1].tolist()
             chosen = (envs,)
-        tags = [[self.fresh() for _ in envs] for _ in range(steps)]
-        data = rows(tags, *(rng.random((3, steps, len(envs))) < rng.choice([0, 0.02, 0.2])))
+        new = [[self.fresh() for _ in envs] for _ in range(steps)]
+        data = rows(new, *(rng.random((3, steps, len(envs))) < rng.choice([0, 0.02, 0.2])))
         self.on_both("add", data, *chosen)
         for step in range(steps):
             for place, env in enumerate(envs):
                 self.model.add(env, {key: value[step, place, 0] for key, value in data.items()})
+        self.follow_evictions()
 
     @rule(n_step=st.integers(1, 3))
     def sample_transitions(self, n_step):
+        if self.refused("sample_transitions", 8):
+            return
         legal = {}
         for run in self.model.runs():
             for start, row in enumerate(run):
@@ -137,7 +263,7 @@ class Machine(RuleBasedStateMachine):
                         break
                     last, total = following, total + 0.5**taken * following["rewards"]
                     taken += 1
-                if taken:
+                if taken and self.drawable(run, start):
                     discount = 0 if last["terminated"] else 0.5**taken
                     legal[row["tag"]] = [row["actions"], last["tag"], total, discount]
         batch = self.on_both("sample_transitions", 8, n_step, gamma=0.5)
@@ -149,12 +275,15 @@ class Machine(RuleBasedStateMachine):
 
     @rule(length=st.integers(1, 5), online=st.booleans())
     def sample_sequences(self, length, online):
+        if self.refused("sample_sequences", 3, length):
+            return
         legal = {
             tuple(row["tag"] for row in run[start : start + length])
             for run in self.model.runs()
             for start in range(max(len(run) - length + 1, self.episodic and bool(run)))
+            if self.drawable(run, start)
         }
-        batch = self.on_both("sample_sequences", 3, length, online=online)
+        batch = self.on_both("sample_sequences", 3, length, online=online and not self.epochs)
         assert (batch is not None) == bool(legal)
         if batch:
             assert set(windows(batch)) <= legal
@@ -162,20 +291,88 @@ class Machine(RuleBasedStateMachine):
 
     @rule(length=st.integers(1, 3), following=st.booleans(), online=st.booleans())
     def sample(self, length, following, online):
-        length = length if self.buffer.batch_axis == 2 else 1
+        if self.refused("sample", 4, True):
+            length, following, online = 1, False, False
+        length, online = length if self.buffer.batch_axis == 2 else 1, online and not self.epochs
+        by_episode = self.episodic and not self.buffer.sampler
         runs = [run for _, run in self.model.finished] if self.episodic else self.model.runs()
         legal = {
             tuple(row["tag"] for row in run[start : start + length + following])
             for run in runs
             for start in range(len(run) - length - following + 1)
+            if self.drawable(run, start)
         }
         batch = self.on_both("sample", 4, following, sequence_length=length, online=online)
-        assert (batch is not None) == bool(legal)
+        if by_episode:  # an episode is drawn first, and only one whose first row can be
+            runs = [run for run in runs if len(run) >= length + following and self.drawable(run, 0)]
+        assert (batch is not None) == bool(legal and runs)
         if batch:
             found = batch["tag"].reshape(length, 4)
             if following:
                 found = np.vstack([found, batch["next_tag"].reshape(length, 4)[-1]])
             assert set(map(tuple, found.T.tolist())) <= legal
+
+    @rule(length=st.integers(1, 4), cutoff=st.sampled_from(["hard", "soft"]))
+    def sample_pairs(self, length, cutoff):
+        if self.refused("sample_pairs", 6, length):
+            return
+        legal = {
+            (row["tag"], offset, later["tag"])
+            for run in self.model.runs()
+            for episode in split_into_episodes(run)
+            for start, row in enumerate(episode)
+            for offset, later in enumerate(episode[start : start + length])
+            if cutoff == "soft" or start + length <= len(episode)
+            if self.drawable(run, row is not run[0])
+        }
+        batch = self.on_both("sample_pairs", 6, length, 0.8, cutoff)
+        assert (batch is not None) == bool(legal)
+        if batch:
+            found = batch["tag"][:, 0], batch["_offsets"], batch["future_tag"][:, 0]
+            assert set(zip(*found, strict=True)) <= legal
+
+    @rule(length=st.integers(1, 4))
+    def sample_history(self, length):
+        if self.refused("sample_history", 6, length):
+            return
+        legal = {
+            tuple(row["tag"] for row in episode[:stop][-length:])
+            for run in self.model.runs()
+            for episode in split_into_episodes(run)
+            for stop in range(1, len(episode) + 1)
+            if stop >= length + bool(self.stacked) or episode[0] is not run[0] or run[0]["is_first"]
+        }
+        batch = self.on_both("sample_history", 6, length)
+        assert (batch is not None) == bool(legal)
+        if batch:
+            assert set(windows(batch)) <= legal and batch["_mask"][-1].all()
+
+    @rule(length=st.integers(1, 6))
+    def sample_recent(self, length):
+        if self.refused("sample_recent", length):
+            return
+        newest = [[] for _ in range(self.n_envs)]
+        for env, run in [*getattr(self.model, "finished", ()), *enumerate(self.model.open)]:
+            newest[env] = [*newest[env], *(row["tag"] for row in run)][-length:]
+        batch = self.on_both("sample_recent", length)
+        assert (batch is not None) == all(len(own) == length for own in newest)
+        assert not batch or batch["tag"][..., 0].T.tolist() == newest
+
+    @rule()
+    def sample_episodes(self):
+        if self.refused("sample_episodes", 3):
+            return
+        if self.episodic:
+            whole = [run for _, run in self.model.finished if self.drawable(run, 0)]
+        else:
+            pieces = itertools.chain(*map(split_into_episodes, self.model.runs()))
+            whole = [piece for piece in pieces if piece[0]["is_first"] and ends(piece[-1])]
+        legal = sorted([row["tag"] for row in episode] for episode in whole)
+        drawn, every = self.on_both("sample_episodes", 3), self.on_both("get_all_data")
+        assert (drawn is not None) == (every is not None) == bool(legal)
+        if legal:
+            assert all(episode in legal for episode in unpadded(drawn))
+            assert sorted(unpadded(every)) == legal
 
     @precondition(lambda self: self.tag_of)
     @rule(seed=st.integers(0, 999))
@@ -183,26 +380,34 @@ class Machine(RuleBasedStateMachine):
         ids = np.random.default_rng(seed).choice([-1, *self.tag_of], (2, 3))
         values = np.array([self.fresh() for _ in range(6)]).reshape(2, 3, 1)
         self.on_both("update", ids, {"rewards": values})
+        if isinstance(self.buffer.sampler, Prioritized):
+            self.on_both("update_priorities", ids, values[..., 0] % 7 + 0.5)
         for id_, value in zip(ids.ravel().tolist(), values.ravel(), strict=True):
             self.live().get(self.tag_of.get(id_), {})["rewards"] = value
 
     @rule(env=st.integers(0, 2))
     def truncate(self, env):
+        if self.refused("truncate_episodes"):
+            return
         env %= self.n_envs
         self.on_both("truncate_episodes", [env])
         if self.model.open[env] and not ends(self.model.open[env][-1]):
             self.model.open[env][-1].update(truncated=True, actions=0)
         self.model.close(env)
+        self.follow_evictions()
 
     @rule(same_path=st.booleans(), then=st.sampled_from(["go on", "load", "restore"]))
     def save(self, same_path, then):
         path = Path(self.root.name, "snapshot") if same_path else self.folder()
         self.buffer.save(path)
-        with load(path, None if self.mapped else self.folder()) as other:
+        with load(path, self.folder() if self.storage == "ram" else None) as other:
             assert type(other) is self.cls
             assert_same(other.get_all_rows(), self.buffer.get_all_rows())
-        if then == "load":
-            self.buffer = load(path, self.folder() if self.mapped else None)
+        if then == "load" and self.storage in ("ram", "mapped"):
+            self.buffer = load(path, self.folder() if self.storage == "mapped" else None)
+        elif then == "load":
+            self.buffer = self.new_buffer()
+            self.buffer.restore(path)
         elif then == "restore":
             self.buffer.add(rows([[-5] * self.n_envs]))
             self.buffer.restore(path)
@@ -226,19 +431,61 @@ class Machine(RuleBasedStateMachine):
             assert values.ravel().tolist() == [row[key] for row in live]
 
 
-@pytest.mark.parametrize("examples", [12, pytest.param(80, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("mapped", [False, True], ids=["ram", "mapped"])
-@pytest.mark.parametrize("cls", CLASSES)
-def test_buffer_behaves_as_lists_do(cls, mapped, examples, monkeypatch):
+def conflicts(cls, storage, sampler, eviction, frame_stack):
+    """The pairs in a cell of the matrix that docs/buffers.md lists as refused."""
+    shared, ring = "shared" in storage, cls is not EpisodeBuffer
+    pairs = {
+        "shared.*EpisodeBuffer": shared and not ring,
+        "shared.*eviction='random'": shared and ring and eviction == "random",
+        "shared.*WithoutReplacement": shared and sampler == "epochs",
+        "hdf5_dir.*ring": storage == "hdf5" and ring,
+        "frame_stack.*eviction='random'": frame_stack and ring and eviction == "random",
+    }
+    return "|".join(pair for pair, applies in pairs.items() if applies)
+
+
+def name(cell):
+    return "-".join(str(getattr(part, "__name__", part)) for part in cell)
+
+
+MATRIX = list(itertools.product(CLASSES, STORAGES, SAMPLERS, ["oldest", "random"], [None, 2]))
+COMBINING = [cell for cell in MATRIX if not conflicts(*cell)]
+QUICK = [
+    (CLASSES[0], "ram", "uniform", "oldest", None),
+    (CLASSES[0], "mapped", "prioritized", "random", None),
+    (CLASSES[1], "device", "epochs", "oldest", 2),
+    (CLASSES[2], "shared-mapped", "prioritized", "oldest", None),
+    (EpisodeBuffer, "mapped", "uniform", "oldest", None),
+    (EpisodeBuffer, "ram", "prioritized", "random", 2),
+]
+
+
+@pytest.mark.parametrize(
+    ("cell", "examples"),
+    [
+        *(pytest.param(cell, 15, id=f"quick-{name(cell)}") for cell in QUICK),
+        *(pytest.param(cell, 6, id=name(cell), marks=pytest.mark.slow) for cell in COMBINING),
+    ],
+)
+def test_buffer_behaves_as_lists_do(cell, examples, monkeypatch):
+    if "hdf5" in cell:
+        pytest.importorskip("h5py")
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 16)  # so that saves link some blocks and write others
+    monkeypatch.setattr(priorities, "TOP", 2)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     options = settings(
         max_examples=examples,
-        stateful_step_count=40,
-        derandomize=True,
+        stateful_step_count=50,
         database=None,
         deadline=None,
         phases=[Phase.generate],  # shrinking a failure takes minutes
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Machine(cls, mapped), settings=options)
+    run_state_machine_as_test(seed(MATRIX.index(cell))(lambda: Machine(*cell)), settings=options)
+
+
+def test_every_other_cell_is_refused_by_name():
+    for cell in MATRIX:
+        if cell not in COMBINING:
+            with pytest.raises(ValueError, match=conflicts(*cell)):
+                Machine(*cell).new_buffer()

@@ -140,3 +140,18 @@ def test_a_chain_of_restores_never_invents_a_transition(seed, tmp_path):
         buffer.save(tmp_path)
         assert tags(load(tmp_path)) == tags(buffer)
     assert seen
+
+
+@pytest.mark.parametrize("source", [ReplayBuffer, EpisodeBuffer])
+@pytest.mark.parametrize("target", [ReplayBuffer, EpisodeBuffer])
+@pytest.mark.parametrize("evictions", [("random", "oldest"), ("oldest", "random"), ("random",) * 2])
+def test_rows_move_between_ways_of_evicting(source, target, evictions, tmp_path):
+    saved = make(source, 12, 2, eviction=evictions[0])
+    saved.add(streams(40, 2) | {"terminated": np.arange(80).reshape(40, 2, 1) % 8 > 5})
+    saved.save(tmp_path)
+    buffer = make(target, 10, 3, eviction=evictions[1])
+    buffer.restore(tmp_path)
+    assert sorted(tags(buffer)) == tags(saved)
+    buffer.add(streams(9, 3, start=500) | {"terminated": np.ones((9, 3, 1), bool)})
+    buffer.save(tmp_path)
+    assert_same(load(tmp_path).sample(50), buffer.sample(50))

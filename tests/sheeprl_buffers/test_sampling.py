@@ -1,5 +1,8 @@
 """What the samplers draw, and how often."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -7,8 +10,10 @@ from sheeprl_buffers import (
     EnvIndependentReplayBuffer,
     EpisodeBuffer,
     NotEnoughData,
+    Prioritized,
     ReplayBuffer,
     SequentialReplayBuffer,
+    WithoutReplacement,
     sampling,
 )
 from tests.sheeprl_buffers.builders import (
@@ -19,6 +24,7 @@ from tests.sheeprl_buffers.builders import (
     make,
     rows,
     streams,
+    tags,
     windows,
 )
 
@@ -154,3 +160,79 @@ def test_online_sample_passes_over_episodes_that_are_too_short():
     buffer.add(episodes(*[1] * 20, 3, 1, 3, 1, 4))
     drawn = buffer.sample(4, sequence_length=3, online=True)["tag"][0, 0, :, 0]
     assert drawn.tolist() == [20, 24, 28, 29]
+
+
+def wrapped(cls, **options):
+    """Holds episodes of tags 10-13 and 14-15, and an open one of 16-17; a ring also row 9."""
+    buffer = make(cls, 9 if cls is not EpisodeBuffer else 7, **options)
+    buffer.add(episodes(5, 5, 4, 2))
+    buffer.add(rows([16, 17], is_first=[1, 0]))
+    return buffer
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_histories_are_uniform_and_stay_inside_their_episode(cls):
+    batch = wrapped(cls).sample_history(DRAWS, 3)
+    assert_drawn_as(batch["tag"][-1], dict.fromkeys(range(10, 18), 1))  # 9 has lost its history
+    assert {(10,), (10, 11), (11, 12, 13), (14, 15)} <= set(windows(batch))
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+@pytest.mark.parametrize("discount", [1, 0.5])
+@pytest.mark.parametrize("cutoff", ["hard", "soft"])
+def test_offsets_are_uniform_or_geometric(cls, discount, cutoff):
+    batch = wrapped(cls).sample_pairs(DRAWS, 3, discount, cutoff)
+    left = dict(zip(range(9, 18), [0, 3, 2, 1, 0, 1, 0, 1, 0], strict=True))
+    chances = Counter()
+    for tag in range(9 + (cls is EpisodeBuffer), 18):
+        for offset in range(3) if cutoff == "soft" or left[tag] >= 2 else ():
+            chances[10 * tag + min(offset, left[tag])] += discount**offset
+    assert_drawn_as(10 * batch["tag"][:, 0] + batch["_offsets"], chances)
+    assert (batch["future_tag"][:, 0] == batch["tag"][:, 0] + batch["_offsets"]).all()
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_whole_episodes_are_uniform_or_follow_their_first_row_s_priority(cls):
+    assert_drawn_as(wrapped(cls).sample_episodes(DRAWS)["_lengths"], {4: 1, 2: 1})
+    buffer = wrapped(cls, sampler=Prioritized(alpha=1))
+    buffer.update_priorities(buffer.get_all_data()["_ids"][:, 0], [1, 3])
+    assert_drawn_as(buffer.sample_episodes(DRAWS)["_lengths"], {4: 1, 2: 3})
+
+
+@pytest.mark.parametrize("cls", CLASSES)
+def test_an_epoch_draws_each_start_once_in_a_uniform_order(cls):
+    buffer, starts = wrapped(cls, sampler=WithoutReplacement()), [10, 11, 12, 14, 16]
+    drawn = [buffer.sample_transitions(size)["tag"] for size in (3, 4, 1, 9992)]
+    epochs = np.concatenate(drawn).reshape(-1, 5)
+    assert (np.sort(epochs) == starts).all()
+    orders = {100 * one + two: 1 for one, two in itertools.permutations(starts, 2)}
+    assert_drawn_as(epochs[:, :2] @ [100, 1], orders)
+
+
+def test_an_epoch_passes_over_overwritten_rows_and_leaves_new_ones_to_the_next():
+    buffer = make(ReplayBuffer, 50, sampler=WithoutReplacement())
+    buffer.add(rows(range(50)))
+    owed = set(range(20, 50)) - set(buffer.sample(10)["tag"].ravel())
+    buffer.add(rows(range(50, 70)))
+    assert sorted(buffer.sample(len(owed))["tag"].ravel()) == sorted(owed)
+    assert sorted(buffer.sample(50)["tag"].ravel()) == list(range(20, 70))
+
+
+@pytest.mark.parametrize("cls", [ReplayBuffer, EpisodeBuffer])
+def test_random_eviction_takes_any_age_alike_and_sampling_stays_uniform(cls):
+    buffer, ages = make(cls, 10, eviction="random"), []
+    buffer.add(episodes(*[2] * 5))
+    count = 2 if cls is EpisodeBuffer else 1
+    for start in range(10, 3000, 2):
+        before = tags(buffer)
+        buffer.add(episodes(count, start=start))
+        ages.append(np.isin(before, tags(buffer)).argmin())
+    assert_drawn_as(ages, dict.fromkeys(range(0, 10, count), 1))
+    assert_drawn_as(buffer.sample(DRAWS)["tag"], dict.fromkeys(tags(buffer), 1))
+
+
+def test_rows_are_uniform_across_the_holes_that_random_eviction_leaves():
+    buffer = make(EpisodeBuffer, 60, eviction="random")
+    for start in range(0, 300, 10):
+        buffer.add(episodes(2, 5, 3, start=start))
+        assert_drawn_as(buffer.sample_sequences(3000, 1)["tag"], dict.fromkeys(tags(buffer), 1))

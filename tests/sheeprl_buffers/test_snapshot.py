@@ -15,7 +15,9 @@ import pytest
 
 from sheeprl_buffers import (
     EpisodeBuffer,
+    Field,
     NewerFormatError,
+    Prioritized,
     ReplayBuffer,
     SnapshotError,
     blocks,
@@ -290,10 +292,12 @@ def places(node):
             yield from places(value)
 
 
-@pytest.mark.parametrize("cls", [pytest.param(ReplayBuffer, marks=pytest.mark.slow), EpisodeBuffer])
+@pytest.mark.slow
+@pytest.mark.parametrize("cls", [ReplayBuffer, EpisodeBuffer])
 def test_a_wrong_manifest_with_a_right_checksum_is_refused_or_loads_whole(cls, tmp_path):
-    buffer = make(cls, 20)
-    buffer.add(episodes(3, 4))
+    meta = {"meta_fields": {"goal": Field()}} if cls is EpisodeBuffer else {}
+    buffer = make(cls, 20, sampler=Prioritized(), frame_stack=2, **meta)
+    buffer.add(episodes(3, 4) | ({"goal": np.ones((7, 1))} if meta else {}))
     buffer.save(tmp_path)
     content = json.loads((tmp_path / manifest.FILE).read_text())
     for node, key in list(places(content)):
@@ -305,3 +309,25 @@ def test_a_wrong_manifest_with_a_right_checksum_is_refused_or_loads_whole(cls, t
                 loaded = load(tmp_path).get_all_rows()
                 assert {len(column) for column in loaded.values()} == {7}
         node[key] = right
+
+
+@pytest.mark.parametrize("cls", [ReplayBuffer, EpisodeBuffer])
+def test_the_keys_and_tables_of_options_may_be_absent(cls, tmp_path, monkeypatch):
+    buffer = filled(cls, 50)
+    state = {k: v for k, v in buffer._index.state().items() if k not in ("names", "tangled")}
+    with monkeypatch.context() as patch:
+        patch.setattr(buffer._index, "state", lambda: state)
+        buffer.save(tmp_path)
+    content = json.loads((tmp_path / manifest.FILE).read_text())
+    del content["arrays"], content["layout"]["eviction"]
+    del content["buffer"]["frame_stack"], content["buffer"]["validation"]
+    manifest.write_manifest(tmp_path, content)
+    assert_same(load(tmp_path).sample_transitions(9), buffer.sample_transitions(9))
+
+
+def test_frames_keep_their_size_and_type_through_a_reload(tmp_path):
+    buffer = ReplayBuffer(1000, fields={"rgb": Field((64, 64, 3), "uint8")})
+    buffer.store(rgb=np.ones((64, 64, 3), np.int64))
+    buffer.save(tmp_path)
+    for column in (buffer["rgb"], load(tmp_path)["rgb"]):
+        assert (column.nbytes, column.dtype) == (12_288_000, np.uint8)

@@ -1,0 +1,101 @@
+"""Torch datasets over a buffer's rows. Importing this module imports torch."""
+
+import multiprocessing
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch.utils import data
+
+from . import neighbours, sampling
+from .aliases import Array, Sample
+from .samplers import Samplers
+from .tensors import Tensors, get_tensor
+
+
+class BufferDataset(data.Dataset[Tensors]):
+    """The episodes or rows that a buffer held when the dataset was made. It copies none of them.
+
+    An integer gives one item, and a list of integers a batch that is gathered at once.
+    """
+
+    def __init__(
+        self,
+        buffer: Samplers,
+        by: str,
+        fields: Sequence[str] | None,
+        meta_fields: Sequence[str] | None,
+        n_step: int | None,
+        gamma: float,
+    ) -> None:
+        self._buffer, self._n_step, self._gamma = buffer, n_step, gamma
+        self._keys, self._meta_keys = buffer._choose(fields, meta_fields)
+        self._lengths: Array | None = None
+        if by == "episode" and n_step is None:
+            self._ids, self._lengths = buffer._all_episodes()
+        elif by == "timestep":
+            tests = buffer._tests()
+            if n_step is not None:
+                tests = buffer._transition_tests("A dataset with n_step", n_step, gamma) + tests
+                tests.insert(0, lambda ids: buffer._index.begins(ids, 2))
+            ids = sampling.sift(buffer._index.live_ids(), tests)
+            self._ids = ids[ids >= 0]
+        else:
+            raise ValueError(
+                f"by must be 'timestep', or 'episode' without n_step; got {by!r} and {n_step=}."
+            )
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, item: int | list[int]) -> Tensors:
+        with self._buffer._turn():
+            batch = self._gather(np.atleast_1d(item))
+        batch = {key: get_tensor(rows, device=None) for key, rows in batch.items()}
+        return batch if np.ndim(item) else {key: rows[0] for key, rows in batch.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_buffer": _Reference(self._buffer)}
+
+    def loader(
+        self, batch_size: int, shuffle: bool, drop_last: bool, **options: Any
+    ) -> data.DataLoader[Tensors]:
+        buffer = self._buffer
+        if options.get("num_workers"):
+            buffer._options.refuse_conflicts("num_workers")
+            if not buffer._can_attach() and "fork" in multiprocessing.get_all_start_methods():
+                options.setdefault("multiprocessing_context", "fork")
+        order: Any = range(len(self))
+        if shuffle and len(self):
+            order = data.RandomSampler(self, generator=options.get("generator"))
+        batches = data.BatchSampler(order, batch_size, drop_last)
+        return data.DataLoader(self, batch_size=None, sampler=batches, **options)
+
+    def _gather(self, items: Array) -> Sample:
+        buffer, ids = self._buffer, self._ids[items]
+        if not buffer._index.remaining(ids).all():
+            raise KeyError("Rows of this dataset have been overwritten since. Make a new one.")
+        if self._lengths is not None:
+            batch = buffer._read_episodes(ids, self._lengths[items], self._keys)
+        else:
+            batch = buffer._read(ids, self._keys) | {"_ids": ids}
+        if self._n_step is not None:
+            parts = buffer._index, buffer._storage
+            ends, targets = neighbours.n_step_targets(*parts, ids, self._n_step, self._gamma)
+            batch |= buffer._read_next(ends, buffer.obs_keys) | targets
+        return buffer._storage.deliver(batch | buffer._read_meta(ids, self._meta_keys))
+
+
+class _Reference:
+    """Unpickles as a buffer that is attached to the same rows."""
+
+    def __init__(self, buffer: Samplers) -> None:
+        if not buffer._can_attach():
+            raise ValueError(
+                "A spawned worker would need a copy of this buffer. Build it with memmap=True or "
+                "shared=True, or start the workers with multiprocessing_context='fork'."
+            )
+        self._buffer = buffer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._buffer._reduce_to_reference()

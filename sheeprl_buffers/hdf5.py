@@ -1,0 +1,156 @@
+"""HDF5: live storage, and files for other programs. Importing this module imports h5py."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from .aliases import Array, Batch, PathLike, RowType
+from .index import Runs
+from .scratch import ScratchFolder
+from .snapshot import block_rows, row_bytes
+from .storage import ForeignStorage
+
+try:
+    import h5py  # type: ignore[import-untyped]
+except ImportError as error:
+    raise ImportError("HDF5 needs h5py: pip install 'sheeprl-buffers[hdf5]'.") from error
+
+LIVE_FILE = "columns.h5"
+_RUN_TABLES = ("env", "length", "broken", "age")
+_CHUNK_BYTES = 2**15  # a sample unpacks a whole chunk for each window
+
+
+class Hdf5Column:
+    """A dataset that reads and writes any slots, where h5py wants them sorted and distinct."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def take(self, slots: Array, axis: int) -> Array:
+        unique, places = np.unique(slots, return_inverse=True)
+        rows = np.empty((len(unique), *self.dataset.shape[1:]), self.dataset.dtype)
+        for among_rows, in_file in _stretches(unique):
+            rows[among_rows] = self.dataset[in_file]
+        return rows.take(places.reshape(slots.shape), 0)
+
+    def __getitem__(self, span: slice) -> Any:
+        return self.dataset[span]
+
+    def __setitem__(self, slots: Array | slice, rows: Array) -> None:
+        if isinstance(slots, slice):
+            self.dataset[slots] = rows
+            return
+        unique, places = np.unique(slots, return_index=True)
+        shape = self.dataset.shape[1:]
+        rows = np.broadcast_to(rows, slots.shape + shape).reshape(slots.size, *shape)
+        for among_rows, in_file in _stretches(unique):
+            self.dataset[in_file] = rows[places[among_rows]].astype(self.dataset.dtype)
+
+
+class Hdf5Storage(ForeignStorage):
+    option = "hdf5_dir"
+
+    def __init__(self, height: int, folder: ScratchFolder, compression: str | None) -> None:
+        self._scratch, self._compression = folder, compression
+        self._file: Any = None
+        super().__init__(height, 1, folder, split=False)
+
+    def reset(self, height: int) -> None:
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+        super().reset(height)
+
+    def _start_files(self, types: Mapping[str, RowType]) -> None:
+        if types:
+            self._scratch.create([LIVE_FILE])
+            self._file = h5py.File(self._scratch.path / LIVE_FILE, "w")
+
+    def _allocate(self, key: str, row_type: RowType, height: int) -> Any:
+        dtype, shape = row_type
+        if not row_bytes(row_type):
+            return np.zeros((height, *shape), dtype)
+        if _name(key) not in self._file:
+            chunks = (max(_CHUNK_BYTES // row_bytes(row_type), 1), *shape)
+            layout = {"maxshape": (None, *shape), "chunks": chunks}
+            self._file.create_dataset(
+                _name(key), (0, *shape), dtype, compression=self._compression, **layout
+            )
+        self._file[_name(key)].resize(height, axis=0)
+        return Hdf5Column(self._file[_name(key)])
+
+
+def write(
+    path: PathLike,
+    runs: Runs,
+    meta: Batch,
+    columns: Mapping[str, RowType],
+    read: Callable[[str, slice], Array],
+    compression: str | None,
+) -> None:
+    """Export rows, which `read(key, span)` gives. A file at `path` is replaced only on success."""
+    partial, n_rows = Path(f"{path}.partial"), int(runs.length.sum())
+    try:
+        with h5py.File(partial, "w") as file:
+            tables = runs.stream, runs.length, runs.closed, runs.age
+            for name, table in zip(_RUN_TABLES, tables, strict=True):
+                file[f"runs/{name}"] = table
+            for key, values in meta.items():
+                file[f"meta/{_name(key)}"] = values
+            group = file.create_group("rows", track_order=True)
+            for key, (dtype, shape) in columns.items():
+                dataset = group.create_dataset(
+                    _name(key), (n_rows, *shape), dtype, compression=compression
+                )
+                for span in _pieces(0, n_rows, block_rows((dtype, shape))):
+                    dataset[span] = read(key, span)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: PathLike) -> Iterator[tuple[int, Batch, bool]]:
+    """Pieces of a file, oldest run first: the environment, the rows, and if a break follows."""
+    with h5py.File(path, "r") as file:
+        columns, meta = (
+            {_key(name): dataset for name, dataset in file.get(group, {}).items()}
+            for group in ("rows", "meta")
+        )
+        tables = [file[f"runs/{name}"][:] for name in _RUN_TABLES] if "runs" in file else None
+        n_rows = {len(column) for column in columns.values()}
+        env, length, broken, age = tables or np.array([[0], [max(n_rows, default=0)], [0], [0]])
+        if "rows" not in file or n_rows - {length.sum()}:
+            raise ValueError(f"{path} needs a group 'rows' whose datasets all have the runs' rows.")
+        step = min((block_rows((c.dtype, c.shape[1:])) for c in columns.values()), default=1)
+        stops = length.cumsum()
+        for run in (-age).argsort(kind="stable"):
+            for span in _pieces(stops[run] - length[run], stops[run], step):
+                rows = {key: column[span] for key, column in columns.items()}
+                for key, values in meta.items():
+                    rows[key] = np.broadcast_to(
+                        values[run], (span.stop - span.start, *values.shape[1:])
+                    )
+                yield int(env[run]), rows, bool(broken[run] and span.stop == stops[run])
+
+
+def _name(key: str) -> str:
+    """HDF5 reads slashes and a lone dot as a path, and has no empty name."""
+    return {"": "%", ".": "%2E"}.get(key) or quote(key, safe=" ", errors="surrogatepass")
+
+
+def _key(name: str) -> str:
+    return "" if name == "%" else unquote(name, errors="surrogatepass")
+
+
+def _pieces(start: int, stop: int, step: int) -> Iterator[slice]:
+    return (slice(at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def _stretches(slots: Array) -> Iterator[tuple[slice, slice]]:
+    """Where each stretch of consecutive values lies in sorted `slots`, and what it spans."""
+    starts = np.flatnonzero(np.diff(slots, prepend=-2) != 1).tolist()
+    for start, stop in zip(starts, [*starts[1:], len(slots)], strict=False):
+        yield slice(start, stop), slice(slots[start], slots[stop - 1] + 1)

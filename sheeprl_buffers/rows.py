@@ -1,0 +1,131 @@
+"""Reading and editing the rows that a buffer holds."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import checks
+from .aliases import Array, Batch
+from .durable import Durable
+from .index import Runs
+from .neighbours import END_FLAGS
+from .options import RANDOM_ROWS, Sampler
+from .parts import in_turn
+from .priorities import Prioritized
+
+
+class Rows(Durable):
+    @property
+    def buffer_size(self) -> int:
+        return self._index.size
+
+    @property
+    def n_envs(self) -> int:
+        return self._index.n_envs
+
+    @property
+    def obs_keys(self) -> tuple[str, ...]:
+        return self._options.obs_keys
+
+    @property
+    def sampler(self) -> Sampler | None:
+        """The `sampler` option: None if rows are drawn uniformly, with replacement."""
+        return self._options.sampler
+
+    @property
+    @in_turn
+    def n_stored(self) -> int:
+        """Rows alive, over all environments, those of open episodes included."""
+        return self._index.n_stored
+
+    @in_turn
+    def get_all_rows(self) -> Batch:
+        """Copies of the live rows as `[n_stored, ...]`: oldest first, env after env."""
+        return self._storage.read(self._index.slots(self._index.live_ids()))
+
+    @in_turn
+    def get(self, ids: ArrayLike) -> Batch:
+        """Copies of rows as `[*ids.shape, ...]`. The id -1 gives zeros, a stale one a KeyError."""
+        ids = checks.as_ids(ids)
+        alive = self._index.remaining(ids) > 0
+        stale = ids[~alive & (ids != -1)]
+        if stale.size:
+            raise KeyError(f"No live row has the id {stale[0]}: it may have been overwritten.")
+        batch = self._storage.read(np.where(alive, self._index.slots(ids), 0).reshape(-1))
+        for rows in batch.values():
+            rows[~alive.reshape(-1)] = 0
+        return {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in batch.items()}
+
+    @in_turn
+    def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
+        """Overwrite some columns of these rows with `[*ids.shape, ...]` values.
+
+        Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
+        """
+        ids = checks.as_ids(ids)
+        arrays = {key: checks.as_array(value) for key, value in values.items()}
+        arrays = checks.conform(arrays, self._storage.types, ids.shape)
+        unique, from_end = np.unique(ids.ravel()[::-1], return_index=True)
+        alive = self._index.remaining(unique) > 0
+        places = ids.size - 1 - from_end[alive]
+        rows = {key: a.reshape(ids.size, *a.shape[ids.ndim :])[places] for key, a in arrays.items()}
+        self._storage.write(self._index.slots(unique[alive]), rows)
+
+    @in_turn
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Set these rows' priorities, given in the shape of `ids`. A window has its first row's.
+
+        Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
+        """
+        ids = checks.as_ids(ids)
+        values, alive = self._as_priorities(priorities, ids.shape), self._index.remaining(ids) > 0
+        if self._priorities:
+            ids = ids[alive]
+            self._priorities.put(self._index.slots(ids), ids, values[alive])
+
+    @in_turn
+    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
+        """Close the open episode of these environments, by default of all.
+
+        Its newest row gets `truncated` set and zero `actions`. So does the last row of an episode
+        that a restore into another layout cut off. Rows that end an episode already are left alone.
+        """
+        self._require_neighbours("truncate_episodes")
+        chosen, runs = checks.as_envs(envs, self._index.n_envs), self._index.runs()
+        self._truncate(runs.last(self._index.stride)[np.isin(runs.stream, chosen)])
+
+    def _truncate(self, ids: Array) -> None:
+        storage, slots = self._storage, self._index.slots(ids)
+        slots = slots[~storage.flag(slots, *END_FLAGS)]
+        if len(slots):
+            checks.require_scalars(storage.types, ["truncated"], "Closing an episode")
+            ending = {"truncated": np.array(1), "actions": np.array(0)}
+            storage.write(slots, {key: ending[key] for key in ending if key in storage.types})
+
+    def _runs_to_copy(self) -> Runs:
+        """The runs, `closed` only where a copy needs a break: whole episodes need none."""
+        index, runs = self._index, self._index.runs()
+        whole = index.pads & self._storage.flag(index.slots(runs.last(index.stride)), *END_FLAGS)
+        return runs._replace(stream=runs.stream % self.n_envs, closed=runs.closed & ~whole)
+
+    def _read_meta(self, ids: Array, keys: Iterable[str] | None = None) -> Batch:
+        """The meta fields of these rows' episodes."""
+        if not self._meta.types:
+            return {}
+        values = self._meta.read(self._index.names(ids))
+        return values if keys is None else {key: values[key] for key in keys}
+
+    def _as_priorities(self, priorities: ArrayLike, shape: tuple[int, ...]) -> Array:
+        if not isinstance(self.sampler, Prioritized):
+            raise ValueError("Priorities need a buffer that is built with sampler=Prioritized().")
+        return checks.as_priorities(priorities, shape)
+
+    def _require_neighbours(self, purpose: str) -> None:
+        if self._index.eviction == "random" and not self._index.pads:
+            raise ValueError(f"{purpose} needs neighbouring rows, which {RANDOM_ROWS} loses.")
+        if self._index.tangled:
+            raise ValueError(
+                f"{purpose} needs neighbouring rows, and several processes took turns inside one "
+                "environment's episode. Give each writer its own environment."
+            )

@@ -1,0 +1,215 @@
+"""The samplers that every buffer class has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from . import checks, neighbours, sampling
+from .aliases import Array, Sample
+from .drawing import Drawing
+from .errors import NotEnoughData
+from .index import Pool
+from .neighbours import END_FLAGS
+from .parts import in_turn
+from .sampling import Test
+from .tensors import Device, get_tensors
+
+
+class Samplers(Drawing, ABC):
+    """A sampler that draws adds meta fields and, with priorities, `_weights`, as `[batch, ...]`.
+
+    Each raises `NotEnoughData` while it has nothing to give.
+
+    >>> from sheeprl_buffers import ReplayBuffer
+    >>> buffer = ReplayBuffer(8, obs_keys=["x"], seed=0)
+    >>> buffer.store_episode([{"x": [1, 2, 3]}, {"x": [4]}])
+    >>> buffer.sample_recent(2)["x"].tolist()
+    [[3], [4]]
+    >>> sorted(set(map(tuple, buffer.sample_history(99, length=3)["x"].T.tolist())))
+    [(0, 0, 1), (0, 0, 4), (0, 1, 2), (1, 2, 3)]
+    >>> pairs = buffer.sample_pairs(99, length=3)
+    >>> np.unique([pairs["x"], pairs["_offsets"], pairs["future_x"]], axis=1).T.tolist()
+    [[1, 0, 1], [1, 1, 2], [1, 2, 3]]
+    >>> buffer.get_all_data()["x"].tolist(), buffer.sample_episodes(5)["_lengths"].shape
+    ([[1, 2, 3], [4, 0, 0]], (5,))
+    """
+
+    @in_turn
+    def sample_transitions(self, batch_size: int, n_step: int = 1, gamma: float = 0.99) -> Sample:
+        """Draw transitions of up to `n_step` steps, over the rows that begin one.
+
+        Returns `[batch, ...]` arrays: each of `obs_keys` and its `next_<key>`, `actions`, and
+        `_ids`; and as float32 `[batch, 1]`, `rewards` (the discounted sum) and `_discounts`
+        (`gamma ** steps taken`, 0 after termination).
+        """
+        checks.check_positive(batch_size=batch_size)
+        storage, keys = self._storage, (*self.obs_keys, "actions")
+        tests = self._transition_tests("sample_transitions", n_step, gamma)
+        checks.require(storage.types, ["actions"], "sample_transitions")
+        ids, extras = self._draw(batch_size, "transition", 2, tests=tests)
+        ends, targets = neighbours.n_step_targets(self._index, storage, ids, n_step, gamma)
+        batch = self._read(ids, keys) | self._read_next(ends, self.obs_keys)
+        return storage.deliver(batch | targets | {"_ids": ids} | extras)
+
+    @in_turn
+    def sample_sequences(self, batch_size: int, length: int, online: bool = False) -> Sample:
+        """Draw windows of consecutive rows, over their starts; `online`: new ones first.
+
+        Returns every column as `[length, batch, ...]`, with bool `_mask` and int64 `_ids`, both
+        `[length, batch]`. On an `EpisodeBuffer` a short episode is padded with zero rows, whose
+        mask is False and id -1.
+        """
+        checks.check_positive(batch_size=batch_size, length=length)
+        self._require_row_format("sample_sequences", "is_first")
+        index, wanted, queued = self._index, f"sequence of {length} rows", length * online or None
+        starts, extras = self._draw(batch_size, wanted, length, pad=index.pads, online=queued)
+        steps = np.arange(length)[:, None]
+        batch = self._read_masked(starts + steps * index.stride, steps < index.remaining(starts))
+        return self._storage.deliver(batch | extras)
+
+    @in_turn
+    def sample_history(self, batch_size: int, length: int) -> Sample:
+        """Draw rows, each with the `length - 1` before it in its episode.
+
+        Returns what `sample_sequences` does, with the drawn row last and any padding first.
+        """
+        checks.check_positive(batch_size=batch_size, length=length)
+        self._require_row_format("sample_history", "is_first")
+        whole = self._has_history(length + (self._options.frame_stack or 1) - 1)
+        ids, extras = self._draw(batch_size, "row with its history", tests=[whole])
+        back = np.arange(length)[::-1, None]
+        mask = back <= neighbours.steps_behind(self._index, self._storage, ids, length - 1)
+        batch = self._read_masked(ids - back * self._index.stride, mask)
+        return self._storage.deliver(batch | extras)
+
+    @in_turn
+    def sample_pairs(
+        self, batch_size: int, length: int, discount: float = 1.0, cutoff: str = "hard"
+    ) -> Sample:
+        """Draw rows, each with the row `k` steps later in its episode.
+
+        `k` is from 0 to `length - 1`, with a chance in proportion to `discount ** k`. With a "hard"
+        `cutoff` only rows with `length - 1` steps left are drawn. With a "soft" one any row is, and
+        `k` stops at the episode's end. Returns `[batch, ...]` arrays: every column, its
+        `future_<key>`, `_offsets` (`k`) and `_ids`.
+        """
+        checks.check_positive(batch_size=batch_size, length=length)
+        checks.check_fraction(discount=discount)
+        checks.check_choice(("hard", "soft"), cutoff=cutoff)
+        self._require_row_format("sample_pairs")
+        index, storage = self._index, self._storage
+        self._check_free("future_", storage.types)
+
+        def room(ids: Array) -> Array:
+            return neighbours.steps_ahead(index, storage, ids, length - 1)
+
+        span = length if cutoff == "hard" else 1
+        tests = [lambda ids: room(ids) == length - 1] if span > 1 else []
+        ids, extras = self._draw(batch_size, f"episode of {span} row(s)", span, tests=tests)
+        offsets = sampling.by_weight(self._rng, float(discount) ** np.arange(length), batch_size)
+        offsets = offsets if span > 1 else np.minimum(offsets, room(ids))
+        future = self._read_next(ids + offsets * index.stride, storage.types, "future_")
+        return storage.deliver(
+            self._read(ids) | future | {"_offsets": offsets, "_ids": ids} | extras
+        )
+
+    @in_turn
+    def sample_recent(self, length: int) -> Sample:
+        """Each environment's newest rows in order, as `[length, n_envs, ...]`, with `_ids`.
+
+        Meta fields come for each row, since the rows may span several episodes.
+        """
+        checks.check_positive(length=length)
+        self._require_row_format("sample_recent")
+        runs, stride = self._index.runs(), self._index.stride
+        if self._options.validation:
+            runs = runs.select(self._in_split(runs.first))
+        stops = runs.length.cumsum()
+        later = stops[runs.stream.searchsorted(runs.stream, "right") - 1] - stops
+        taken = np.clip(length - later, 0, runs.length)
+        ids = runs._replace(first=runs.first + (runs.length - taken) * stride, length=taken).ids(
+            stride
+        )
+        if len(ids) < length * self.n_envs:
+            raise NotEnoughData(f"Not every environment has {length} rows yet. Add more steps.")
+        ids = ids.reshape(self.n_envs, length).T.copy()
+        meta = self._read_meta(ids.ravel())
+        meta = {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in meta.items()}
+        return self._storage.deliver(self._read(ids) | {"_ids": ids} | meta)
+
+    @in_turn
+    def sample_episodes(self, batch_size: int) -> Sample:
+        """Draw whole finished episodes, padded with zero rows to the longest of them.
+
+        Returns every column as `[batch, longest, ...]`, `_mask` and `_ids` as `[batch, longest]`,
+        and `_lengths`. An episode's priority is its first row's.
+        """
+        checks.check_positive(batch_size=batch_size)
+        firsts, lengths = self._episodes("sample_episodes")
+
+        def uniformly(tests: list[Test]) -> Array:
+            return sampling.draw(self._rng, sampling.narrow(firsts, tests), batch_size, wanted)
+
+        wanted, tests = "whole finished episode", [lambda ids: lengths(ids) > 0]
+        ids, extras = self._draw(batch_size, wanted, tests=tests, uniformly=uniformly)
+        return self._storage.deliver(self._read_episodes(ids, lengths(ids)) | extras)
+
+    @in_turn
+    def get_all_data(
+        self,
+        fields: Sequence[str] | None = None,
+        meta_fields: Sequence[str] | None = None,
+        device: "Device | None" = None,
+    ) -> Sample:
+        """Every whole finished episode, oldest first, in the form of `sample_episodes`.
+
+        `fields` and `meta_fields` choose keys, by default all. A `device` gives tensors on it.
+        """
+        (keys, meta_keys), (ids, lengths) = self._choose(fields, meta_fields), self._all_episodes()
+        if not len(ids):
+            raise NotEnoughData("The buffer holds no whole finished episode yet. Add more steps.")
+        batch = self._read_episodes(ids, lengths, keys) | self._read_meta(ids, meta_keys)
+        if device is None:
+            return self._storage.deliver(batch)
+        return get_tensors(batch, None, False, device)
+
+    @abstractmethod
+    def _episodes(self, purpose: str) -> tuple[Pool, Callable[[Array], Array]]:
+        """The first rows of whole finished episodes, and the length by id: 0 for other rows."""
+
+    def _all_episodes(self) -> tuple[Array, Array]:
+        firsts, lengths = self._episodes("Reading by episode")
+        ids = sampling.sift(firsts.pick(np.arange(firsts.size)), self._tests())
+        return ids[ids >= 0], lengths(ids[ids >= 0])
+
+    def _read_episodes(
+        self, firsts: Array, lengths: Array, keys: Iterable[str] | None = None
+    ) -> Sample:
+        steps = np.arange(lengths.max())
+        ids, mask = firsts[:, None] + steps * self._index.stride, steps < lengths[:, None]
+        return self._read_masked(ids, mask, keys) | {"_lengths": lengths}
+
+    def _choose(
+        self, fields: Sequence[str] | None, meta_fields: Sequence[str] | None
+    ) -> tuple[list[str], list[str]]:
+        checks.require(self._storage.types, fields or (), "`fields`")
+        checks.require(self._meta.types, meta_fields or (), "`meta_fields`")
+        return (
+            list(self._storage.types if fields is None else fields),
+            list(self._meta.types if meta_fields is None else meta_fields),
+        )
+
+    def _transition_tests(self, method: str, n_step: int, gamma: float) -> list[Test]:
+        """Check that there can be transitions. The tests are for rows that have a next one."""
+        checks.check_positive(n_step=n_step)
+        checks.check_fraction(gamma=gamma)
+        self._require_row_format(method, "is_first", *END_FLAGS, "rewards")
+        index, storage = self._index, self._storage
+        checks.require(storage.types, self.obs_keys, f"{method} with obs_keys={self.obs_keys}")
+        self._check_free("next_", self.obs_keys)
+
+        def leads_on(ids: Array) -> Array:
+            return neighbours.leads_on(storage, index.slots(ids), index.slots(ids + index.stride))
+
+        return [leads_on]

@@ -55,6 +55,8 @@ class Durable(Parts):
         """Forget every row, and keep the columns and their files."""
         self._index.clear()
         self._commit()
+        if self._ledger:
+            self._ledger.own_heads.clear()
         self._meta = MetaTable(self._meta.types)
         if self._priorities:
             self._priorities.reset(math.prod(self._index.grid))

@@ -101,13 +101,13 @@ class RingBuffer(Buffer):
         """Before a write to shared rows: if this process dies in it, none is left half new."""
         assert self._ledger
         index, own_heads = self._index, self._ledger.own_heads
-        for place, (env, head) in enumerate(
-            zip(envs.tolist(), index.heads[envs].tolist(), strict=True)
-        ):
+        heads = index.heads[envs].tolist()
+        for place, (env, head) in enumerate(zip(envs.tolist(), heads, strict=True)):
             # Rows below the floor are gone, as after a clear, and so tangle with nothing.
-            others_wrote = index.floor(env) < own_heads.get(env, head) < head
-            if others_wrote and not ("is_first" in steps and steps["is_first"][0, place].all()):
-                index.tangled = True
+            if index.floor(env) < own_heads.get(env, head) < head:
+                theirs = index.slots(np.array([(head - 1) * index.n_envs + env]))
+                begins = "is_first" in steps and steps["is_first"][0, place].all()
+                index.tangled |= not (begins or self._storage.flag(theirs, *END_FLAGS)[0])
             own_heads[env] = head + count
         if index.forget(envs, count):
             self._commit()

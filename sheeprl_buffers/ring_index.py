@@ -98,7 +98,9 @@ class RingIndex(Index):
         return ids - ids // capacity * capacity  # NumPy divides several times faster than `%`
 
     def remaining(self, ids: Array) -> Array:
-        positions = ids // self.n_envs
+        positions, tail = ids // self.n_envs, max(self._lowest_floor, self.clock - self.size)
+        if self.lockstep and tail >= self._even_from:
+            return np.where(positions >= tail, np.maximum(self.clock - positions, 0), 0)
         envs = ids - positions * self.n_envs
         left = self.heads[envs] - positions
         alive = (left > 0) & (left <= self.counts[envs])

@@ -69,7 +69,10 @@ def sift(ids: Array, tests: Sequence[Test]) -> Array:
         return np.concatenate([sift(half, tests) for half in np.array_split(ids, 2)])
     for test in tests:
         legal = ids >= 0
-        legal[legal] = test(ids[legal])
+        if legal.all():
+            legal = test(ids)
+        else:
+            legal[legal] = test(ids[legal])
         ids = np.where(legal, ids, -1)
     return ids
 

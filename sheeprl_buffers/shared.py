@@ -128,7 +128,7 @@ class SharedStorage(Storage):
     def close(self) -> None:
         self.types = {}
         super().close()
-        del self._memory
+        del self._memory, self._saves
 
     def expose(self, key: str, env: int | None = None) -> Array:
         raise ValueError(f"A view of {key!r} would bypass a shared buffer's lock. Use `get`.")

@@ -131,7 +131,9 @@ class Storage:
             return False
         for key, _, shape, dtype in step:
             value = data.get(key)
-            if type(value) is not np.ndarray or value.shape != shape or value.dtype != dtype:
+            if type(value) is not np.ndarray or value.shape != shape:
+                return False
+            if value.dtype is not dtype and value.dtype != dtype:  # `is` is the quicker test
                 return False
         for key, grid, _, _ in step:
             grid[line] = data[key]
@@ -222,7 +224,7 @@ class Storage:
 
     def _columns_changed(self) -> None:
         self._step = [
-            (key, self._grid(key), (1, self.width, *shape), dtype)
+            (key, self._grid(key), (1, self.width, *shape), np.dtype(dtype.str))
             for key, (dtype, shape) in self.types.items()
         ]
 

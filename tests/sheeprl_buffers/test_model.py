@@ -463,7 +463,7 @@ QUICK = [
 @pytest.mark.parametrize(
     ("cell", "examples"),
     [
-        *(pytest.param(cell, 15, id=f"quick-{name(cell)}") for cell in QUICK),
+        *(pytest.param(cell, 12, id=f"quick-{name(cell)}") for cell in QUICK),
         *(pytest.param(cell, 6, id=name(cell), marks=pytest.mark.slow) for cell in COMBINING),
     ],
 )

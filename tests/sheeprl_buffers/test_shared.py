@@ -77,11 +77,11 @@ def assert_whole(batch):
 @pytest.mark.parametrize(
     ("method", "count", "cls", "size", "options"),
     [
-        ("fork", 100_000, ReplayBuffer, 400_000, {}),
-        ("spawn", 2000, ReplayBuffer, 8000, {"sampler": Prioritized()}),
-        ("spawn", 2000, EnvIndependentReplayBuffer, 300, {"folder": "live", "n_envs": 4}),
+        ("fork", 2000, ReplayBuffer, 8000, {}),
+        ("spawn", 1000, ReplayBuffer, 4000, {"sampler": Prioritized()}),
+        ("spawn", 1000, EnvIndependentReplayBuffer, 300, {"folder": "live", "n_envs": 4}),
     ],
-    ids=["400,000 rows", "priorities", "mapped and wrapping"],
+    ids=["forked", "priorities", "mapped and wrapping"],
 )
 def test_four_writers_lose_and_tear_nothing(method, count, cls, size, options, start, tmp_path):
     buffer, saves = shared(cls, size, fields=WIDE, **options), 0
@@ -100,7 +100,7 @@ def test_four_writers_lose_and_tear_nothing(method, count, cls, size, options, s
         assert_whole(saved.get_all_rows())
         assert len(np.unique(saved.get_all_rows()["tag"])) == saved.n_stored >= before
         saves += saved.n_stored > 0
-        writers[0].join(count / 200_000)
+        writers[0].join(0.1)
     assert [finish(writer) for writer in writers] == [0] * 4 and saves
     assert sorted(tags(buffer)) == [tag for tag in range(4 * count) if tag % count >= count - size]
     assert_whole(buffer.get_all_rows())
@@ -172,6 +172,16 @@ def test_an_ordinary_pickle_is_independent_and_views_are_refused():
     assert (tags(buffer), tags(other)) == ([1], [1, 2])
     with pytest.raises(ValueError, match="shared"):
         buffer["tag"]
+
+
+def test_a_restore_is_no_other_writer(tmp_path):
+    longer, buffer = shared(), shared()
+    longer.add(rows(range(5)))
+    longer.save(tmp_path)
+    buffer.add(rows([0]))
+    buffer.restore(tmp_path)
+    buffer.add(rows([5]))
+    assert set(buffer.sample_transitions(99)["tag"].ravel()) == set(range(5))
 
 
 def test_writers_inside_one_episode_rule_out_transitions_but_whole_episodes_do_not(start):

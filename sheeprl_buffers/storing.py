@@ -50,7 +50,9 @@ class Storing(Rows, ABC):
         `terminated`. An episode that is open in that environment is closed as truncated first.
         """
         envs, types, checked = checks.as_envs([_env], self.n_envs), self._storage.types, []
-        for episode in [*episodes, values] if values or not episodes else episodes:
+        if isinstance(episodes, Mapping) or bool(episodes) == bool(values):
+            raise ValueError("store_episode takes a list of dicts, or one episode's keywords.")
+        for episode in episodes or [values]:
             steps = _with_flags(self._shape(episode, 1, several=True), types)
             steps, types = self._check(steps, 1, types, begins=True)
             checked.append(steps)

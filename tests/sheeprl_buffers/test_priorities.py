@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sheeprl_buffers import (
+    EnvIndependentReplayBuffer,
     EpisodeBuffer,
     NotEnoughData,
     Prioritized,
@@ -167,3 +168,11 @@ def test_restoring_works_between_prioritized_and_uniform(tmp_path):
         giver.save(tmp_path)
         taker.restore(tmp_path)
         assert_drawn_as(firsts(taker), {0: 1, 5: 1})
+
+
+def test_one_environment_s_view_stores_and_draws_by_its_parent_s_priorities():
+    buffer = make(EnvIndependentReplayBuffer, 4, 2, sampler=LINEAR)
+    buffer.store(tag=[5, 6], _priorities=[100, 1])
+    buffer.buffer[1].store(tag=7, _priorities=3)
+    assert buffer.position == (1, 2)
+    assert_drawn_as(buffer.buffer[1].sample(DRAWS)["tag"], {6: 1, 7: 3})

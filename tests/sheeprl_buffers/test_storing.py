@@ -165,6 +165,8 @@ def test_one_bad_episode_keeps_the_whole_list_out(bad):
     buffer.store(tag=1, terminated=0, truncated=0)
     with pytest.raises(ValueError):
         buffer.store_episode([{"tag": [2, 3]}, bad])
+    with pytest.raises(ValueError, match="list of dicts"):
+        buffer.store_episode(bad)
     assert (tags(buffer), buffer.position) == ([1], (1,))
     buffer.store_episode(tag=[2, 3])
     assert buffer.get_all_data()["_lengths"].tolist() == [1, 2]

@@ -153,7 +153,7 @@ def _summary(run: Run, plan: BufferPlan, mapped: Path | None) -> str:
     shapes = ", ".join(f"{key} {list(shape)}" for key, shape in agent.spaces.observations.items())
     n_parameters = sum(p.numel() for p in agent.parameters() if p.requires_grad)
     place = f"mapped in {mapped}" if mapped else f"in {run.config.buffer.device or 'RAM'}"
-    place += ", prioritized" * (run.buffer.sampler is not None)
+    place += f", {type(run.buffer.sampler).__name__}" if run.buffer.sampler else ""
     return display.table(
         {
             "Environment": f"{env.id} x {env.num_envs}" + ", in subprocesses" * (not env.sync_env),

@@ -26,7 +26,8 @@ from sheeprl_buffers import Buffer, EpisodeBuffer
 
 DEFAULT_SIZE = 1_000_000
 _OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
-_NOT_FOR_RUNS = ("index", "frame_stack")  # the class sets one, and `env.frame_stack` the other
+# The loop decides the columns and their stacking, and has no use for the library's other options.
+_NOT_FOR_RUNS = ("index", "frame_stack", "fields", "meta_fields", "shared", "validation")
 
 
 def buffer_class(config: Config) -> type[Buffer]:

@@ -13,7 +13,7 @@ from framework.agent import Agent, Replay, Rollouts, Sequences, Tensors, Transit
 from framework.envs.observations import Arrays
 from framework.errors import ConfigError, FrameworkError
 from framework.metrics import Averages, Stopwatch
-from sheeprl_buffers import Buffer, NotEnoughData
+from sheeprl_buffers import Buffer, NotEnoughData, Prioritized
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Learner:
         priorities = values.pop("_priorities", None)
         if values and "_ids" in batch:  # a rollout has none, and is dropped next
             self._buffer.update(batch["_ids"], values)
-        if self._buffer.sampler is None:
+        if not isinstance(self._buffer.sampler, Prioritized):
             return
         if priorities is None:
             raise ConfigError(

@@ -16,14 +16,14 @@ from framework.config.schema import Config
 from framework.config.targets import find_targets, locate
 from framework.errors import CheckpointError, ConfigError
 from framework.spaces import Spaces
-from sheeprl_buffers import Buffer, Prioritized
+from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
 
 Changes = dict[str, tuple[Any, Any]]
 
-_BASES: dict[str, type] = {
+_BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,
-    r"buffer\.sampler": Prioritized,
+    r"buffer\.sampler": (Prioritized, WithoutReplacement),
     r"env\.wrappers\.\d+": gym.Wrapper,
 }
 _NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")

@@ -84,6 +84,11 @@ class Drawing(Rows):
         index, storage, span = self._index, self._storage, rows + (next_keys is not None)
         if span > 1 or online:
             self._require_neighbours("sample with sequence_length, sample_next_obs or online")
+        if next_keys is not None and storage.types and storage.types.keys().isdisjoint(next_keys):
+            raise KeyError(
+                f"sample_next_obs needs a column among obs_keys={tuple(next_keys)}, "
+                f"and the columns are {list(storage.types)}."
+            )
         next_keys = [key for key in next_keys or () if key in storage.types]
         self._check_free("next_", next_keys)
         starts, extras = self._draw_windows(shape[0] * shape[1], rows, span, online)

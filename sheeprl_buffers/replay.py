@@ -138,6 +138,21 @@ class RingBuffer(Buffer):
         self._index.cut(env)
 
 
+class _Columns(dict[str, Array | MemmapArray]):
+    """A dict whose assignments reach the buffer, instead of being lost with the dict."""
+
+    def __init__(self, owner: "ReplayBuffer", keys: Iterable[str]) -> None:
+        super().__init__({key: owner[key] for key in keys})
+        self._owner = owner
+
+    def __setitem__(self, key: str, column: Array | MemmapArray) -> None:
+        self._owner[key] = column
+        super().__setitem__(key, self._owner[key])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
 class ReplayBuffer(RingBuffer):
     """`buffer_size` rows for each of `n_envs` environments, sampled uniformly.
 
@@ -156,8 +171,8 @@ class ReplayBuffer(RingBuffer):
 
     @property
     def buffer(self) -> dict[str, Array | MemmapArray]:
-        """Every column, as `buffer[key]` gives it."""
-        return {key: self[key] for key in self._storage.types}
+        """Every column, as `buffer[key]` gives and sets it."""
+        return _Columns(self, self._storage.types)
 
     @property
     def position(self) -> int:

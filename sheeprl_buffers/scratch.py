@@ -98,6 +98,12 @@ class ScratchFolder:
 
     def create(self, names: list[str]) -> None:
         """Start these files afresh. Earlier mappings of the same names keep their own pages."""
+        for name in set(names) - set(_listed(self._lock)):
+            if (self.path / name).exists():
+                raise ValueError(
+                    f"{self.path / name} exists, and no buffer of ours made it. "
+                    "Remove it, or give this buffer another folder."
+                )
         os.write(self._lock, "".join(f"{name}\n" for name in names).encode())
         for name in names:
             (self.path / name).parent.mkdir(exist_ok=True)
@@ -132,9 +138,13 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _remove_listed(folder: Path, lock: int) -> None:
+def _listed(lock: int) -> list[str]:
     os.lseek(lock, 0, os.SEEK_SET)
-    for name in os.read(lock, os.fstat(lock).st_size).decode(errors="replace").splitlines():
+    return os.read(lock, os.fstat(lock).st_size).decode(errors="replace").splitlines()
+
+
+def _remove_listed(folder: Path, lock: int) -> None:
+    for name in _listed(lock):
         if _OWN_FILE.fullmatch(name):
             with suppress(OSError):
                 (folder / name).unlink(missing_ok=True)

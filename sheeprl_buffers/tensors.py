@@ -32,8 +32,11 @@ def get_tensor(
     """
     import torch
 
-    tensor = array if isinstance(array, torch.Tensor) else torch.from_numpy(np.asarray(array))
-    return tensor.to(device=device, dtype=dtype, copy=clone)
+    if not isinstance(array, torch.Tensor):
+        array = np.asarray(array)
+        is_reversed = any(stride < 0 for stride in array.strides)  # which torch cannot share
+        array = torch.from_numpy(array.copy() if is_reversed else array)
+    return array.to(device=device, dtype=dtype, copy=clone)
 
 
 def get_tensors(

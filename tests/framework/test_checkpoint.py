@@ -248,6 +248,7 @@ def test_a_checkpoint_links_the_blocks_that_the_last_one_has():
 
 @pytest.mark.parametrize("algo", TINY)
 def test_stored_checkpoints_still_open_and_resume(algo):
+    """These stand for what users have on disk: add to them, and never write them anew."""
     checkpoint = Checkpoint(STORED / algo)
     expected = json.loads((STORED / "expected.json").read_text())[algo]
     policy = framework.load_policy(checkpoint.path, deterministic=True)

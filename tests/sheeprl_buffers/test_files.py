@@ -177,3 +177,12 @@ def test_setting_an_array_copies_or_refers():
     assert os.path.samestat(array.filename.stat(), other.filename.stat())
     with pytest.raises(ValueError, match="mode"):
         MemmapArray(2, mode="r")
+
+
+def test_a_foreign_file_with_a_columns_name_is_not_replaced(tmp_path):
+    (tmp_path / "x.memmap").write_text("someone's data")
+    with ReplayBuffer(4, memmap=True, memmap_dir=tmp_path) as buffer:
+        with pytest.raises(ValueError, match=r"x\.memmap exists"):
+            buffer.add({"x": np.zeros((1, 1, 1))})
+        assert buffer.n_stored == 0
+    assert (tmp_path / "x.memmap").read_text() == "someone's data"

@@ -285,3 +285,21 @@ def test_a_subclass_saves_restores_and_pickles(tmp_path):
     other.add(rows([3]))
     assert tags(other) == [10, 20, 30]
     assert type(load(tmp_path)) is ReplayBuffer
+
+
+def test_assigning_to_the_dict_of_columns_reaches_the_buffer():
+    buffer = ReplayBuffer(2)
+    buffer.add({"x": np.zeros((2, 1, 1))})
+    buffer.buffer["y"] = np.ones((2, 1, 1))
+    assert buffer.sample(1)["y"].item() == 1
+
+
+def test_next_observations_of_no_column_are_an_error():
+    buffer = ReplayBuffer(2, obs_keys=["state"])
+    buffer.add({"x": np.zeros((2, 1, 1))})
+    with pytest.raises(KeyError, match=r"obs_keys=.*state.*columns are .*x"):
+        buffer.sample(1, sample_next_obs=True)
+
+
+def test_a_reversed_array_becomes_a_tensor():
+    assert get_tensor(np.arange(3)[::-1]).tolist() == [2, 1, 0]

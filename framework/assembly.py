@@ -152,7 +152,9 @@ def _summary(run: Run, plan: BufferPlan, mapped: Path | None) -> str:
     env, agent = run.config.env, run.agent
     shapes = ", ".join(f"{key} {list(shape)}" for key, shape in agent.spaces.observations.items())
     n_parameters = sum(p.numel() for p in agent.parameters() if p.requires_grad)
-    place = f"mapped in {mapped}" if mapped else f"in {run.config.buffer.device or 'RAM'}"
+    place = f"mapped in {mapped}" if mapped else "in RAM"
+    if elsewhere := run.config.buffer.device or run.config.buffer.options.get("hdf5_dir"):
+        place = f"kept on {elsewhere}"
     place += f", {type(run.buffer.sampler).__name__}" if run.buffer.sampler else ""
     return display.table(
         {

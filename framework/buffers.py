@@ -27,7 +27,15 @@ from sheeprl_buffers import Buffer, EpisodeBuffer
 DEFAULT_SIZE = 1_000_000
 _OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
 # The loop decides the columns and their stacking, and has no use for the library's other options.
-_NOT_FOR_RUNS = ("index", "frame_stack", "fields", "meta_fields", "shared", "validation")
+_NOT_FOR_RUNS = (
+    "index",
+    "frame_stack",
+    "fields",
+    "meta_fields",
+    "default_dtype",
+    "shared",
+    "validation",
+)
 
 
 def buffer_class(config: Config) -> type[Buffer]:
@@ -36,6 +44,11 @@ def buffer_class(config: Config) -> type[Buffer]:
     allowed = constructor_arguments(cls) - {*_OURS, *_NOT_FOR_RUNS}
     allowed |= vars(config.buffer).keys() - {"options"}
     refuse_unknown(config.buffer.options, allowed, "buffer.")
+    if config.buffer.options.get("eviction") == "random" and not issubclass(cls, EpisodeBuffer):
+        raise ConfigError(
+            "'buffer.eviction': learning needs neighbouring rows, which a ring loses if it evicts "
+            "at random. With buffer=episode, whole episodes are evicted."
+        )
     return cls
 
 
@@ -53,6 +66,8 @@ class BufferPlan:
 
     def check_room(self, parent: Path) -> None:
         """Refuse a buffer that cannot fit in memory or, if it is mapped, in `parent`."""
+        if self._config.buffer.options.get("hdf5_dir"):
+            return  # compressed, its size is not known
         if self._config.buffer.memmap:
             existing = next(path for path in (parent, *parent.absolute().parents) if path.exists())
             free, place = shutil.disk_usage(existing).free, f"on the disk of {parent}"
@@ -101,7 +116,11 @@ def _features(config: Config, agent: Agent) -> dict[str, Any]:
     features: dict[str, Any] = {"device": config.buffer.device, "sampler": sampler}
     if isinstance(source, Replay):
         features["frame_stack"] = config.env.frame_stack if config.env.frame_stack > 1 else None
-        if sampler and sampler.get("final_beta") is not None and not sampler.get("anneal_samples"):
+        if (
+            sampler
+            and sampler.get("final_beta") is not None
+            and sampler.get("anneal_samples") is None
+        ):
             updates = (agent.settings.total_steps - source.learning_starts) * source.replay_ratio
             features["sampler"] = sampler | {"anneal_samples": max(round(updates), 1)}
     elif sampler:
@@ -109,6 +128,8 @@ def _features(config: Config, agent: Agent) -> dict[str, Any]:
             f"{type(agent).__name__} learns from every step of its latest rollout, so there is "
             "nothing for 'buffer.sampler' to choose. Use buffer=replay."
         )
+    if getattr(source, "online", False) and "WithoutReplacement" in str(sampler):
+        raise ConfigError("'buffer.sampler' WithoutReplacement needs algo.online=False.")
     return {name: value for name, value in features.items() if value is not None}
 
 

@@ -58,6 +58,8 @@ def as_array(value: Any) -> Array:
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value  # NumPy lacks it
         value = value.numpy()
+    elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        value = [as_array(item) for item in value]
     return np.asarray(value)
 
 

@@ -61,6 +61,8 @@ class BufferDataset(data.Dataset[Tensors]):
         self, batch_size: int, shuffle: bool, drop_last: bool, **options: Any
     ) -> data.DataLoader[Tensors]:
         buffer = self._buffer
+        if options.keys() & {"sampler", "batch_sampler"}:
+            raise ValueError("For a sampler of your own, give `dataset()` to torch's DataLoader.")
         if options.get("num_workers"):
             buffer._options.refuse_conflicts("num_workers")
             if not buffer._can_attach() and "fork" in multiprocessing.get_all_start_methods():
@@ -73,7 +75,10 @@ class BufferDataset(data.Dataset[Tensors]):
 
     def _gather(self, items: Array) -> Sample:
         buffer, ids = self._buffer, self._ids[items]
-        if not buffer._index.remaining(ids).all():
+        depth = buffer._options.frame_stack or 0
+        if not buffer._index.remaining(ids).all() or (
+            depth and not buffer._has_history(depth)(ids).all()
+        ):
             raise KeyError("Rows of this dataset have been overwritten since. Make a new one.")
         if self._lengths is not None:
             batch = buffer._read_episodes(ids, self._lengths[items], self._keys)

@@ -26,12 +26,14 @@ class Drawing(Rows):
         pad: bool = False,
         tests: Sequence[Test] = (),
         online: int | None = None,
+        steps_only: bool = False,
         uniformly: Callable[[list[Test]], Array] | None = None,
     ) -> tuple[Array, Batch]:
         """Ids that begin `span` rows and pass `tests`, with their `_weights` and meta fields.
 
         `online` is the length of the windows that the queue serves first. `uniformly` replaces
-        the draw over all starts that a buffer without a `sampler` makes.
+        the draw over all starts that a buffer without a `sampler` makes. `steps_only` says that
+        `tests` refuse the last rows of episodes.
         """
         index, rng = self._index, self._rng
         priorities, epoch = (None, None) if self._validating else (self._priorities, self._epoch)
@@ -39,7 +41,9 @@ class Drawing(Rows):
             self._options.refuse_conflicts("online", "validating" * self._validating)
         tests = [*tests, *self._tests()]
         all_tests: list[Test] = [partial(index.begins, span=span, pad=pad), *tests]
-        if sampler := priorities or epoch:
+        if priorities and steps_only:
+            ids = priorities.draw(rng, index, all_tests, count, wanted, priorities.tree_of_steps())
+        elif sampler := priorities or epoch:
             ids = sampler.draw(rng, index, all_tests, count, wanted)
         elif uniformly:
             ids = uniformly(tests)
@@ -84,6 +88,7 @@ class Drawing(Rows):
         index, storage, span = self._index, self._storage, rows + (next_keys is not None)
         if span > 1 or online:
             self._require_neighbours("sample with sequence_length, sample_next_obs or online")
+        storage.check_open()
         if next_keys is not None and storage.types and storage.types.keys().isdisjoint(next_keys):
             raise KeyError(
                 f"sample_next_obs needs a column among obs_keys={tuple(next_keys)}, "

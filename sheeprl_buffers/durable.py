@@ -86,7 +86,7 @@ class Durable(Parts):
         self._storage.check_open()
         if saved.types:
             self._options.check_columns(saved.types)
-        if saved.meta.types not in ({}, self._meta.types):
+        if saved.meta.types != self._meta.types and (saved.meta.types or saved.index.n_stored):
             raise ValueError(
                 f"{saved.path} has the meta_fields {saved.meta.types}. Restore it into an "
                 "EpisodeBuffer that declares the same, or `load` it."

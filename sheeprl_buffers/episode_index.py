@@ -171,6 +171,9 @@ class EpisodeIndex(Index):
         names: Array = self._known.columns[NAME][self._entries(ids)]
         return names
 
+    def skipping(self, envs: Array) -> Array:
+        return self._skipping[envs]
+
     def beginning(self, envs: Array) -> Array:
         """Whether the next row of each stream begins an episode."""
         beginning: Array = (self.open_lengths[envs] == 0) & ~self._skipping[envs]

@@ -119,6 +119,10 @@ def read(path: PathLike) -> Iterator[tuple[int, Batch, bool]]:
             {_key(name): dataset for name, dataset in file.get(group, {}).items()}
             for group in ("rows", "meta")
         )
+        if "runs" in file and set(_RUN_TABLES) - set(file["runs"]):
+            raise ValueError(
+                f"{path}: the group 'runs' needs all of {_RUN_TABLES}, or leave it out."
+            )
         tables = [file[f"runs/{name}"][:] for name in _RUN_TABLES] if "runs" in file else None
         n_rows = {len(column) for column in columns.values()}
         env, length, broken, age = tables or np.array([[0], [max(n_rows, default=0)], [0], [0]])

@@ -81,6 +81,19 @@ class Index(ABC):
     def next_id(self) -> int:
         """A bound above every id issued so far."""
 
+    def inherit_tangle(self, source: "Index") -> None:
+        """Rows that are out of order in `source` stay so when they are copied here."""
+        if source.tangled and self.pads:
+            raise ValueError(
+                "Several processes took turns inside an episode of these rows, so an "
+                "EpisodeBuffer cannot take them. Use a ring."
+            )
+        self.tangled |= source.tangled
+
+    def skipping(self, envs: Array) -> Array:
+        """Whether each stream is in an episode whose rows are being dropped."""
+        return np.zeros(len(envs), bool)
+
     @abstractmethod
     def slots(self, ids: Array) -> Array:
         """Where live rows lie in storage."""

@@ -69,7 +69,12 @@ class Parts:
         if priorities := self._priorities:
             state["_priorities"] = priorities.values[slots], priorities.highest, priorities.samples
         rows = storage.types, storage.read(slots)
-        return state | {"_storage": rows, "_history": History(), "_ledger": None}
+        return state | {
+            "_storage": rows,
+            "_history": History(),
+            "_ledger": None,
+            "_validating": False,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -109,7 +114,9 @@ class Parts:
             zeros = self._ledger.memory.zeros
             ForkingPickler.register(type(self), _hand_over)
         if isinstance(sampler, Prioritized):
-            self._priorities = Priorities(sampler, math.prod(self._index.grid), zeros)
+            self._priorities = Priorities(
+                sampler, math.prod(self._index.grid), zeros, self._storage
+            )
 
     def _set_priorities(self, slots: Array, values: Array, highest: float, samples: int) -> None:
         """Give the live rows these priorities, or the highest if their slot is not listed."""

@@ -10,7 +10,9 @@ import numpy as np
 from . import checks
 from .aliases import Allocator, Array, private_zeros
 from .index import Index
+from .neighbours import END_FLAGS
 from .sampling import Test, by_weight, give_up, sift
+from .storage import Storage
 
 FANOUT = 16  # a level costs a few NumPy calls however wide it is, so the tree is wide and low
 TOP = 4096  # the most nodes in the level that is searched whole
@@ -57,12 +59,12 @@ class Prioritized:
 class SumTree:
     """Sums over `levels[0]`. A parent is always recomputed from its children, so none drifts."""
 
-    def __init__(self, n_leaves: int, zeros: Allocator) -> None:
+    def __init__(self, n_leaves: int, zeros: Allocator, name: str = "tree") -> None:
         depth = 0
         while n_leaves > TOP:
             n_leaves, depth = math.ceil(n_leaves / FANOUT), depth + 1
         sizes = [n_leaves * FANOUT**level for level in range(depth, -1, -1)]
-        self.levels = [zeros(f"tree {size}", (size,), np.float64) for size in sizes]
+        self.levels = [zeros(f"{name} {size}", (size,), np.float64) for size in sizes]
 
     def set(self, leaves: Array, values: Array) -> None:
         self.levels[0][leaves], nodes = values, leaves
@@ -92,12 +94,18 @@ class SumTree:
 class Priorities:
     """The priority and the id of the row in each slot. A slot with no live row has priority 0."""
 
-    def __init__(self, settings: Prioritized, n_slots: int, zeros: Allocator) -> None:
+    def __init__(
+        self, settings: Prioritized, n_slots: int, zeros: Allocator, storage: Storage
+    ) -> None:
+        self._storage, self._is_shared = storage, zeros is not private_zeros
         self.settings, self.highest, self.samples = settings, 1.0, 0
         self.values = zeros("priorities", (n_slots,), np.float32)
         self._ids = zeros("ids", (n_slots,), np.int64)
         self._tree = SumTree(n_slots, zeros)
         self._unsettled: list[Array] = []  # slots that the tree has yet to hear of
+        # See `tree_of_steps`. It is made on demand, unless other processes must keep it up too.
+        self._steps = SumTree(n_slots, zeros, "steps") if self._is_shared else None
+        self._unsettled_steps: list[Array] = []
 
     def put(self, slots: Array, ids: Array, values: Array | None = None) -> None:
         """Set rows' priorities, by default to the highest. Of repeated slots the last wins."""
@@ -121,7 +129,8 @@ class Priorities:
     def reset(self, n_slots: int) -> None:
         """Forget every row. The highest priority and the count of samples stay."""
         if n_slots == len(self.values):
-            for array in (self.values, *self._tree.levels):
+            steps = self._steps.levels if self._steps else ()
+            for array in (self.values, *self._tree.levels, *steps):
                 array[:] = 0
         else:
             self.values, self._ids, self._unsettled = self.values[:0], self._ids[:0], []
@@ -130,7 +139,7 @@ class Priorities:
     def grow(self, n_slots: int) -> None:
         more = (0, n_slots - len(self.values))
         self.values, self._ids = np.pad(self.values, more), np.pad(self._ids, more)
-        self._tree = SumTree(n_slots, private_zeros)
+        self._tree, self._steps = SumTree(n_slots, private_zeros), None
         self.settle(everything=True)
 
     def settle(self, everything: bool = False) -> None:
@@ -142,6 +151,28 @@ class Priorities:
             values = self.values[slots].astype(np.float64)
             self._tree.set(slots, values**self.settings.alpha * (values > 0))
             self._unsettled = []
+            self.recheck(slots)
+        if self._is_shared:
+            self._settle_steps()
+
+    def recheck(self, slots: Array) -> None:
+        """Note that these rows may have become, or ceased to be, the last of their episodes."""
+        self._unsettled_steps.append(slots)
+        if len(self._unsettled_steps) > 1000 and not self._is_shared:  # nobody is asking
+            self._steps, self._unsettled_steps = None, []
+
+    def tree_of_steps(self) -> SumTree:
+        """The tree without episodes' last rows.
+
+        No transition starts at one, so its priority would stay the highest while the others fall,
+        until nearly every draw from the whole tree had to be repeated.
+        """
+        self.settle()
+        if self._steps is None or any(map(self._storage.is_exposed, END_FLAGS)):
+            self._steps = SumTree(len(self.values), private_zeros)
+            self._unsettled_steps = [np.arange(len(self.values))]
+        self._settle_steps()
+        return self._steps
 
     def draw(
         self,
@@ -150,13 +181,15 @@ class Priorities:
         tests: Sequence[Test],
         count: int,
         wanted: str,
+        tree: SumTree | None = None,
     ) -> Array:
         """`count` ids by priority, among those that pass `tests`. It works as `sampling.draw`."""
         self.settle()
-        leaves, n_stored = self._tree.levels[0], index.n_stored
+        tree = tree or self._tree
+        leaves, n_stored = tree.levels[0], index.n_stored
         found, drawn, tries = np.empty(0, np.int64), 0, count + count // 16 + 4
         while drawn < n_stored:
-            slots = self._tree.find(rng.random(tries))
+            slots = tree.find(rng.random(tries))
             ids = sift(self._ids[slots[leaves[slots] > 0]], tests)
             found = np.concatenate([found, ids[ids >= 0]])
             if len(found) >= count:
@@ -177,3 +210,9 @@ class Priorities:
         weights[n_online:] = (chances.min(initial=np.inf) / chances) ** beta
         self.samples += 1
         return weights
+
+    def _settle_steps(self) -> None:
+        if self._steps and self._unsettled_steps:
+            slots, self._unsettled_steps = np.concatenate(self._unsettled_steps), []
+            is_last = self._storage.flag(slots, *END_FLAGS)
+            self._steps.set(slots, self._tree.levels[0][slots] * ~is_last)

@@ -37,6 +37,7 @@ def relayout(snapshot: Snapshot, target: Index) -> Array:
     target.clear(source.next_id)
     names = np.repeat(source.names(runs.first), runs.length) if source.pads else None
     ids = target.adopt(Arrivals(stream, run, ages, ends, goes_on, names, same_streams))
+    target.inherit_tangle(source)
     kept = target.remaining(ids) > 0
     moved = np.full(n_slots, -1)
     moved[slots[kept]] = target.slots(ids[kept])

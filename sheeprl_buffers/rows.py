@@ -70,7 +70,7 @@ class Rows(Durable):
         alive = self._index.remaining(unique) > 0
         places = ids.size - 1 - from_end[alive]
         rows = {key: a.reshape(ids.size, *a.shape[ids.ndim :])[places] for key, a in arrays.items()}
-        self._storage.write(self._index.slots(unique[alive]), rows)
+        self._edit(self._index.slots(unique[alive]), rows)
 
     @in_turn
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
@@ -101,7 +101,12 @@ class Rows(Durable):
         if len(slots):
             checks.require_scalars(storage.types, ["truncated"], "Closing an episode")
             ending = {"truncated": np.array(1), "actions": np.array(0)}
-            storage.write(slots, {key: ending[key] for key in ending if key in storage.types})
+            self._edit(slots, {key: ending[key] for key in ending if key in storage.types})
+
+    def _edit(self, slots: Array, rows: Batch) -> None:
+        self._storage.write(slots, rows)
+        if self._priorities and rows.keys() & END_FLAGS:
+            self._priorities.recheck(slots)
 
     def _runs_to_copy(self) -> Runs:
         """The runs, `closed` only where a copy needs a break: whole episodes need none."""
@@ -127,5 +132,5 @@ class Rows(Durable):
         if self._index.tangled:
             raise ValueError(
                 f"{purpose} needs neighbouring rows, and several processes took turns inside one "
-                "environment's episode. Give each writer its own environment."
+                "environment's episode. Give each writer its own environment, and clear() this."
             )

@@ -47,7 +47,7 @@ class Samplers(Drawing, ABC):
         storage, keys = self._storage, (*self.obs_keys, "actions")
         tests = self._transition_tests("sample_transitions", n_step, gamma)
         checks.require(storage.types, ["actions"], "sample_transitions")
-        ids, extras = self._draw(batch_size, "transition", 2, tests=tests)
+        ids, extras = self._draw(batch_size, "transition", 2, tests=tests, steps_only=True)
         ends, targets = neighbours.n_step_targets(self._index, storage, ids, n_step, gamma)
         batch = self._read(ids, keys) | self._read_next(ends, self.obs_keys)
         return storage.deliver(batch | targets | {"_ids": ids} | extras)
@@ -193,6 +193,9 @@ class Samplers(Drawing, ABC):
     def _choose(
         self, fields: Sequence[str] | None, meta_fields: Sequence[str] | None
     ) -> tuple[list[str], list[str]]:
+        fields, meta_fields = (
+            [keys] if isinstance(keys, str) else keys for keys in (fields, meta_fields)
+        )
         checks.require(self._storage.types, fields or (), "`fields`")
         checks.require(self._meta.types, meta_fields or (), "`meta_fields`")
         return (

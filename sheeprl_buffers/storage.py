@@ -164,6 +164,10 @@ class Storage:
         for column in self._columns.values():
             column[target : target + count] = column[source : source + count]
 
+    def is_exposed(self, key: str) -> bool:
+        """Whether the caller holds a view of this column, and may write to it unseen."""
+        return key in self._exposed
+
     def expose(self, key: str, env: int | None = None) -> Array | MemmapArray:
         """A writable `[height, width, ...]` view of a column, or `[height, 1, ...]` of a stream."""
         grid = self._grid(key) if env is None else self._grid(key)[:, env : env + 1]

@@ -52,6 +52,8 @@ class Storing(Rows, ABC):
         envs, types, checked = checks.as_envs([_env], self.n_envs), self._storage.types, []
         if isinstance(episodes, Mapping) or bool(episodes) == bool(values):
             raise ValueError("store_episode takes a list of dicts, or one episode's keywords.")
+        if types:
+            checks.require_scalars(types, END_FLAGS, "store_episode, to mark where episodes end,")
         for episode in episodes or [values]:
             steps = _with_flags(self._shape(episode, 1, several=True), types)
             steps, types = self._check(steps, 1, types, begins=True)
@@ -72,6 +74,7 @@ class Storing(Rows, ABC):
         terminated: Any,
         truncated: Any,
         _envs: Iterable[int] | None = None,
+        _priorities: Any = None,
         **meta: Any,
     ) -> None:
         """Store a step of a classic loop in the row format; `obs` is a dict or for `obs_keys[0]`.
@@ -99,6 +102,8 @@ class Storing(Rows, ABC):
         first |= {key: np.zeros_like(last[key]) for key in outcome}
         last, types = self._check(last, len(envs), self._storage.types, begins=True)
         first, _ = self._check(first, len(envs), types, begins=True)
+        if _priorities is not None:
+            _priorities = self._as_priorities(checks.as_array(_priorities).ravel(), envs.shape)
         self._create(types)
 
         newest = self._index.newest(envs)
@@ -106,10 +111,14 @@ class Storing(Rows, ABC):
         goes_on[goes_on] = self._shows(newest[goes_on], {k: first[k][0, goes_on] for k in before})
         actions = {"actions": first["actions"][0, goes_on]}
         self._storage.write(self._index.slots(newest[goes_on]), actions)
+        goes_on |= self._index.skipping(envs)  # the rest of an episode that is too long
         if not goes_on.all():
             self._end_open_episodes(envs[~goes_on])
             self._append({key: rows[:, ~goes_on] for key, rows in first.items()}, envs[~goes_on])
+        starts = self._index.newest(envs)
         self._append(last | {"actions": np.zeros_like(last["actions"])}, envs)
+        if _priorities is not None:
+            self.update_priorities(starts, _priorities)
         self._index.warn_of_skipped()
 
     @abstractmethod
@@ -136,9 +145,12 @@ class Storing(Rows, ABC):
         with other._turn():
             ids, runs = other._index.live_ids(), other._runs_to_copy()
             rows = other.get_all_rows() | other._read_meta(ids)
+            if self._priorities and other._priorities:
+                rows["_priorities"] = other._priorities.values[other._index.slots(ids)]
         if not len(ids):
             return
         rows, types = self._check({k: v[:, None] for k, v in rows.items()}, 1, self._storage.types)
+        self._index.inherit_tangle(other._index)
         self._create(types)
         one_each = runs.stream.tolist() == list(range(len(envs))) and not runs.closed.any()
         if one_each and (runs.length == runs.length[0]).all():
@@ -161,8 +173,9 @@ class Storing(Rows, ABC):
             else:
                 shape = array.shape[several + (n_envs > 1) :]
             steps[key] = fields.to_steps(key, array, shape, n_envs)
-        count = max((len(steps[key]) for key in steps if key not in self._meta.types), default=0)
-        for key in steps.keys() & self._meta.types.keys():
+        once = steps.keys() & {*self._meta.types, "_priorities"}  # one value may serve all steps
+        count = max((len(steps[key]) for key in steps.keys() - once), default=0)
+        for key in once:
             if len(steps[key]) == 1:
                 steps[key] = np.broadcast_to(steps[key], (count, *steps[key].shape[1:]))
         return steps
@@ -222,7 +235,9 @@ def _with_flags(steps: Batch, types: Mapping[str, RowType]) -> Batch:
     given = {key: steps[key].ravel() != 0 for key in _FLAGS if key in steps}
     flags = {key: given.get(key, np.zeros(count, bool)) for key in _FLAGS}
     if not count or any(len(flag) != count for flag in flags.values()):
-        raise ValueError(f"An episode needs a step or more, and one value a step in {_FLAGS}.")
+        raise ValueError(
+            f"An episode needs a step or more. Give {_FLAGS} for each step, or not at all."
+        )
     if (flags["terminated"] | flags["truncated"])[:-1].any() or flags["is_first"][1:].any():
         raise ValueError("An episode begins or ends inside these steps. Give a list of episodes.")
     flags["is_first"][0] = True

@@ -149,7 +149,9 @@ def _edit(values: dict[str, Any], key: str, value: Any) -> None:
     node: Any = values
     try:
         for name in path:
-            node = node[int(name)] if isinstance(node, list) else node.setdefault(name, {})
+            if isinstance(node, dict) and node.get(name) is None:
+                node[name] = {}
+            node = node[int(name) if isinstance(node, list) else name]
         slot = int(last) if isinstance(node, list) else last
         if value is _DELETE:
             del node[slot]

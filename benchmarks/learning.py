@@ -73,9 +73,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=", ".join(CASES | PEER_CASES))
     parser.add_argument("--folder", type=Path, default=Path("runs/benchmarks"))
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time, one thread each")
+    parser.add_argument("--seeds", type=int, help="how many; by default each case's own number")
     options = parser.parse_args()
-    names = options.cases or list(CASES)
-    if unknown := set(names) - (CASES | PEER_CASES).keys():
+    cases, names = CASES | PEER_CASES, options.cases or list(CASES)
+    if unknown := set(names) - cases.keys():
         parser.error(f"no such case: {', '.join(unknown)}")
     python = install_peer(options.folder / "peer") if PEER_CASES.keys() & names else None
 
@@ -88,7 +89,7 @@ def main() -> None:
     print("| Case | Return for each seed, from 0 | Mean |\n|---|---|---|")
     with ThreadPoolExecutor(options.jobs) as pool:
         jobs = {
-            name: [pool.submit(score, name, s) for s in range((CASES | PEER_CASES)[name].seeds)]
+            name: [pool.submit(score, name, s) for s in range(options.seeds or cases[name].seeds)]
             for name in names
         }
         for name, futures in jobs.items():

@@ -62,8 +62,7 @@ def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]
     creator: Any = spec.entry_point
     if isinstance(creator, str):
         creator = load_env_creator(creator)
-    if "mujoco" in sys.modules:  # it would write its warnings to a file in the current folder
-        sys.modules["mujoco"].set_mju_user_warning(_on_mujoco_warning)
+    _quieten_simulators()
     arguments = instantiate(config.kwargs, "env.kwargs")
     if render:
         if not _can_render(creator):
@@ -80,6 +79,13 @@ def _can_render(creator: Any) -> bool:
         return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
     parameters = inspect.signature(creator).parameters.values()
     return any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
+
+
+def _quieten_simulators() -> None:
+    if mujoco := sys.modules.get("mujoco"):  # it would write warnings to the current folder
+        mujoco.set_mju_user_warning(_on_mujoco_warning)
+    if ale := sys.modules.get("ale_py"):  # it would print a banner
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
 
 
 def _on_mujoco_warning(message: str) -> None:

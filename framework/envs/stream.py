@@ -48,7 +48,7 @@ class Stream:
         # All that replays the open episode:
         self._start: dict[str, Any] | None = None  # None in the first, which the seed decides
         self._actions = bytearray()
-        self._digest = 0
+        self._digest: int | None = None  # None while there is no episode to replay
 
     def step(self, action: NDArray[np.float32]) -> Step:
         """Take `action`, or ignore it and reset if the last row ended an episode."""
@@ -64,10 +64,12 @@ class Stream:
         step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
         if not self._layers.complete and self._length <= self._replay_limit:
             self._actions += action.tobytes()
-            self._digest = _digest(step, self._digest)
+            self._digest = _digest(step, self._digest or 0)
         return step
 
     def state_dict(self) -> dict[str, Any]:
+        if self._seed is not None:  # not yet reset, so there is nothing to save
+            return {}
         return {
             "now": self._layers.capture(),
             "ended": self._ended,
@@ -79,16 +81,18 @@ class Stream:
 
     def load_state_dict(self, state: dict[str, Any]) -> Restored:
         """For a new stream with the same seed. If not exact, the next step starts an episode."""
-        if self._layers.complete:
+        if not state:
+            return Restored(True, "to their start")
+        if self._layers.complete or state["digest"] is None:
             self._reset()  # much of an environment exists only after a reset
             self._layers.load(state["now"])
-            self._ended, self._length = state["ended"], state["length"]
+            self._ended, self._length, self._digest = state["ended"], state["length"], None
             return Restored(True, "from their state_dict")
         failure = self._replay(state)
         self._layers.load(state["now"])
         if failure is None:
             return Restored(True, "by replaying their open episodes")
-        self._ended, self._seed = True, None
+        self._ended, self._digest = True, None
         return Restored(False, failure)
 
     def close(self) -> None:

@@ -191,6 +191,17 @@ def test_a_fork_can_be_resumed_from_its_first_moment(tmp_path):
     assert steps(framework.train(["checkpoint.resume_from=fork", "algo.nan_at=-1"])) == [40, 80]
 
 
+@pytest.mark.parametrize("change", ["env.num_envs=2", "checkpoint.replay_limit=0"])
+def test_a_fork_that_starts_its_episodes_anew_also_does_from_its_first_checkpoint(capsys, change):
+    run = framework.train([*COUNTING, "algo.total_steps=3", "checkpoint.replay_limit=1"])
+    fork = [f"checkpoint.resume_from={run}", "run_dir=fork", "algo.total_steps=11", change]
+    fork = framework.train(fork)
+    assert capsys.readouterr().err.count("not exact") == 1
+    again = framework.train(["checkpoint.resume_from=fork/checkpoints/step_3"])
+    assert "not exact" not in capsys.readouterr().err
+    assert differences(fork, again) == []
+
+
 def test_a_torn_line_costs_no_other():
     run = framework.train([*COUNTING, "logger.every=10"])
     torn = "?" + (run / "metrics.jsonl").read_text()

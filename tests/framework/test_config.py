@@ -169,13 +169,14 @@ def test_a_path_stays_text(name, capsys):
         ("exp=sac buffer.device=nowhere", "nowhere"),
         ("exp=sac buffer=episode buffer.minimum_episode_length=0", "minimum_episode_length"),
         ("exp=dreamer_v3 buffer.size=10", "needs at least 68 rows"),
-        ("exp=dreamer_v3 algo.recurrent_size=100", "'algo.blocks' (8) must divide"),
+        ("exp=dreamer_v3 algo.recurrent_size=101", "'algo.blocks' (4) must divide"),
         ("exp=sac buffer.size=1e14 buffer.memmap=True", "point buffer.memmap_dir to a larger disk"),
         ("eval", "Name a run or a checkpoint"),
     ],
 )
 def test_a_mistake_gets_a_few_lines_and_leaves_no_file(arguments, message, capsys, tmp_path):
-    assert main(arguments.split()) == 2
+    limit = [] if arguments.startswith("eval") else ["max_time=1"]  # in case it is accepted
+    assert main([*limit, *arguments.split()]) == 2
     error = capsys.readouterr().err
     assert message in error
     assert len(error.splitlines()) == 1

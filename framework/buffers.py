@@ -57,7 +57,7 @@ class BufferPlan:
 
     def __init__(self, config: Config, actor: Actor) -> None:
         self._config, self._agent = config, actor.agent
-        self.cls = buffer_class(config)
+        self.cls: Any = buffer_class(config)  # each subclass has a constructor of its own
         self.rows = _count_rows(self.cls, config, actor.agent)
         self.n_bytes = self.rows * _row_bytes(actor)
         self._features = _features(config, actor.agent)

@@ -120,7 +120,10 @@ class MetricsLog:
         for logger in list(self._loggers):
             try:
                 action(logger)
-            except OSError as error:
+            except (OSError, ValueError) as raised:
+                error = raised.__cause__ or raised  # Lightning calls a failed write a bad value
+                if not isinstance(error, OSError):
+                    raise
                 self._loggers.remove(logger)
                 log.warning(
                     "%s has stopped (%s). %s goes on.", type(logger).__name__, error, METRICS

@@ -15,7 +15,8 @@ cnn_depth: 4
 blocks: 4
 bins: 101
 
-# A few small numbers give the paper's losses little reason to model them precisely.
+# A few small numbers give the paper's losses little reason to model them precisely. For
+# images, set both back to 1.
 free_nats: 0.3
 loss_scales:
   reconstruction: 10.0

@@ -1,10 +1,9 @@
 """Adam, for networks so small that a step of `torch.optim.Adam` is mostly bookkeeping."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch.optim.optimizer import ParamsT
 
 from framework.errors import FrameworkError
 
@@ -15,13 +14,18 @@ class Adam(torch.optim.Optimizer):
     So every step must reach the same tensors. It runs no hooks, and takes no closure.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float, eps: float = 1e-8) -> None:
-        super().__init__(parameters, {"lr": lr, "eps": eps, "betas": (0.9, 0.999), "steps": 0})
+    def __init__(
+        self, parameters: ParamsT, lr: float, eps: float = 1e-8, weight_decay: float = 0.0
+    ) -> None:
+        settings = {"lr": lr, "eps": eps, "weight_decay": weight_decay, "betas": (0.9, 0.999)}
+        super().__init__(parameters, settings | {"steps": 0})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, gradients, means, squares = begin_step(self, group)
+            if not weights:
+                continue
             steps = weights[0].new_full((), group["steps"], dtype=torch.float32)
             torch._fused_adam_(
                 weights,
@@ -34,7 +38,7 @@ class Adam(torch.optim.Optimizer):
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
                 eps=group["eps"],
-                weight_decay=0.0,
+                weight_decay=group["weight_decay"],
                 amsgrad=False,
                 maximize=False,
             )
@@ -57,4 +61,4 @@ def begin_step(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> list[
             if not state:
                 state |= {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
             rows.append((weight, gradient, state["mean"], state["square"]))
-    return [list(column) for column in zip(*rows, strict=True)]
+    return [list(column) for column in zip(*rows, strict=True)] or [[], [], [], []]

@@ -1,4 +1,4 @@
-"""PPO's exploring step in NumPy. On a few rows, torch's dispatch costs far more than the sums."""
+"""An actor's exploring step in NumPy. On a few rows, torch's dispatch costs more than the sums."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ _MOST_PRODUCTS = 2**17  # in one layer; beyond it, NumPy's BLAS would start thre
 
 
 class FewRows:
-    """Samples the policy of `PPO.judge`, from the first network of an `Ensemble` with tanh."""
+    """Samples the policy of `ActorCritic.judge`, from the first network of an `Ensemble` with tanh."""
 
     def __init__(self, networks: Ensemble, n_continuous: int, choices: Choices) -> None:
         self._layers = [layer for layer in networks.layers if isinstance(layer, Linears)]

@@ -18,13 +18,16 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 def mlp(
-    sizes: list[int], activation: Activation, linear: Callable[[int, int], nn.Module] = nn.Linear
+    sizes: list[int],
+    activation: Activation,
+    linear: Callable[[int, int], nn.Module] = nn.Linear,
+    regularizers: Callable[[int], list[nn.Module]] = lambda size: [],
 ) -> nn.Sequential:
-    """Layers from `sizes[0]` to `sizes[-1]`."""
+    """Layers from `sizes[0]` to `sizes[-1]`. `regularizers` go before each activation."""
     layers: list[nn.Module] = []
-    for inputs, outputs in itertools.pairwise(sizes):
-        layers += [linear(inputs, outputs), _ACTIVATIONS[activation]()]
-    return nn.Sequential(*layers[:-1])
+    for inputs, outputs in itertools.pairwise(sizes[:-1]):
+        layers += [linear(inputs, outputs), *regularizers(outputs), _ACTIVATIONS[activation]()]
+    return nn.Sequential(*layers, linear(*sizes[-2:]))
 
 
 class Linears(nn.Module):
@@ -46,12 +49,36 @@ class Linears(nn.Module):
         return torch.baddbmm(self.bias, weight, x)
 
 
+class LayerNorms(nn.Module):
+    """A layer norm for each copy of `Linears`."""
+
+    def __init__(self, copies: int, size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(copies, size, 1))
+        self.bias = nn.Parameter(torch.zeros(copies, size, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bias.addcmul(self.weight, torch.layer_norm(x.mT, x.shape[1:2]).mT)
+
+
 class Ensemble(nn.Module):
     """Independent MLPs on one input: from `[batch, inputs]` to `[copies, batch, outputs]`."""
 
-    def __init__(self, copies: int, sizes: list[int], activation: Activation) -> None:
+    def __init__(
+        self,
+        copies: int,
+        sizes: list[int],
+        activation: Activation,
+        dropout: float = 0.0,
+        layer_norm: bool = False,
+    ) -> None:
+        def regularizers(size: int) -> list[nn.Module]:
+            dropped: list[nn.Module] = [nn.Dropout(dropout)] if dropout else []
+            return [*dropped, LayerNorms(copies, size)] if layer_norm else dropped
+
         super().__init__()
-        self.copies, self.layers = copies, mlp(sizes, activation, partial(Linears, copies))
+        self.copies = copies
+        self.layers = mlp(sizes, activation, partial(Linears, copies), regularizers)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x.mT.contiguous().expand(self.copies, -1, -1)).mT

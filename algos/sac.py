@@ -1,22 +1,29 @@
-"""SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018."""
+"""SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications", 2018.
+
+With other settings it is DroQ: Hiraoka et al., "Dropout Q-Functions for Doubly Efficient
+Reinforcement Learning", 2022.
+"""
 
 import copy
 import math
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
 from framework.agent import Agent, Tensors, Transitions
 from framework.compiling import compilable
-from framework.config.checks import Count, Fraction, Natural, Positive
+from framework.config.checks import Count, Fraction, Natural, Positive, Rule
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from .adam import Adam
 from .distributions import normal_log_prob
-from .encoders import Encoder, bounded_cnn
+from .encoders import Encoder, Network, Shape, bounded_cnn
 from .layers import Activation, Ensemble, move_towards
+
+Pooling = Literal["min", "mean"]
 
 
 def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,19 +34,19 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
     return raw.tanh(), normal_log_prob(noise, log_std.sub(log_cosh, alpha=2))
 
 
-def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor) -> Tensor:
-    """From `[critics, batch]`: the most pessimistic value, plus the entropy's."""
-    return q_values.min(0).values - alpha * log_prob
+def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor, of: Pooling = "min") -> Tensor:
+    """From `[critics, batch]`: the lowest or the mean value, plus the entropy's."""
+    return (q_values.min(0).values if of == "min" else q_values.mean(0)) - alpha * log_prob
 
 
 class Critic(nn.Module):
     """The Q-functions and the encoder, which only their loss trains."""
 
-    def __init__(self, settings: "SAC.Settings", spaces: Spaces) -> None:
+    def __init__(self, s: "SAC.Settings", encoder: Encoder, action_size: int) -> None:
         super().__init__()
-        self.encoder = Encoder(spaces.observations, image_network=bounded_cnn)
-        sizes = [self.encoder.size + spaces.actions.size, *settings.hidden_sizes, 1]
-        self.q = Ensemble(settings.n_critics, sizes, settings.activation)
+        self.encoder = encoder
+        sizes = [encoder.size + action_size, *s.hidden_sizes, 1]
+        self.q = Ensemble(s.n_critics, sizes, s.activation, s.critic_dropout, s.critic_layer_norm)
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
         return self.q(torch.cat([features, actions], -1)).squeeze(-1).float()
@@ -57,6 +64,10 @@ class SAC(Agent):
         n_step: Count
         tau: Fraction
         n_critics: Count
+        critic_dropout: Annotated[Fraction, Rule("less than 1", lambda rate: rate < 1)]
+        critic_layer_norm: bool
+        actor_every: Count
+        actor_value: Pooling
         initial_alpha: Positive
         target_entropy: float | None
         hidden_sizes: list[Count]
@@ -82,14 +93,18 @@ class SAC(Agent):
             n_step=s.n_step,
             gamma=s.gamma,
         )
-        self.critic = Critic(s, spaces)
+        encoder = Encoder(spaces.observations, image_network=self.image_network)
+        self.critic = Critic(s, encoder, actions.size)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
-        sizes = [self.critic.encoder.size, *s.hidden_sizes, 2 * actions.size]
+        sizes = [encoder.size, *s.hidden_sizes, 2 * actions.size]
         self.actor = Ensemble(1, sizes, s.activation)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
         self.target_entropy = -actions.size if s.target_entropy is None else s.target_entropy
         self.critic_optimizer = Adam(self.critic.parameters(), s.lr)
         self.actor_optimizer = Adam([*self.actor.parameters(), self.log_alpha], s.lr)
+
+    def image_network(self, shape: Shape) -> Network:
+        return bounded_cnn(shape)
 
     def policy(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """A sampled action in [-1, 1], which stands for the space's bounds, and its log-density."""
@@ -111,15 +126,18 @@ class SAC(Agent):
         alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
         critic_loss, q_value, errors = self.critic_loss(batch, features, alpha)
         self.optimize(self.critic_optimizer, critic_loss)
-        actor_loss, entropy = self.actor_loss(features.detach(), alpha)
-        alpha_loss = self.log_alpha * (entropy - self.target_entropy)
-        self.optimize(self.actor_optimizer, actor_loss + alpha_loss)
-        move_towards(self.target, self.critic, self.settings.tau)
-
-        metrics = {"loss/critic": critic_loss, "loss/actor": actor_loss, "value/q": q_value}
-        metrics |= {"policy/entropy": entropy, "policy/alpha": alpha}
+        metrics = {"loss/critic": critic_loss, "value/q": q_value}
+        if (self.critic_optimizer.param_groups[0]["steps"] - 1) % self.settings.actor_every == 0:
+            actor_loss, entropy = self.actor_loss(features.detach(), alpha)
+            alpha_loss = self.log_alpha * (entropy - self.target_entropy)
+            self.optimize(self.actor_optimizer, actor_loss + alpha_loss)
+            metrics |= {"loss/actor": actor_loss, "policy/entropy": entropy, "policy/alpha": alpha}
+        self.follow_critic()
         # The floor keeps a row that happens to fit from never being drawn again.
         return metrics, {"_priorities": errors + 1e-6}
+
+    def follow_critic(self) -> None:
+        move_towards(self.target, self.critic, self.settings.tau)
 
     @compilable
     def critic_loss(
@@ -143,5 +161,7 @@ class SAC(Agent):
     def actor_loss(self, features: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the policy's entropy."""
         action, log_prob = self.policy(features)
-        value = soft_value(self.critic(features, action), log_prob, alpha)
+        value = soft_value(
+            self.critic(features, action), log_prob, alpha, self.settings.actor_value
+        )
         return -value.mean(), -log_prob.detach().mean()

@@ -111,19 +111,22 @@ class Agent(nn.Module):
     def optimize(
         self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
     ) -> None:
-        """One step on `loss`, whose gradient reaches only the parameters of `optimizer`."""
-        groups = optimizer.param_groups
-        parameters = [p for group in groups for p in group["params"] if p.requires_grad]
+        """One step on `loss`, whose gradient reaches only the parameters of `optimizer`.
+
+        The gradient of each of its groups is clipped on its own.
+        """
+        groups = [group["params"] for group in optimizer.param_groups]
+        parameters = [p for group in groups for p in group if p.requires_grad]
         device = loss.device.type
         is_mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         with torch.autocast(device, enabled=False) if is_mixed else nullcontext():
             loss.backward(inputs=parameters)
             reached = [parameter for parameter in parameters if parameter.grad is not None]
-            gradients: Any = [parameter.grad for parameter in reached]
-            self.ranks.average(gradients)
-            if max_grad_norm is not None:
-                norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-                torch._foreach_div_(gradients, norm.div_(max_grad_norm).clamp_(min=1))
+            self.ranks.average([parameter.grad for parameter in reached])
+            for group in groups if max_grad_norm is not None else ():
+                if gradients := [p.grad for p in group if p.grad is not None]:
+                    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+                    torch._foreach_div_(gradients, norm.div_(max_grad_norm).clamp_(min=1))
             optimizer.step()
         for parameter in reached:
             parameter.grad = None

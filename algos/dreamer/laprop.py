@@ -26,7 +26,7 @@ class LaProp(torch.optim.Optimizer):
         eps: float = 1e-20,
     ) -> None:
         settings = {"lr": lr, "clip": clip, "warmup": warmup, "betas": betas, "eps": eps}
-        super().__init__(parameters, settings | {"steps": 0})
+        super().__init__(parameters, settings | {"initial_lr": lr, "steps": 0})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

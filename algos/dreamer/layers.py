@@ -1,4 +1,4 @@
-"""DreamerV3's building blocks, with its initialization."""
+"""The building blocks of all Dreamers, which are DreamerV3's, with its initialization."""
 
 import math
 from typing import Any, TypeVar

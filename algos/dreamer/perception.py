@@ -1,4 +1,4 @@
-"""DreamerV3's networks between observations and model states."""
+"""The networks between observations and model states."""
 
 import math
 from collections.abc import Mapping

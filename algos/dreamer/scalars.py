@@ -1,4 +1,4 @@
-"""How DreamerV3 copes with numbers of any size: symlog, two-hot targets and return scaling."""
+"""How Dreamers predict numbers, and cope with those of any size: symlog, two-hot, scaling."""
 
 from typing import NamedTuple
 
@@ -56,6 +56,23 @@ class TwoHot(nn.Module):
 
     def forward(self, logits: Tensor) -> Histogram:
         return Histogram(logits.float(), self.bins)
+
+
+class Estimate(NamedTuple):
+    """A number's distribution before DreamerV3: a Gaussian of variance 1."""
+
+    value: Tensor
+
+    def mean(self) -> Tensor:
+        return self.value
+
+    def loss(self, target: Tensor) -> Tensor:
+        return 0.5 * (self.value - target.detach()).square()
+
+
+class UnitGaussian(nn.Module):
+    def forward(self, outputs: Tensor) -> Estimate:
+        return Estimate(outputs[..., 0].float())
 
 
 class ReturnScale(nn.Module):

@@ -7,6 +7,10 @@ gamma: 0.99
 n_step: 1 # rewards summed before bootstrapping
 tau: 0.005 # how fast the target critics follow
 n_critics: 2
+critic_dropout: 0.0
+critic_layer_norm: False
+actor_every: 1 # updates of the critics for each one of the actor
+actor_value: min # what the actor climbs: the critics' min, or their mean
 initial_alpha: 1.0 # the temperature, which is then learned
 target_entropy: null # null: minus the number of action values
 

@@ -1,4 +1,4 @@
-"""The environment suites, each of which is an optional extra."""
+"""The environment suites, all but one of which are optional extras."""
 
 import importlib
 import re
@@ -24,6 +24,7 @@ SUITES = {
     "dmc": Suite(r"dmc/", ("dm_control",), f"{__name__}.dmc"),
     "minigrid": Suite(r"MiniGrid-|BabyAI-", ("minigrid",), "minigrid"),
     "mujoco": Suite(r"gymnasium\.envs\.mujoco", ("mujoco", "imageio")),
+    "small": Suite(r"small/", (), f"{__name__}.small"),
 }
 
 

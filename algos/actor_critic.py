@@ -1,0 +1,144 @@
+"""What A2C and PPO share: an actor and a critic, and the returns along their latest rollout."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from framework.agent import Agent, Rollouts, Tensors
+from framework.config.checks import Count, Fraction, NonNegative, Positive
+from framework.spaces import Spaces
+
+from .distributions import ActionDistribution, Choices
+from .encoders import Encoder, unchanged
+from .few_rows import FewRows
+from .layers import Activation, Ensemble, init_orthogonal
+from .normalization import Normalizer, RewardScaler
+from .returns import replayed_returns
+
+
+def standardize(values: Tensor, weights: Tensor) -> Tensor:
+    """Along the last axis, where `weights` sum to 1."""
+    centred = values - (weights * values).sum(-1, keepdim=True)
+    return centred / ((weights * centred.square()).sum(-1, keepdim=True).sqrt() + 1e-8)
+
+
+def take(rows: Tensors, indices: Tensor) -> Tensors:
+    return {key: column.index_select(0, indices) for key, column in rows.items()}
+
+
+class ActorCritic(Agent):
+    """A subclass makes `optimizer`, and defines `improve`."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Agent.Settings):
+        rollout_steps: Count
+        gamma: Fraction
+        gae_lambda: Fraction
+        vf_coef: NonNegative
+        ent_coef: NonNegative
+        normalize_advantages: bool
+        normalize_observations: bool
+        normalize_rewards: bool
+        hidden_sizes: list[Count]
+        activation: Activation
+        lr: Positive
+        max_grad_norm: Positive | None
+        anneal_lr: bool
+
+    settings: Settings
+    optimizer: torch.optim.Optimizer
+    fixed_settings = ("activation", "normalize_observations", "normalize_rewards")
+
+    def __init__(self, settings: Settings, spaces: Spaces, feature_size: int | None = None) -> None:
+        """`feature_size` is that of the networks' input, if it is not the encoder's output."""
+        super().__init__(settings, spaces)
+        s, n_continuous = settings, spaces.actions.n_continuous
+        self.learns_from = Rollouts(s.rollout_steps)
+        self.encoder = Encoder(
+            spaces.observations,
+            (lambda size: (Normalizer(size), size)) if s.normalize_observations else unchanged,
+        )
+        self.choices = Choices(spaces.actions)
+        # The actor and the critic share no weights, but each layer of both is one product.
+        sizes = [*s.hidden_sizes, n_continuous + self.choices.n_logits]
+        self.networks = Ensemble(2, [feature_size or self.encoder.size, *sizes], s.activation)
+        self.log_std = nn.Parameter(torch.zeros(n_continuous)) if n_continuous else None
+        self.reward_scaler = RewardScaler() if s.normalize_rewards else None
+        init_orthogonal(self)
+        to_actions, to_values = self.networks.layers[-1].get_parameter("weight").detach()
+        nn.init.orthogonal_(to_actions, 0.01)
+        nn.init.orthogonal_(to_values[:1])  # the critic's other outputs are never read
+        is_ours = type(self).__module__.startswith(f"{__package__}.")  # others may act otherwise
+        is_standard = is_ours and s.activation == "tanh"
+        self._few = FewRows(self.networks, n_continuous, self.choices) if is_standard else None
+
+    def judge(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
+        """The policy, and the values `[batch]`."""
+        actor, critic = self.networks(features).float().unbind()
+        n = self.spaces.actions.n_continuous
+        mean, logits = actor.tensor_split([n], 1) if n else (None, actor)
+        return ActionDistribution(mean, self.log_std, self.choices.log_probs(logits)), critic[:, 0]
+
+    def act(
+        self, observation: Tensors, state: Tensors, explore: bool
+    ) -> tuple[Tensor, Tensors, Tensors]:
+        action, extras = self.choose(self.encoder(observation), explore)
+        return action, state, extras
+
+    def choose(self, features: Tensor, explore: bool) -> tuple[Tensor, Tensors]:
+        if explore and not self.rows_lag and self._few and self._few.takes(features):
+            return self._few.sample(features, self.log_std), {}
+        policy, _ = self.judge(features)
+        action = policy.sample(explore)
+        # Otherwise the update still has the policy that acted, and can work them out in bulk.
+        return action, {"log_probs": policy.log_prob(action)} if self.rows_lag else {}
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        s, steps = self.settings, self.prepare(batch)
+        self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
+        metrics = self.improve(steps)
+        # Only now, so that the steps were judged with the statistics that they were taken with.
+        if isinstance(self.encoder.vectors, Normalizer):
+            self.encoder.vectors.observe(self.ranks.join(self.encoder.join_vectors(steps)))
+        return metrics, {}
+
+    def improve(self, steps: Tensors) -> Tensors:
+        """Train on what `prepare` returned, and return the metrics."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def prepare(self, rollout: Tensors) -> Tensors:
+        """The steps `[steps * n_envs, ...]`, with all that the old policy made of them.
+
+        The added keys begin with an underscore, as no observation's does.
+        """
+        s, rewards = self.settings, rollout["rewards"]
+        rows = {key: rollout[key].flatten(0, 1) for key in (*self.spaces.observations, "actions")}
+        policy, rows["_values"] = self.judge(self.rollout_features(rollout))
+        values = rows["_values"].view(rewards.shape[:2])
+        if self.rows_lag:
+            rows["_log_probs"] = rollout["log_probs"].flatten()
+        else:
+            rows["_log_probs"] = policy.log_prob(rows["actions"])
+        if self.reward_scaler is not None:
+            is_first = self.ranks.join(rollout["is_first"], 1)
+            self.reward_scaler.observe(self.ranks.join(rewards, 1), is_first, s.gamma)
+            rewards = self.reward_scaler(rewards)
+        returns, mask = replayed_returns(rollout, rewards[..., 0], values, s.gamma, s.gae_lambda)
+        steps = {key: column[: returns.numel()] for key, column in rows.items()}
+        return steps | {"_returns": returns.flatten(), "_mask": mask.flatten().float()}
+
+    def rollout_features(self, rollout: Tensors) -> Tensor:
+        """`[rows, size]`, in pieces, as all its images may not fit through the encoder at once."""
+        rows = {key: rollout[key].flatten(0, 1) for key in self.spaces.observations}
+        indices = torch.arange(rollout["rewards"].numel(), device=rollout["rewards"].device)
+        return torch.cat([self.encoder(take(rows, piece)) for piece in indices.split(512)])
+
+    def weigh(self, steps: Tensors) -> Tensors:
+        """Adds `_advantages`, and the `_weights` of a masked mean along the last axis."""
+        weights = steps["_mask"] / steps["_mask"].sum(-1, keepdim=True).clamp(min=1)
+        advantages = steps["_returns"] - steps["_values"]  # GAE
+        if self.settings.normalize_advantages:
+            advantages = standardize(advantages, weights)
+        return steps | {"_weights": weights, "_advantages": advantages}

@@ -1,0 +1,106 @@
+"""Plan2Explore: Sekar et al., "Planning to Explore via Self-Supervised World Models", 2020."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from framework.agent import Tensors
+from framework.config.checks import Count, Natural, Positive, Rule
+from framework.spaces import Spaces
+
+from ..layers import Ensemble
+from ..returns import masked_mean
+from .agent import Dreamer
+from .v1 import DreamerV1
+from .v2 import DreamerV2
+from .v3 import DreamerV3
+
+
+def disagreement(predictions: Tensor) -> Tensor:
+    """The variance over `[members, ..., features]`, as a mean over the features."""
+    return (predictions - predictions.mean(0)).square().sum(0).mean(-1) / (len(predictions) - 1)
+
+
+class Plan2Explore(Dreamer):
+    """Put it before any Dreamer among a class's bases, and likewise its `Settings`.
+
+    It adds an ensemble that predicts the next observation's embedding, and a second behaviour,
+    whose reward is their disagreement. The first one goes on learning the task.
+    """
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Dreamer.Settings):
+        """Explained in `configs/algo/p2e.yaml`."""
+
+        ensemble_size: Annotated[int, Rule("at least 2", lambda n: n >= 2)]
+        ensemble_hidden_sizes: list[Count]
+        intrinsic_scale: Positive
+        explore_until: Natural | None
+
+    settings: Settings
+    always_explores = False  # evaluation is of the task's actor
+    is_exploring: Tensor
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        inputs = self.feature_size + self.action_size
+        sizes = [inputs, *settings.ensemble_hidden_sizes, self.encoder.size]
+        self.ensemble = Ensemble(settings.ensemble_size, sizes, "relu")
+        self.explorer = self.make_behaviour()
+        self.optimizer = self.make_optimizer()
+        self.register_buffer("is_exploring", torch.tensor(True))  # so it reaches actors too
+
+    def choose(self, features: Tensor, explore: bool) -> Tensor:
+        behaviour = self.explorer if explore and self.is_exploring else self.behaviour
+        return behaviour.act(features, explore)
+
+    def other_losses(
+        self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
+    ) -> tuple[Tensors, Tensors]:
+        s = self.settings
+        losses, metrics = super().other_losses(batch, embeddings, features, trained)
+        is_exploring = s.explore_until is None or self.progress < s.explore_until / s.total_steps
+        self.is_exploring.fill_(is_exploring)
+        if not is_exploring:
+            return losses, metrics
+
+        is_step = trained[:-1] & batch["_mask"][1:] & ~batch["is_first"][1:, :, 0]
+        actions = self.encode_action(batch["actions"][:-1])
+        predictions = self.predict(features[:-1].detach(), actions)
+        losses["ensemble"] = is_step * (predictions - embeddings[1:].detach()).square().mean((0, 3))
+        metrics["explorer/disagreement"] = masked_mean(disagreement(predictions.detach()), is_step)
+        own = self.practise(self.explorer, self.intrinsic_reward, features, trained)
+        for everyone, explorers in zip((losses, metrics), own, strict=False):
+            everyone |= {f"explorer/{key}": value for key, value in explorers.items()}
+        return losses, metrics
+
+    def predict(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Each member's guess at the next embedding, `[members, ..., size]`."""
+        inputs = torch.cat([features, actions], -1)
+        return self.ensemble(inputs.flatten(0, -2)).float().unflatten(1, inputs.shape[:-1])
+
+    def intrinsic_reward(self, features: Tensor, action: Tensor, next_features: Tensor) -> Tensor:
+        return self.settings.intrinsic_scale * disagreement(self.predict(features, action))
+
+
+class Plan2ExploreV1(Plan2Explore, DreamerV1):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Plan2Explore.Settings, DreamerV1.Settings): ...
+
+    settings: Settings
+
+
+class Plan2ExploreV2(Plan2Explore, DreamerV2):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Plan2Explore.Settings, DreamerV2.Settings): ...
+
+    settings: Settings
+
+
+class Plan2ExploreV3(Plan2Explore, DreamerV3):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Plan2Explore.Settings, DreamerV3.Settings): ...
+
+    settings: Settings

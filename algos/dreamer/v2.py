@@ -1,0 +1,64 @@
+"""DreamerV2: Hafner et al., "Mastering Atari with Discrete World Models", 2021."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from framework.agent import Tensors
+from framework.config.checks import Count, Fraction, NonNegative
+from framework.ranks import Ranks
+
+from ..layers import move_towards
+from .agent import Dreamer
+from .behaviour import Behaviour, Dream
+from .latents import Categorical, Classes
+from .v1 import EarlyDreamer
+
+
+class BehaviourV2(Behaviour):
+    """A mix of REINFORCE and gradients through the dynamics, with an entropy bonus."""
+
+    settings: "DreamerV2.Settings"
+
+    def __init__(self, dreamer: Dreamer) -> None:
+        super().__init__(dreamer)
+        share = self.settings.reinforce
+        self.reinforce = float(self.n_continuous == 0) if share is None else share
+        self.through_dynamics = self.reinforce < 1
+
+    def gaussian(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+        return mean.tanh(), 0.1 + 2 * torch.sigmoid(spread / 2)
+
+    def losses(
+        self, dream: Dream, returns: Tensor, counted: Tensor, ranks: Ranks
+    ) -> tuple[Tensors, Tensors]:
+        advantages = (returns - dream.values[:-1]).detach()
+        objective = returns.lerp(dream.log_probs * advantages, self.reinforce)
+        bonus = self.settings.ent_coef * dream.entropies
+        return {"policy": -(objective + bonus), "value": dream.value_loss(returns)}, {}
+
+    def follow_critic(self, updates: int) -> None:
+        if updates % self.settings.slow_critic_every == 0:
+            move_towards(self.slow_critic, self.critic, 1.0)
+
+
+class DreamerV2(EarlyDreamer):
+    """KL balancing is in the config: `dynamics` has four times the scale of `representation`."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(EarlyDreamer.Settings):
+        """Explained in `configs/algo/dreamer_v2.yaml`."""
+
+        classes: Classes
+        reinforce: Fraction | None
+        ent_coef: NonNegative
+        slow_critic_every: Count
+
+    settings: Settings
+
+    def make_latents(self) -> Categorical:
+        return Categorical(self.settings.latents, self.settings.classes)
+
+    def make_behaviour(self) -> Behaviour:
+        return BehaviourV2(self)

@@ -1,0 +1,77 @@
+"""PPO with a GRU between its encoder and its networks, trained on sequences from stored states."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from framework.agent import Tensors
+from framework.config.checks import Count
+from framework.errors import ConfigError
+from framework.spaces import Spaces
+
+from .adam import Adam
+from .ppo import PPO, shuffled
+
+
+class RecurrentPPO(PPO):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(PPO.Settings):
+        """Explained in `configs/algo/ppo_recurrent.yaml`."""
+
+        recurrent_size: Count
+        per_rank_sequence_length: Count
+
+        def __post_init__(self) -> None:
+            if self.per_rank_sequence_length > min(self.rollout_steps, self.per_rank_batch_size):
+                raise ConfigError(
+                    f"'algo.per_rank_sequence_length' ({self.per_rank_sequence_length}) is more "
+                    "than algo.rollout_steps or algo.per_rank_batch_size, which both count steps."
+                )
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces, settings.recurrent_size)
+        self.cell = nn.GRUCell(self.encoder.size, settings.recurrent_size)
+        self.optimizer = Adam(self.parameters(), settings.lr, eps=1e-5)
+
+    def initial_state(self, n_envs: int) -> Tensors:
+        return {"memory": torch.zeros(n_envs, self.settings.recurrent_size)}
+
+    def act(
+        self, observation: Tensors, state: Tensors, explore: bool
+    ) -> tuple[Tensor, Tensors, Tensors]:
+        """Each row stores the memory from before its observation."""
+        memory = self.cell(self.encoder(observation), state["memory"]).float()
+        action, extras = self.choose(memory, explore)
+        return action, {"memory": memory}, extras | state
+
+    def remember(self, encoded: Tensor, memory: Tensor, is_first: Tensor) -> Tensor:
+        """From `[time * batch, ...]` to the same, starting with `memory` `[batch, ...]`."""
+        memories = []
+        for row, keep in zip(encoded.split(len(memory)), ~is_first, strict=True):
+            memories.append(memory := self.cell(row, memory * keep).float())
+        return torch.cat(memories)
+
+    def rollout_features(self, rollout: Tensors) -> Tensor:
+        encoded = super().rollout_features(rollout)
+        return self.remember(encoded, rollout["memory"][0], rollout["is_first"])
+
+    def prepare(self, rollout: Tensors) -> Tensors:
+        carried = {key: rollout[key][:-1].flatten(0, 1) for key in ("memory", "is_first")}
+        return super().prepare(rollout) | carried
+
+    def order(self, n_steps: int, device: torch.device) -> Tensor:
+        """Shuffles whole sequences. A minibatch is `[length, sequences]`, flattened."""
+        s, length = self.settings, self.settings.per_rank_sequence_length
+        steps = torch.arange(n_steps, device=device).view(s.rollout_steps, -1)
+        steps = F.pad(steps, (0, 0, 0, -s.rollout_steps % length), value=n_steps)
+        sequences = steps.unflatten(0, (-1, length)).mT.flatten(0, 1)
+        chosen = shuffled(len(sequences), s.per_rank_batch_size // length, s.update_epochs, device)
+        return F.pad(sequences, (0, 0, 0, 1), value=n_steps)[chosen].mT.flatten(1)
+
+    def minibatch_features(self, steps: Tensors) -> Tensor:
+        is_first = steps["is_first"].unflatten(0, (self.settings.per_rank_sequence_length, -1))
+        return self.remember(self.encoder(steps), steps["memory"][: is_first.shape[1]], is_first)

@@ -1,0 +1,112 @@
+"""SAC+AE: Yarats et al., "Improving Sample Efficiency in Model-Free RL from Images", 2021."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from framework.agent import Tensors
+from framework.compiling import compilable
+from framework.config.checks import Count, Fraction, NonNegative, Positive
+from framework.errors import ConfigError
+from framework.spaces import Spaces
+
+from .adam import Adam
+from .encoders import Network, Shape
+from .layers import move_towards
+from .sac import SAC
+
+
+def _halved(shape: Shape, depth: int) -> Shape:
+    return depth, math.ceil(shape[0] / 2), math.ceil(shape[1] / 2)
+
+
+def _convolutions(depth: int, count: int) -> list[nn.Module]:
+    return [m for _ in range(count) for m in (nn.Conv2d(depth, depth, 3, padding=1), nn.ReLU())]
+
+
+def dequantized(image: Tensor) -> Tensor:
+    """The decoder's target: 5 bits a pixel, spread evenly over their range, in [-0.5, 0.5]."""
+    levels = (image // 8).float()
+    return (levels + torch.rand_like(levels)) / 32 - 0.5
+
+
+class SACAE(SAC):
+    """The critics and the decoder train the encoder. The actor only reads its features."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(SAC.Settings):
+        """Explained in `configs/algo/sac_ae.yaml`."""
+
+        latent_size: Count
+        cnn_depth: Count
+        cnn_layers: Count
+        encoder_tau: Fraction
+        autoencoder_lr: Positive
+        latent_penalty: NonNegative
+        decoder_weight_decay: NonNegative
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        encoder = self.critic.encoder
+        if not encoder.image_keys:
+            raise ConfigError(
+                f"SAC-AE needs an image, and {spaces.observation_space} has none. Set "
+                "env.pixels=True to observe rendered frames, or use exp=sac."
+            )
+        shapes = [spaces.observations[key] for key in encoder.image_keys]
+        self.decoders = nn.ModuleList(map(self.make_decoder, shapes))
+        groups = [
+            {"params": encoder.parameters()},
+            {"params": self.decoders.parameters(), "weight_decay": settings.decoder_weight_decay},
+        ]
+        self.autoencoder_optimizer = Adam(groups, settings.autoencoder_lr)
+
+    def image_network(self, shape: Shape) -> Network:
+        s = self.settings
+        return nn.Sequential(
+            nn.Conv2d(shape[2], s.cnn_depth, 3, stride=2, padding=1),
+            nn.ReLU(),
+            *_convolutions(s.cnn_depth, s.cnn_layers - 1),
+            nn.Flatten(),
+            nn.Linear(math.prod(_halved(shape, s.cnn_depth)), s.latent_size),
+            nn.LayerNorm(s.latent_size),
+            nn.Tanh(),
+        ), s.latent_size
+
+    def make_decoder(self, shape: Shape) -> nn.Module:
+        s, grid = self.settings, _halved(shape, self.settings.cnn_depth)
+        even = 1 - shape[0] % 2, 1 - shape[1] % 2
+        return nn.Sequential(
+            nn.Linear(s.latent_size, math.prod(grid)),
+            nn.ReLU(),
+            nn.Unflatten(1, grid),
+            *_convolutions(s.cnn_depth, s.cnn_layers - 1),
+            nn.ConvTranspose2d(s.cnn_depth, shape[2], 3, stride=2, padding=1, output_padding=even),
+        )
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        metrics, new_values = super().update(batch)
+        reconstruction, latent = self.autoencoder_losses(batch)
+        loss = reconstruction + self.settings.latent_penalty * latent
+        self.optimize(self.autoencoder_optimizer, loss)
+        return metrics | {"loss/reconstruction": reconstruction, "loss/latent": latent}, new_values
+
+    @compilable
+    def autoencoder_losses(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """The mean squared error of the pixels, and half the latents' squared length."""
+        encoder, size = self.critic.encoder, self.settings.latent_size
+        latents = encoder(batch)[:, -size * len(self.decoders) :].float()  # vectors come first
+        each = zip(encoder.image_keys, self.decoders, latents.split(size, -1), strict=True)
+        errors = [
+            (decoder(z).movedim(1, -1) - dequantized(batch[key])).square().mean()
+            for key, decoder, z in each
+        ]
+        return torch.stack(errors).sum(), 0.5 * latents.square().sum(-1).mean()
+
+    def follow_critic(self) -> None:
+        move_towards(self.target.q, self.critic.q, self.settings.tau)
+        move_towards(self.target.encoder, self.critic.encoder, self.settings.encoder_tau)

@@ -1,0 +1,5 @@
+# What Plan2Explore adds to any Dreamer, with the paper's settings.
+ensemble_size: 5
+ensemble_hidden_sizes: [400, 400]
+intrinsic_scale: 10_000.0 # times the disagreement is the explorer's reward
+explore_until: null # the step from which the task's actor takes over; null: it never does

@@ -1,0 +1,1 @@
+id: small/BlindCartPole-v0

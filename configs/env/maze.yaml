@@ -1,0 +1,2 @@
+id: small/Maze-v0
+info_keys: [cells]

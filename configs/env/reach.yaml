@@ -1,0 +1,1 @@
+id: small/Reach-v0

@@ -1,0 +1,17 @@
+# @package _global_
+# Explores a maze that pays nothing. p2e_dv3_finetuning goes on from here.
+defaults:
+  - override /algo: p2e_dv3_tiny
+  - override /env: maze
+  - override /buffer: env_independent
+  - _self_
+
+algo:
+  total_steps: 8000
+env:
+  kwargs:
+    goal_reward: 0.0
+buffer:
+  size: 200_000
+checkpoint:
+  every: 2000

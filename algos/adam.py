@@ -1,5 +1,6 @@
 """Adam, for networks so small that a step of `torch.optim.Adam` is mostly bookkeeping."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ from framework.errors import FrameworkError
 
 
 class Adam(torch.optim.Optimizer):
-    """Calls the fused kernel of `torch.optim.Adam` directly, with one count for all tensors.
+    """Calls the fused kernel of `torch.optim.Adam` directly, with one count for each group.
 
-    So every step must reach the same tensors. It runs no hooks, and takes no closure.
+    So a step must reach all of a group, or none. It runs no hooks, and takes no closure.
     """
 
     def __init__(
@@ -22,10 +23,7 @@ class Adam(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            weights, gradients, means, squares = begin_step(self, group)
-            if not weights:
-                continue
+        for group, weights, gradients, means, squares in stepping(self):
             steps = weights[0].new_full((), group["steps"], dtype=torch.float32)
             torch._fused_adam_(
                 weights,
@@ -46,19 +44,21 @@ class Adam(torch.optim.Optimizer):
     step.hooked = True  # type: ignore[attr-defined]  # or torch adds a profiler that costs as much
 
 
-def begin_step(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> list[list[Any]]:
-    """Count a step. Returns the weights with a gradient, those, and their two running moments."""
-    group["steps"] += 1
-    rows = []
-    for weight in group["params"]:
-        if (gradient := weight.grad) is not None:
-            state = optimizer.state[weight]
-            if not state and group["steps"] > 1:
-                raise FrameworkError(
-                    f"{type(optimizer).__name__} counts the steps of all its tensors as one, and "
-                    "one of them gets its first gradient late. Give that an optimizer of its own."
-                )
-            if not state:
-                state |= {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
-            rows.append((weight, gradient, state["mean"], state["square"]))
-    return [list(column) for column in zip(*rows, strict=True)] or [[], [], [], []]
+def stepping(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Any, ...]]:
+    """Counts a step of each group with gradients. Yields it, the weights, those, and 2 moments."""
+    for group in optimizer.param_groups:
+        rows = []
+        for weight in group["params"]:
+            if (gradient := weight.grad) is not None:
+                state = optimizer.state[weight]
+                if not state and group["steps"]:
+                    raise FrameworkError(
+                        f"{type(optimizer).__name__} counts the steps of a group as one, and a "
+                        "tensor gets its first gradient late. Give that a group of its own."
+                    )
+                if not state:
+                    state |= {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight)}
+                rows.append((weight, gradient, state["mean"], state["square"]))
+        if rows:
+            group["steps"] += 1
+            yield group, *map(list, zip(*rows, strict=True))

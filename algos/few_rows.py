@@ -11,7 +11,7 @@ _MOST_PRODUCTS = 2**17  # in one layer; beyond it, NumPy's BLAS would start thre
 
 
 class FewRows:
-    """Samples the policy of `ActorCritic.judge`, from the first network of an `Ensemble` with tanh."""
+    """Samples the policy of `ActorCritic.judge`: the first network of an `Ensemble` with tanh."""
 
     def __init__(self, networks: Ensemble, n_continuous: int, choices: Choices) -> None:
         self._layers = [layer for layer in networks.layers if isinstance(layer, Linears)]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import sheeprl_buffers
@@ -21,17 +22,36 @@ COUNTING = [
     "buffer.size=2000",
     "algo.total_steps=40",
 ]
+_ROLLOUTS = "algo.hidden_sizes=[8] env.num_envs=2"
+_PPO = f"{_ROLLOUTS} algo.rollout_steps=16 algo.update_epochs=2 algo.per_rank_batch_size=16"
+_REPLAY = "algo.learning_starts=20 env.num_envs=2 buffer.size=120"
+_SAC = f"{_REPLAY} algo.hidden_sizes=[8] algo.per_rank_batch_size=8 algo.replay_ratio=0.3"
+_V1 = (
+    f"{_REPLAY} algo.recurrent_size=8 algo.hidden_size=8 algo.latents=2 algo.blocks=2 "
+    "algo.cnn_depth=1 algo.horizon=2 algo.per_rank_batch_size=3 algo.per_rank_sequence_length=4 "
+    "algo.replay_ratio=0.06"
+)
+_V2 = f"{_V1} algo.classes=4 algo.slow_critic_every=3"
+_V3 = f"{_V1} algo.classes=4 algo.bins=11"
+_P2E = "algo.ensemble_hidden_sizes=[8] algo.learn_task=True algo.explore_until=110"
 TINY = {
-    "ppo": "exp=ppo algo.hidden_sizes=[8] algo.rollout_steps=16 algo.update_epochs=2 "
-    "algo.per_rank_batch_size=16 env.num_envs=2",
-    "sac": "exp=sac algo.hidden_sizes=[8] algo.per_rank_batch_size=8 algo.learning_starts=20 "
-    "algo.replay_ratio=0.3 env.num_envs=2 buffer.size=120",
-    "dreamer_v3": "exp=dreamer_v3 algo.recurrent_size=8 algo.hidden_size=8 algo.latents=2 "
-    "algo.classes=4 algo.blocks=2 algo.cnn_depth=1 algo.bins=11 algo.horizon=2 "
-    "algo.per_rank_batch_size=3 algo.per_rank_sequence_length=4 algo.learning_starts=20 "
-    "algo.replay_ratio=0.06 env.num_envs=2 buffer.size=120",
+    "ppo": f"exp=ppo {_PPO}",
+    "sac": f"exp=sac {_SAC}",
+    "dreamer_v3": f"exp=dreamer_v3 {_V3}",
+    "a2c": f"exp=a2c {_ROLLOUTS}",
+    "ppo_recurrent": f"exp=ppo_recurrent {_PPO} algo.recurrent_size=4",
+    "droq": f"exp=droq {_SAC} algo.actor_every=4",
+    "sac_ae": f"exp=sac_ae {_SAC} algo.latent_size=4 algo.cnn_depth=2",
+    "dreamer_v1": f"exp=dreamer_v1 {_V1}",
+    "dreamer_v2": f"exp=dreamer_v2 {_V2}",
+    "p2e_dv1": f"exp=p2e_dv1_exploration {_V1} {_P2E}",
+    "p2e_dv2": f"exp=p2e_dv2_exploration {_V2} {_P2E}",
+    "p2e_dv3": f"exp=p2e_dv3_exploration {_V3} {_P2E}",
 }
 TINY = {name: [*words.split(), *QUIET] for name, words in TINY.items()}
+ON_POLICY = ("ppo", "a2c", "ppo_recurrent")
+#: To parametrize over. The first three stand for their families in the quick tests.
+ALGOS = [pytest.param(name, marks=[pytest.mark.slow] * (i > 2)) for i, name in enumerate(TINY)]
 
 
 def start(*arguments, **options):

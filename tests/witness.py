@@ -4,7 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from framework.algos import dreamer, ppo, sac
+import framework
+from framework.algos import a2c, dreamer, ppo, ppo_recurrent, sac, sac_ae
 from tests.runs import bits
 
 
@@ -20,13 +21,7 @@ class Witness:
         return result
 
 
-class PPO(Witness, ppo.PPO): ...
-
-
-class SAC(Witness, sac.SAC): ...
-
-
-class DreamerV3(Witness, dreamer.DreamerV3): ...
-
-
-TARGETS = {"ppo": "PPO", "sac": "SAC", "dreamer_v3": "DreamerV3"}
+for module in (a2c, dreamer, ppo, ppo_recurrent, sac, sac_ae):
+    for name, cls in vars(module).items():
+        if isinstance(cls, type) and issubclass(cls, framework.Agent):
+            globals()[name] = type(name, (Witness, cls), {})

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -118,8 +119,16 @@ class Dreamer(Agent):
         raise NotImplementedError
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        """One for all weights. Its groups note their `initial_lr`, and count their `steps`."""
+        """One over `parameter_groups`, each of which counts its `steps`."""
         raise NotImplementedError
+
+    def parameter_groups(self, actor_lr: float, critic_lr: float) -> list[dict[str, Any]]:
+        behaviours = self.behaviours()
+        model = nn.ModuleList(part for part in self.children() if part not in behaviours)
+        rates: list[tuple[nn.Module, float]] = [(model, self.settings.lr)]
+        for each in behaviours:
+            rates += [(each.actor, actor_lr), (each.critic, critic_lr)]
+        return [{"params": part.parameters(), "initial_lr": lr} for part, lr in rates]
 
     def initial_state(self, n_envs: int) -> Tensors:
         return {

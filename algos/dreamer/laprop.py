@@ -1,12 +1,11 @@
 """DreamerV3's optimizer."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import nn
+from torch.optim.optimizer import ParamsT
 
-from ..adam import begin_step
+from ..adam import stepping
 
 
 class LaProp(torch.optim.Optimizer):
@@ -18,7 +17,7 @@ class LaProp(torch.optim.Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[nn.Parameter],
+        parameters: ParamsT,
         lr: float,
         clip: float = 0.3,
         warmup: int = 0,
@@ -26,12 +25,11 @@ class LaProp(torch.optim.Optimizer):
         eps: float = 1e-20,
     ) -> None:
         settings = {"lr": lr, "clip": clip, "warmup": warmup, "betas": betas, "eps": eps}
-        super().__init__(parameters, settings | {"initial_lr": lr, "steps": 0})
+        super().__init__(parameters, settings | {"steps": 0})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            weights, grads, means, squares = begin_step(self, group)
+        for group, weights, grads, means, squares in stepping(self):
             steps, (beta1, beta2) = group["steps"], group["betas"]
 
             limits = group["clip"] * torch.stack(torch._foreach_norm(weights)).clamp(min=1e-3)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.config.checks import Count, Natural, Positive, Rule
+from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from ..layers import Ensemble
@@ -27,7 +28,7 @@ class Plan2Explore(Dreamer):
     """Put it before any Dreamer among a class's bases, and likewise its `Settings`.
 
     It adds an ensemble that predicts the next observation's embedding, and a second behaviour,
-    whose reward is their disagreement. The first one goes on learning the task.
+    whose reward is their disagreement. The first one is for the task.
     """
 
     @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,15 @@ class Plan2Explore(Dreamer):
         ensemble_hidden_sizes: list[Count]
         intrinsic_scale: Positive
         explore_until: Natural | None
+        learn_task: bool
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if self.explore_until is not None and not self.learn_task:
+                raise ConfigError(
+                    "'algo.explore_until' hands over to the task's actor, so it needs "
+                    "algo.learn_task=True."
+                )
 
     settings: Settings
     always_explores = False  # evaluation is of the task's actor
@@ -60,9 +70,12 @@ class Plan2Explore(Dreamer):
         self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
     ) -> tuple[Tensors, Tensors]:
         s = self.settings
-        losses, metrics = super().other_losses(batch, embeddings, features, trained)
         is_exploring = s.explore_until is None or self.progress < s.explore_until / s.total_steps
         self.is_exploring.fill_(is_exploring)
+        losses: Tensors = {}
+        metrics: Tensors = {}
+        if s.learn_task:
+            losses, metrics = super().other_losses(batch, embeddings, features, trained)
         if not is_exploring:
             return losses, metrics
 

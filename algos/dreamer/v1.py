@@ -25,23 +25,22 @@ class EarlyDreamer(Dreamer):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(Dreamer.Settings):
+        reward_scale: Positive
         actor_lr: Positive
         critic_lr: Positive
         max_grad_norm: Positive | None
 
     settings: Settings
 
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        return super().update(batch | {"rewards": self.settings.reward_scale * batch["rewards"]})
+
     def make_head(self, layers: int) -> nn.Module:
         return mlp(self.feature_size, self.settings.hidden_size, layers, 1).append(UnitGaussian())
 
     def make_optimizer(self) -> Adam:
-        s, behaviours = self.settings, self.behaviours()
-        self.max_grad_norm = s.max_grad_norm
-        rates = [(nn.ModuleList(m for m in self.children() if m not in behaviours), s.lr)]
-        for each in behaviours:
-            rates += [(each.actor, s.actor_lr), (each.critic, s.critic_lr)]
-        groups = [{"params": part.parameters(), "initial_lr": lr} for part, lr in rates]
-        return Adam(groups, s.lr, eps=1e-5)
+        s, self.max_grad_norm = self.settings, self.settings.max_grad_norm
+        return Adam(self.parameter_groups(s.actor_lr, s.critic_lr), s.lr, eps=1e-5)
 
 
 class BehaviourV1(Behaviour):

@@ -87,8 +87,8 @@ class DreamerV3(Dreamer):
         return BehaviourV3(self)
 
     def make_optimizer(self) -> LaProp:
-        s, trained = self.settings, [p for p in self.parameters() if p.requires_grad]
-        return LaProp(trained, s.lr, s.grad_clip, s.warmup_updates)
+        s = self.settings
+        return LaProp(self.parameter_groups(s.lr, s.lr), s.lr, s.grad_clip, s.warmup_updates)
 
     def other_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor

@@ -15,6 +15,7 @@ blocks: 1 # of the recurrent layer; 1 is dense
 min_std: 0.1 # of the latents
 
 free_nats: 3.0 # a smaller KL costs nothing
+reward_scale: 1.0 # a critic is slow to reach values far beyond 1, so bring them near it
 horizon: 15 # imagined steps
 gamma: 0.99
 lmbda: 0.95

@@ -15,6 +15,7 @@ cnn_depth: 48
 blocks: 1 # of the recurrent layer; 1 is dense
 
 free_nats: 0.0 # a smaller KL costs nothing
+reward_scale: 1.0 # a critic is slow to reach values far beyond 1, so bring them near it
 horizon: 15 # imagined steps
 gamma: 0.995
 lmbda: 0.95

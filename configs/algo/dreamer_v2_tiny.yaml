@@ -15,8 +15,9 @@ latents: 8
 classes: 8
 cnn_depth: 4
 
+reward_scale: 0.05
 gamma: 0.99
-ent_coef: 0.05
+ent_coef: 0.005
 slow_critic_every: 10
 loss_scales:
   reconstruction: 10.0 # a few small numbers give little reason to model them precisely

@@ -5,5 +5,12 @@ defaults:
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV1
+replay_ratio: 0.1
+learning_starts: 500
+per_rank_sequence_length: 12
+horizon: 8
+gamma: 0.95
+lr: 3e-3
+anneal_lr: False
 ensemble_hidden_sizes: [64]
 intrinsic_scale: 100.0

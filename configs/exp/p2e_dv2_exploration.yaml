@@ -8,6 +8,7 @@ defaults:
 
 algo:
   total_steps: 8000
+  learn_task: False
 env:
   kwargs:
     goal_reward: 0.0

@@ -1,5 +1,7 @@
 """Agents without a run, and random batches of the kind that each learns from."""
 
+import re
+
 import gymnasium as gym
 import torch
 
@@ -8,22 +10,43 @@ from framework.agent import make_agent
 from framework.config.command import Command
 
 
-def agent_of(*overrides, actions=None):
+def agent_of(*overrides, actions=None, observation=None):
     torch.manual_seed(0)
     config, box = Command(overrides).config(), gym.spaces.Box(-1, 1, (2,))
-    return make_agent(config.algo, framework.Spaces(box, actions or box, config.env))
+    if observation is None and "exp=sac_ae" in overrides:
+        observation = gym.spaces.Box(0, 255, (16, 16, 3), "uint8")
+    return make_agent(config.algo, framework.Spaces(observation or box, actions or box, config.env))
+
+
+def observations(agent, count, prefix=""):
+    def random(shape):
+        is_image = len(shape) == 3
+        return (
+            torch.randint(256, (count, *shape)).byte() if is_image else torch.randn(count, *shape)
+        )
+
+    return {prefix + key: random(shape) for key, shape in agent.spaces.observations.items()}
 
 
 def batch_of(agent):
     source = agent.learns_from
     if isinstance(source, framework.Transitions):
-        batch = {key: torch.randn(8, 2) for key in ("state", "next_state", "actions")}
-        return batch | {"rewards": torch.randn(8, 1), "_discounts": torch.rand(8, 1)}
+        batch = observations(agent, 8) | observations(agent, 8, "next_")
+        batch |= {"actions": torch.randn(8, 2), "rewards": torch.randn(8, 1)}
+        return batch | {"_discounts": torch.rand(8, 1)}
     shape = (source.steps + 1 if isinstance(source, framework.Rollouts) else source.length), 3
-    rows = {"state": torch.randn(shape[0] * 3, 2), "rewards": torch.randn(shape[0] * 3, 1)}
+    rows = observations(agent, shape[0] * 3) | {"rewards": torch.randn(shape[0] * 3, 1)}
     for key in ("is_first", "terminated", "truncated"):
         rows[key] = torch.zeros(shape[0] * 3, 1, dtype=bool)
     with torch.no_grad():
         rows["actions"], _, extras = agent.act(rows, agent.initial_state(shape[0] * 3), True)
     batch = {key: column.unflatten(0, shape) for key, column in (rows | extras).items()}
     return batch | {"_mask": torch.ones(shape, dtype=bool)}
+
+
+def trained_by(loss, agent):
+    """The networks that get a gradient, such as `rssm` and `behaviour.actor`."""
+    agent.zero_grad()
+    loss.sum().backward(retain_graph=True)
+    moved = [name for name, p in agent.named_parameters() if p.grad is not None and p.grad.any()]
+    return {re.match(r"((behaviour|explorer)\.)?\w+", name)[0] for name in moved}

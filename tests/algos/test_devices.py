@@ -14,7 +14,7 @@ from framework.compiling import compile_agent
 from framework.transfer import to_arrays, upload
 from tests import runs
 from tests.algos.batches import agent_of, batch_of
-from tests.runs import TINY, differences, metrics
+from tests.runs import ALGOS, TINY, differences, metrics
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ALL_OPTIONS = {"ppo": ["algo.normalize_observations=True", "algo.normalize_rewards=True"]}
@@ -52,7 +52,7 @@ def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
     assert_close(torch.stack(weights), torch.tensor(expected))
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_an_update_never_reads_a_value_on_the_host(algo):
     """Tensors on the `meta` device have no values, so whatever would wait for a GPU raises."""
     agent = agent_of(*TINY[algo], *ALL_OPTIONS.get(algo, []))
@@ -63,7 +63,7 @@ def test_an_update_never_reads_a_value_on_the_host(algo):
     assert {value.device.type for value in (results | new_values).values()} == {"meta"}
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
     graphs, compile = [], torch.compile
 
@@ -111,7 +111,7 @@ def test_without_a_compiler_training_goes_on_uncompiled(monkeypatch, tmp_path):
     assert "compiler" in err
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
     def trained(precision):
         overrides = f"fabric.precision={precision}", "fabric.accelerator=auto"
@@ -130,7 +130,7 @@ def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
 
     full, mixed = trained("32-true"), trained("bf16-mixed")
     assert reached(mixed) == reached(full)
-    assert {weight.dtype for weight in mixed["agent"].values()} == {torch.float32}
+    assert {weight.dtype for weight in mixed["agent"].values()} - {torch.bool} == {torch.float32}
     assert any(not mixed["agent"][key].equal(weight) for key, weight in full["agent"].items())
 
 
@@ -143,7 +143,7 @@ def test_a_batch_reaches_the_gpu_in_its_own_types():
 
 
 @needs_cuda
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_an_update_on_cuda_never_synchronizes(algo):
     agent = agent_of(*TINY[algo])
     batch = {key: column.cuda() for key, column in batch_of(agent).items()}
@@ -158,7 +158,7 @@ def test_an_update_on_cuda_never_synchronizes(algo):
 
 @needs_cuda
 @pytest.mark.parametrize("options", ["fabric.precision=bf16-mixed", "algo.compile=True"])
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_a_run_on_cuda_goes_on_on_the_cpu(algo, options):
     run = framework.train([*TINY[algo], "fabric.accelerator=cuda", options, "algo.total_steps=120"])
     before = metrics(run)[-1]["updates"]

@@ -6,12 +6,10 @@ import torch
 from torch.testing import assert_close
 
 import framework
-from framework.agent import make_agent
 from framework.algos.dreamer.laprop import LaProp
 from framework.algos.dreamer.layers import BlockLinear, NormAct
-from framework.algos.dreamer.rssm import kl_divergence
 from framework.algos.dreamer.scalars import ReturnScale, TwoHot, symexp, symlog
-from framework.config.command import Command
+from tests.algos.batches import agent_of, trained_by
 from tests.runs import QUIET, TINY, metrics, rows
 
 
@@ -21,10 +19,12 @@ def _seed():
 
 
 def build(*overrides, observation=None):
-    config = Command(overrides).config()
     observation = observation or gym.spaces.Box(-1, 1, (3,))
-    spaces = framework.Spaces(observation, gym.spaces.Discrete(2), config.env)
-    return make_agent(config.algo, spaces)
+    return agent_of(*overrides, actions=gym.spaces.Discrete(2), observation=observation)
+
+
+def observe(agent, batch):
+    return agent.observe(batch, agent.encoder(batch))
 
 
 @pytest.fixture
@@ -74,15 +74,17 @@ def test_an_untrained_head_predicts_exactly_zero():
     assert TwoHot(255)(torch.zeros(7, 255)).mean().tolist() == [0] * 7
 
 
-def test_free_bits_floor_the_sum_over_latents():
-    q = torch.tensor([[0.25, 0.75]])
+@pytest.mark.parametrize("latents", [2, 10])
+def test_free_bits_floor_the_sum_over_latents(batch, latents):
+    agent = build(*TINY["dreamer_v3"], "algo.free_nats=1")
+    h, z, _ = observe(agent, batch)
+    agent.rssm.prior = lambda h: torch.tensor([[0.25], [0.75]])
+    p = torch.full((2, latents), 0.5, requires_grad=True)
+    kl = agent.world_model_losses(batch, h, z, p)["representation"]
+    kl.backward()
     each = 0.5 * math.log(2) + 0.5 * math.log(2 / 3)  # 0.144
-    for latents, expected in ((2, 1.0), (10, 10 * each)):
-        p = torch.full((latents, 2), 0.5, requires_grad=True)
-        kl = kl_divergence(p, q, free_nats=1.0)
-        kl.backward()
-        assert kl.item() == pytest.approx(expected)
-        assert p.grad.any() == (expected > 1)
+    assert kl.item() == pytest.approx(max(latents * each, 1))
+    assert p.grad.any() == (latents == 10)
 
 
 def test_return_scale_is_a_moving_range_of_at_least_one():
@@ -131,14 +133,14 @@ def test_the_norm_and_its_gradients_equal_torchs():
 
 def test_latents_are_drawn_with_their_probabilities(agent):
     probs = torch.tensor([[0.1, 0.2, 0.3, 0.4], [0.7, 0.0, 0.25, 0.05]]).T
-    z = agent.rssm.sample(probs.expand(20_000, -1, -1))
+    z = agent.rssm.latents.sample(probs.expand(20_000, -1, -1))
     assert z.sum(-2).unique().tolist() == [1]
     assert_close(z.mean(0), probs, atol=0.01, rtol=0)
 
 
 def test_a_window_starts_from_its_stored_state_unless_an_episode_does(agent, batch):
     batch["is_first"][0, 0] = batch["is_first"][3, 1] = True
-    h, z, _ = agent.observe(batch)
+    h, z, _ = observe(agent, batch)
     assert_close(h[0, 1:], batch["latent_h"][0, 1:].float())
     assert_close(z[0, 1:].argmax(-2), batch["latent_z"][0, 1:].long())
     assert not h[1, 2].equal(h[0, 0])
@@ -164,7 +166,7 @@ def test_the_continue_target_holds_the_discount_and_only_termination_ends_it(age
     batch["terminated"][1, 0] = batch["truncated"][1, 1] = True
     torch.nn.init.zeros_(agent.continuation[-1].weight)
     torch.nn.init.ones_(agent.continuation[-1].bias)
-    loss = agent.world_model_losses(batch, *agent.observe(batch))["continuation"][1]
+    loss = agent.world_model_losses(batch, *observe(agent, batch))["continuation"][1]
     stop = math.log(1 + math.e)
     assert_close(loss, torch.tensor([stop, stop - (1 - 1 / 333), stop - (1 - 1 / 333)]))
 
@@ -192,26 +194,16 @@ def test_a_windows_priority_is_its_model_loss_and_its_weight_scales_every_loss(b
 
 
 def test_which_losses_train_which_networks(agent, batch):
-    for head in (agent.critic, agent.reward):
-        torch.nn.init.normal_(head[-1].weight)
-
-    def reached(loss):
-        agent.zero_grad()
-        loss.sum().backward(retain_graph=True)
-        moved = [
-            name for name, p in agent.named_parameters() if p.grad is not None and p.grad.any()
-        ]
-        return {name.split(".")[0] for name in moved}
-
-    h, z, posterior = agent.observe(batch)
-    imagined, returns, _ = agent.imagination_losses(h, z, batch["_mask"])
+    for head in (agent.behaviour.critic, agent.reward):
+        torch.nn.init.normal_(head[-2].weight)
+    h, z, posterior = observe(agent, batch)
     features = torch.cat([h, z.flatten(-2)], -1)
-    assert reached(imagined["policy"]) == {"actor"}
-    assert reached(imagined["value"]) == {"critic"}
-    replay_value = agent.replay_value_loss(batch, features, returns)
-    assert reached(replay_value) == {"critic", "rssm", "encoder"}
+    losses, _ = agent.other_losses(batch, None, features, batch["_mask"])
+    assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
+    assert trained_by(losses["value"], agent) == {"behaviour.critic"}
+    assert trained_by(losses["replay_value"], agent) == {"behaviour.critic", "rssm", "encoder"}
     reward = agent.world_model_losses(batch, h, z, posterior)["reward"]
-    assert reached(reward) == {"reward", "rssm", "encoder"}
+    assert trained_by(reward, agent) == {"reward", "rssm", "encoder"}
 
 
 def test_training_rewrites_the_small_stored_latents():

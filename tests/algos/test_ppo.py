@@ -8,9 +8,10 @@ from torch import distributions, tensor
 from torch.testing import assert_close
 
 import framework
+from framework.algos.actor_critic import standardize
 from framework.algos.distributions import ActionDistribution, Choices
 from framework.algos.normalization import Normalizer, RewardScaler
-from framework.algos.ppo import clipped_objective, standardize, value_error
+from framework.algos.ppo import clipped_objective, value_error
 from framework.checkpoint_folder import find_checkpoint
 from framework.envs.actions import Actions
 from tests.algos.batches import agent_of, batch_of

@@ -17,7 +17,7 @@ from framework import CheckpointCallback, CheckpointError, checkpoint_folder
 from framework.checkpoint_folder import Checkpoint
 from framework.errors import DamagedCheckpointError
 from sheeprl_buffers import ReplayBuffer
-from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
+from tests.runs import ALGOS, COUNTING, TINY, differences, metrics, rows, steps
 from tests.toys import Counting, Saveable
 
 STORED = Path(__file__).parent / "stored"
@@ -246,7 +246,7 @@ def test_a_checkpoint_links_the_blocks_that_the_last_one_has():
     assert old & new
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_stored_checkpoints_still_open_and_resume(algo):
     """These stand for what users have on disk: add to them, and never write them anew."""
     checkpoint = Checkpoint(STORED / algo)

@@ -53,6 +53,7 @@ def test_rollouts_follow_each_other_without_a_gap(seen):
         ("ppo", "exp=ppo_decoupled env.frame_stack=2 algo.normalize_observations=True"),
         ("sac", "exp=sac_decoupled buffer=prioritized env.frame_stack=2 env.sync_env=False"),
         ("dreamer_v3", "actors.count=2 buffer.memmap=True"),
+        *((algo, "actors.count=1") for algo in ("a2c", "ppo_recurrent", "sac_ae", "p2e_dv1")),
     ],
 )
 def test_each_algorithm_trains_resumes_and_goes_on_coupled(algo, options):

@@ -9,7 +9,7 @@ import framework
 from framework import ConfigError, Spaces
 from framework.config.command import Command
 from framework.envs.actions import Actions
-from tests.runs import COUNTING, TINY, metrics, rows
+from tests.runs import ALGOS, COUNTING, TINY, metrics, rows
 from tests.toys import AWKWARD_SPACES
 
 
@@ -36,7 +36,9 @@ def test_minus_one_and_one_are_the_bounds_and_choices_count_from_the_start():
 
 
 @pytest.mark.parametrize("name", AWKWARD_SPACES)
-@pytest.mark.parametrize("algo", ["ppo", pytest.param("dreamer_v3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "algo", ["ppo", *(pytest.param(f"dreamer_v{n}", marks=pytest.mark.slow) for n in (1, 2, 3))]
+)
 def test_any_space_trains_and_its_policy_loads_without_the_environment(algo, name):
     env = "env.id=tests.toys:Echo-v0", f"env.kwargs.space={name}", "dry_run=True"
     policy, space = (
@@ -169,7 +171,7 @@ def test_pixels_come_from_render(keys, expected):
     assert stored["rgb"].min() < stored["rgb"].max()
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize(
     "precision", ["32-true", pytest.param("bf16-mixed", marks=pytest.mark.slow)]
 )

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import framework
 from framework.checkpoint_folder import find_checkpoint
 from framework.cli import main
-from tests.runs import COUNTING, TINY, metrics, start
+from tests.runs import ALGOS, COUNTING, TINY, metrics, start
 
 RECALL = ["env.id=tests.toys:Recall-v0"]
 
@@ -37,7 +37,7 @@ def play(policy, env, seed):
     return total
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_load_policy_earns_what_eval_and_the_run_report(algo, evaluate):
     run = framework.train(
         [*TINY[algo], "env.frame_stack=2", "algo.total_steps=64", "eval.episodes=3"]

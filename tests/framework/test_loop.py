@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import framework
 from framework import FrameworkError, display, randomness
-from tests.runs import COUNTING, TINY, metrics, rows, steps
+from tests.runs import ALGOS, COUNTING, TINY, metrics, rows, steps
 
 
 def train(*overrides):
@@ -64,7 +64,7 @@ def test_a_rollouts_last_row_opens_the_next_with_the_new_policy(seen):
     assert second["age"][:, 0, 0].tolist() == [3, 4, 5, 0]
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_a_dry_run_updates_once_and_checkpoints(algo):
     run = framework.train([*TINY[algo], "dry_run=True", "buffer.memmap=True"])
     assert metrics(run)[-1]["updates"] == 1

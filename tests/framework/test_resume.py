@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import framework
 from framework import ConfigError
-from tests.runs import COUNTING, TINY, differences, files, metrics, rows, steps
+from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows, steps
 from tests.toys import signal_at
 
 slow = pytest.mark.slow
@@ -43,15 +43,12 @@ def check_exact(monkeypatch, tmp_path, capsys):
 
 
 def pairings():
-    for algo in TINY:
+    for i, algo in enumerate(TINY):
         for buffer in ("replay", "sequential", "env_independent", "episode", "prioritized"):
             for memmap in (False, True):
-                is_quick = (buffer, memmap) in (
-                    ("replay", False),
-                    ("episode", True),
-                    ("prioritized", True),
-                )
-                if algo != "ppo" or buffer not in ("episode", "prioritized"):
+                quick = [("replay", False), ("episode", True), ("prioritized", True)]
+                is_quick = (buffer, memmap) in (quick if i < 3 else quick[:1])
+                if algo not in ON_POLICY or buffer not in ("episode", "prioritized"):
                     yield pytest.param(algo, buffer, memmap, marks=() if is_quick else slow)
 
 
@@ -88,7 +85,7 @@ def test_other_settings_and_environments(check_exact, algo, extra):
     check_exact([*TINY[algo], *SHORT, *extra.split()])
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGOS)
 def test_checkpointing_logging_and_evaluating_leave_no_trace(algo):
     busy = "checkpoint.every=37", "logger.every=7", "eval.every=41", "eval.episodes=1"
     runs = [framework.train([*TINY[algo], *SHORT, *extra]) for extra in ((), busy)]

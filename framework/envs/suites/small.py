@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 MAZE = """\
-S..#.....
-...#.###.
-...#.#...
-.###.#.##
-.....#...
-####.###.
-.....#...
-.#####.##
-.......#G"""
+S...#....
+###.#....
+....#....
+.####.##.
+.........
+#####.###
+....#....
+.........
+....#...G"""
 
 
 class BlindCartPole(CartPoleEnv):
@@ -29,8 +29,8 @@ class BlindCartPole(CartPoleEnv):
         super().__init__(render_mode=render_mode)
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        state, info = super().reset(**options)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        state, info = super().reset(seed=seed, options=options)
         return state[::2], info
 
     def step(self, action: Any) -> Step:
@@ -53,8 +53,8 @@ class Reach(gym.Env[Any, Any]):
         self.action_space = spaces.Box(-1, 1, (2,))
         self.render_mode, self._pixels = render_mode, np.linspace(-0.1, 1.1, size)
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        super().reset(**options)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed, options=options)
         self.position, self.goal = self.np_random.random((2, 2))
         return self.render(), {}
 
@@ -87,8 +87,8 @@ class Maze(gym.Env[Any, Any]):
         self.observation_space = spaces.MultiDiscrete([len(rows), max(map(len, rows))])
         self.action_space = spaces.Discrete(4)
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        super().reset(**options)
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed, options=options)
         self._place = self._start
         return np.array(self._place), {}
 
@@ -109,4 +109,4 @@ class Maze(gym.Env[Any, Any]):
 
 gym.register("small/BlindCartPole-v0", BlindCartPole, max_episode_steps=500)
 gym.register("small/Reach-v0", Reach, max_episode_steps=20)
-gym.register("small/Maze-v0", Maze, max_episode_steps=60)
+gym.register("small/Maze-v0", Maze, max_episode_steps=40)

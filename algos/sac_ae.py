@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -59,7 +60,7 @@ class SACAE(SAC):
             )
         shapes = [spaces.observations[key] for key in encoder.image_keys]
         self.decoders = nn.ModuleList(map(self.make_decoder, shapes))
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": encoder.parameters()},
             {"params": self.decoders.parameters(), "weight_decay": settings.decoder_weight_decay},
         ]

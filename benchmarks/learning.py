@@ -1,4 +1,4 @@
-"""Trains each case on its seeds, and prints the evaluated returns as a table.
+"""Trains each case on its seeds, and prints what the runs reached as a table.
 
     python -m benchmarks.learning                 # every case of ours
     python -m benchmarks.learning ppo sb3_ppo     # some cases; sb3_* install Stable-Baselines3
@@ -11,11 +11,14 @@ import json
 import statistics
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from . import measures
 from .curves import draw
+from .measures import Measure
 
 ROOT = Path(__file__).parent.parent
 PEER = "stable-baselines3==2.9.2"
@@ -25,7 +28,21 @@ class Case(NamedTuple):
     overrides: str
     seeds: int
     episodes: int
+    measures: tuple[Measure, ...] = (measures.evaluated_return,)
+    after: str | None = None  # the case whose run, of the same seed, it starts from
+    curve: str = "episode/return"
 
+
+def plan2explore(name: str, *measured: Measure, curve: str) -> dict[str, Case]:
+    first, then = f"{name}_exploration", f"{name}_finetuning"
+    return {
+        first: Case(f"exp={first}", 3, 1, measured, curve=curve),
+        then: Case(f"exp={then} eval.every=500", 3, 5, TO_THE_GOAL, after=first),
+    }
+
+
+TO_THE_GOAL = measures.steps_to_goal, measures.evaluated_return
+DISAGREEMENT = measures.first_disagreement, measures.last_disagreement
 
 CASES = {
     "dreamer_v3": Case("exp=dreamer_v3 buffer.memmap=True", 3, 20),
@@ -46,16 +63,35 @@ CASES = {
         10,
     ),
     "sac_decoupled": Case("exp=sac_decoupled algo.total_steps=12_000", 1, 100),
+    "a2c": Case("exp=a2c", 3, 20),
+    "ppo_recurrent": Case("exp=ppo_recurrent", 3, 20),
+    "ppo_blind": Case("exp=ppo env=blind_cartpole algo.total_steps=300_000", 3, 20),
+    "droq": Case("exp=droq", 3, 100),
+    "sac_4000": Case("exp=sac algo.total_steps=4000 logger.every=200", 3, 100),
+    "sac_ae": Case("exp=sac_ae", 3, 100, (measures.evaluated_return, measures.share_of_best)),
+    "dreamer_v1": Case("exp=dreamer_v1", 3, 50),
+    "dreamer_v2": Case("exp=dreamer_v2", 3, 20),
+    **plan2explore("p2e_dv1", *DISAGREEMENT, measures.cells, curve="explorer/disagreement"),
+    **plan2explore("p2e_dv2", *DISAGREEMENT, measures.cells, curve="explorer/disagreement"),
+    **plan2explore("p2e_dv3", measures.cells, measures.cells_at_random, curve="info/cells"),
+    "dreamer_v3_maze": Case("exp=dreamer_v3_maze eval.every=500", 3, 5, TO_THE_GOAL),
 }
 PEER_CASES = {"sb3_ppo": Case("ppo", 5, 100), "sb3_sac": Case("sac", 5, 100)}
+_TURNS: dict[Path, threading.Lock] = {}  # a case, and the one after it, may ask for the same run
 
 
-def ours(case: Case, seed: int, folder: Path) -> float:
+def ours(case: Case, seed: int, folder: Path) -> list[float]:
     overrides = [*case.overrides.split(), f"seed={seed}", f"eval.episodes={case.episodes}"]
     where = [f"run_dir={folder}", "checkpoint.resume_from=auto"]
+    if case.after:
+        earlier = folder.parent.with_name(case.after) / folder.name
+        ours(CASES[case.after], seed, earlier)
+        where.append(f"checkpoint.init_from={earlier}")
     command = [sys.executable, "-m", "framework", *overrides, *where]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["eval/return"]
+    with _TURNS.setdefault(folder, threading.Lock()):
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    lines = list(map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()))
+    return [measure(lines) for measure in case.measures]
 
 
 def theirs(case: Case, seed: int, folder: Path, python: Path) -> float:
@@ -96,23 +132,31 @@ def main() -> None:
         seeds = range(options.seeds or cases[name].seeds)
         return [options.folder / name / f"seed{seed}" for seed in seeds]
 
-    def score(name: str, seed: int, folder: Path) -> float:
+    def score(name: str, seed: int, folder: Path) -> list[float]:
         if name in PEER_CASES:
-            return theirs(PEER_CASES[name], seed, folder, python)
+            return [theirs(PEER_CASES[name], seed, folder, python)]
         return ours(CASES[name], seed, folder)
 
-    print("| Case | Return for each seed, from 0 | Mean |\n|---|---|---|")
+    print("| Case | Measure | Each seed, from 0 | Mean |\n|---|---|---|---|")
     with ThreadPoolExecutor(options.jobs) as pool:
         jobs = {
             name: [pool.submit(score, name, *run) for run in enumerate(folders(name))]
             for name in names
         }
         for name, futures in jobs.items():
-            scores = [future.result() for future in futures]
-            each = ", ".join(f"{value:.1f}" for value in scores)
-            print(f"| `{name}` | {each} | {statistics.mean(scores):.1f} |", flush=True)
-    if options.curves and (drawn := {name: folders(name) for name in names if name in CASES}):
-        draw(drawn, options.curves)
+            results = zip(*(future.result() for future in futures), strict=True)
+            for measure, scores in zip(cases[name].measures, results, strict=True):
+                cells = (
+                    ", ".join(f"{value:.4g}" for value in scores),
+                    f"{statistics.mean(scores):.4g}",
+                )
+                label = measure.__name__.replace("_", " ")
+                print(f"| `{name}` | {label} | {' | '.join(cells)} |", flush=True)
+    if options.curves:
+        draw(
+            {name: (CASES[name].curve, folders(name)) for name in names if name in CASES},
+            options.curves,
+        )
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ def disagreement(predictions: Tensor) -> Tensor:
     return (predictions - predictions.mean(0)).square().sum(0).mean(-1) / (len(predictions) - 1)
 
 
+def _explorers(values: Tensors) -> Tensors:
+    return {f"explorer/{key}": value for key, value in values.items()}
+
+
 class Plan2Explore(Dreamer):
     """Put it before any Dreamer among a class's bases, and likewise its `Settings`.
 
@@ -85,9 +89,7 @@ class Plan2Explore(Dreamer):
         losses["ensemble"] = is_step * (predictions - embeddings[1:].detach()).square().mean((0, 3))
         metrics["explorer/disagreement"] = masked_mean(disagreement(predictions.detach()), is_step)
         own = self.practise(self.explorer, self.intrinsic_reward, features, trained)
-        for everyone, explorers in zip((losses, metrics), own, strict=False):
-            everyone |= {f"explorer/{key}": value for key, value in explorers.items()}
-        return losses, metrics
+        return losses | _explorers(own[0]), metrics | _explorers(own[1])
 
     def predict(self, features: Tensor, actions: Tensor) -> Tensor:
         """Each member's guess at the next embedding, `[members, ..., size]`."""

@@ -34,8 +34,8 @@ class BlindCartPole(CartPoleEnv):
         return state[::2], info
 
     def step(self, action: Any) -> Step:
-        state, reward, terminated, truncated, info = super().step(action)
-        return state[::2], reward, terminated, truncated, info
+        state, *rest = super().step(action)  # type: ignore[no-untyped-call]
+        return state[::2], *rest
 
 
 class Reach(gym.Env[Any, Any]):
@@ -107,6 +107,5 @@ class Maze(gym.Env[Any, Any]):
         self._place, self._seen = tuple(state["place"]), set(map(tuple, state["seen"]))
 
 
-gym.register("small/BlindCartPole-v0", BlindCartPole, max_episode_steps=500)
-gym.register("small/Reach-v0", Reach, max_episode_steps=20)
-gym.register("small/Maze-v0", Maze, max_episode_steps=40)
+for _name, _limit in {"BlindCartPole": 500, "Reach": 20, "Maze": 40}.items():
+    gym.register(f"small/{_name}-v0", f"{__name__}:{_name}", max_episode_steps=_limit)

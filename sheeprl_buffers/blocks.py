@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,15 +47,6 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
         with suppress(OSError):
             partial.unlink()
         raise
-
-
-def sync_folder(path: Path) -> None:
-    if sys.platform != "win32":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def stamp(path: Path) -> Stamp:

@@ -272,8 +272,7 @@ class EpisodeBuffer(Buffer):
             firsts = sampling.draw(self._rng, finished, tests[1:], count, wanted)
             last = index.remaining(firsts) - span
             offsets = sampling.below(self._rng, last + 1 + length * self.prioritize_ends, count)
-            starts: Array = firsts + np.minimum(offsets, last)
-            return starts
+            return firsts + np.minimum(offsets, last)
 
         queued, tests = length if online else None, [index.is_finished]
         return self._draw(count, wanted, span, tests=tests, online=queued, uniformly=uniformly)

@@ -155,8 +155,7 @@ class EpisodeIndex(Index):
 
     def slots(self, ids: Array) -> Array:
         known, entries = self._known.columns, self._entries(ids)
-        slots: Array = known[SLOT][entries] + ids - known[FIRST][entries]
-        return slots
+        return known[SLOT][entries] + ids - known[FIRST][entries]
 
     def remaining(self, ids: Array) -> Array:
         known, entries = self._known.columns, self._entries(ids)
@@ -168,26 +167,22 @@ class EpisodeIndex(Index):
         return np.where(length > 0, first + length - 1, -1)
 
     def names(self, ids: Array) -> Array:
-        names: Array = self._known.columns[NAME][self._entries(ids)]
-        return names
+        return self._known.columns[NAME][self._entries(ids)]
 
     def skipping(self, envs: Array) -> Array:
         return self._skipping[envs]
 
     def beginning(self, envs: Array) -> Array:
         """Whether the next row of each stream begins an episode."""
-        beginning: Array = (self.open_lengths[envs] == 0) & ~self._skipping[envs]
-        return beginning
+        return (self.open_lengths[envs] == 0) & ~self._skipping[envs]
 
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
         left = self.remaining(ids)
-        begins: Array = (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
-        return begins
+        return (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
 
     def is_finished(self, ids: Array) -> Array:
         """Whether the episodes of these live rows have ended."""
-        finished: Array = self._known.columns[SLOT][self._entries(ids)] < self._ring + self.lane
-        return finished
+        return self._known.columns[SLOT][self._entries(ids)] < self._ring + self.lane
 
     def starts(self, span: int, pad: bool = False) -> Pool:
         def pick(ranks: Array) -> Array:
@@ -310,8 +305,7 @@ class EpisodeIndex(Index):
 
     def _entries(self, ids: Array) -> Array:
         """Where in `_known`, which is sorted by first id, the episodes of these rows are."""
-        entries: Array = self._known.columns[FIRST].searchsorted(ids, "right") - 1
-        return entries
+        return self._known.columns[FIRST].searchsorted(ids, "right") - 1
 
     def _live_finished(self) -> Array:
         return self._finished.columns[:, self._oldest :]

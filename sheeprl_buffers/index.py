@@ -30,12 +30,10 @@ class Runs(NamedTuple):
         return Runs(*(field[which] for field in self))
 
     def ids(self, stride: int) -> Array:
-        ids: Array = np.repeat(self.first, self.length) + count_up(self.length) * stride
-        return ids
+        return np.repeat(self.first, self.length) + count_up(self.length) * stride
 
     def last(self, stride: int) -> Array:
-        ids: Array = self.first + (self.length - 1) * stride
-        return ids
+        return self.first + (self.length - 1) * stride
 
 
 class Pool(NamedTuple):
@@ -176,8 +174,7 @@ def count_up(lengths: Array) -> Array:
     >>> count_up(np.array([2, 3]))
     array([0, 1, 0, 1, 2])
     """
-    counts: Array = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
-    return counts
+    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
 
 
 def stretches(slots: Array) -> Iterator[tuple[slice, slice]]:

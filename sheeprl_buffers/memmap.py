@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .aliases import Array, PathLike
-from .scratch import COPY_ON_WRITE, check_mode, reserve
+from .scratch import COPY_ON_WRITE, check_mode
+from .system import reserve
 
 
 class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):

@@ -46,8 +46,7 @@ def episode_lengths(index: Index, storage: Storage, ids: Array) -> Array:
 def stack_ids(index: Index, storage: Storage, ids: Array, depth: int) -> Array:
     """`[*ids.shape, depth]`: the rows of each frame stack, its oldest repeated as needed."""
     behind = steps_behind(index, storage, ids.ravel(), depth - 1).reshape(*ids.shape, 1)
-    stacks: Array = ids[..., None] - np.minimum(np.arange(depth)[::-1], behind) * index.stride
-    return stacks
+    return ids[..., None] - np.minimum(np.arange(depth)[::-1], behind) * index.stride
 
 
 def has_history(index: Index, storage: Storage, ids: Array, limit: int) -> Array:
@@ -84,5 +83,4 @@ def n_step_targets(
 
 
 def _unbroken(links: Array) -> Array:
-    counts: Array = np.logical_and.accumulate(links).sum(axis=0)
-    return counts
+    return np.logical_and.accumulate(links).sum(axis=0)

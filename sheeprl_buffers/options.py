@@ -12,6 +12,7 @@ from .aliases import PathLike, RowType
 from .priorities import Prioritized
 from .sampling import WithoutReplacement
 from .scratch import COPY_ON_WRITE, check_mode
+from .system import IS_POSIX
 from .tensors import Device
 
 Sampler = Prioritized | WithoutReplacement
@@ -77,6 +78,8 @@ class Options:
             check_mode(self.memmap_mode)
             if self.memmap_dir is None:
                 raise ValueError("memmap=True needs a memmap_dir to keep the files in.")
+        if self.shared and not IS_POSIX:
+            raise ValueError("shared=True needs POSIX locks, and this system has none.")
         if self.shared and not self.fields:
             raise ValueError("shared=True needs `fields`: columns must exist before workers do.")
         if self.compression not in ((None, "gzip", "lzf") if self.hdf5_dir else (None,)):

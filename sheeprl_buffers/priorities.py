@@ -152,8 +152,7 @@ class Priorities:
     def _weigh(self, chances: Array) -> Array:
         powers = chances ** np.float32(self.settings.beta_after(self.samples))
         self.samples += 1
-        weights: Array = powers.min(initial=np.inf) / powers
-        return weights
+        return powers.min(initial=np.inf) / powers
 
     def _tree_of_steps(self) -> SumTree:
         """The tree without episodes' last rows.

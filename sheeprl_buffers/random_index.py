@@ -44,8 +44,7 @@ class RandomIndex(RingIndex):
     def remaining(self, ids: Array) -> Array:
         slots = self.slots(ids)
         filled = slots // self.n_envs < self.counts[slots % self.n_envs]
-        alive: Array = (filled & (self._held[slots] == ids)).astype(np.int64)
-        return alive
+        return (filled & (self._held[slots] == ids)).astype(np.int64)
 
     def starts(self, span: int, pad: bool = False) -> Pool:
         counts = self.counts
@@ -53,8 +52,7 @@ class RandomIndex(RingIndex):
 
         def pick(ranks: Array) -> Array:
             envs = bounds.searchsorted(ranks, "right")
-            ids: Array = self._held[(ranks - (bounds - counts)[envs]) * self.n_envs + envs]
-            return ids
+            return self._held[(ranks - (bounds - counts)[envs]) * self.n_envs + envs]
 
         return Pool(int(bounds[-1]), pick, exact=True)
 
@@ -92,8 +90,7 @@ class RandomIndex(RingIndex):
 
     def _filled_slots(self) -> Array:
         envs = np.repeat(np.arange(self.n_envs), self.counts)
-        slots: Array = count_up(self.counts) * self.n_envs + envs
-        return slots
+        return count_up(self.counts) * self.n_envs + envs
 
     def _set_heads(self, heads: Array) -> None:
         super()._set_heads(heads)

@@ -36,8 +36,7 @@ class RingIndex(Index):
 
     @property
     def counts(self) -> Array:
-        counts: Array = np.minimum(self.heads - self._floors, self.size)
-        return counts
+        return np.minimum(self.heads - self._floors, self.size)
 
     @property
     def n_stored(self) -> int:
@@ -133,8 +132,7 @@ class RingIndex(Index):
 
             def pick(ranks: Array) -> Array:
                 envs = bounds.searchsorted(ranks, "right")
-                ids: Array = (ranks + (tails - bounds + counts)[envs]) * self.n_envs + envs
-                return ids
+                return (ranks + (tails - bounds + counts)[envs]) * self.n_envs + envs
 
             pool = Pool(int(bounds[-1]), pick, len(self._breaks) == 1)
         if pool.exact:

@@ -23,14 +23,12 @@ def below(rng: np.random.Generator, bound: int | Array, count: int | tuple[int, 
 def by_weight(rng: np.random.Generator, weights: Array, count: int) -> Array:
     """Places in `weights`, each with a chance in proportion to its weight."""
     bounds = weights.cumsum(dtype=np.float64)
-    places: Array = bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")
-    return places
+    return bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")
 
 
 def held_out(names: Array, fraction: float) -> Array:
     """Multiples of the golden ratio spread evenly, so any stretch of episodes has its share."""
-    held: Array = (names + 1) * _GOLDEN % 1 < fraction
-    return held
+    return (names + 1) * _GOLDEN % 1 < fraction
 
 
 def draw(
@@ -176,5 +174,4 @@ class OnlineQueue:
         oldest = (runs.first + offsets * index.stride).argsort()[:count]
         np.maximum.at(self.cursors, runs.stream[oldest], (runs.first + ends * index.stride)[oldest])
         offsets = np.minimum(offsets, np.maximum(runs.length - span, 0))
-        starts: Array = (runs.first + offsets * index.stride)[oldest]
-        return starts
+        return (runs.first + offsets * index.stride)[oldest]

@@ -1,31 +1,21 @@
 """The files behind a mapped buffer: one locked folder, reserved up front, removed at the end."""
 
-import ctypes
-import errno
 import gc
-import mmap
 import os
 import re
-import shutil
-import sys
 import tempfile
 import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xxhash
 
 from .aliases import Array, PathLike
+from .system import map_file, map_side_by_side, reserve, try_lock
 
-if sys.platform != "win32":
-    import fcntl
-
-CAN_JOIN_FILES = sys.platform != "win32"
 COPY_ON_WRITE = ("c", "copyonwrite")
 _MODES = ("r+", "w+", "readwrite", "write", *COPY_ON_WRITE)
-_MAP_FIXED = 0x10  # the same on Linux, macOS and the BSDs; the mmap module does not export it
 _LOCK = ".sheeprl_buffers.lock"
 _OWN_FILE = re.compile(r"(env_\d+/)?[\w .%-]+\.(memmap|h5)")
 
@@ -43,23 +33,6 @@ def file_name(key: str) -> str:
     return f"{plain}.memmap"
 
 
-def reserve(path: Path, n_bytes: int) -> None:
-    """Give a file real disk blocks: a write to a sparse mapping on a full disk is a SIGBUS."""
-    with path.open("ab") as file:
-        missing, free = n_bytes - file.tell(), shutil.disk_usage(path.parent).free
-        if missing > free:
-            raise OSError(
-                errno.ENOSPC,
-                f"{path} needs {missing:,} more bytes and its disk has {free:,} free. "
-                "Make room, use a smaller buffer or choose another folder.",
-            )
-        if missing > 0 and hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, n_bytes)
-        else:
-            for left in range(missing, 0, -(2**20)):
-                file.write(bytes(min(left, 2**20)))
-
-
 class ScratchFolder:
     """A folder that one live buffer has claimed; a private temporary one if `path` is None.
 
@@ -73,9 +46,9 @@ class ScratchFolder:
         self.path = Path(tempfile.mkdtemp(prefix="buffer-") if path is None else path).resolve()
         self.path.mkdir(parents=True, exist_ok=True)
         self._lock = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
-        if not _try_lock(self._lock):
+        if not try_lock(self._lock):
             gc.collect()  # the holder may be a buffer that is already unreachable
-            if not _try_lock(self._lock):
+            if not try_lock(self._lock):
                 os.close(self._lock)
                 raise ValueError(
                     f"memmap_dir {self.path} is in use by a live buffer. "
@@ -110,39 +83,16 @@ class ScratchFolder:
             (self.path / name).unlink(missing_ok=True)
 
     def map(self, names: list[str], n_bytes: int, spacing: int, large_pages: bool) -> Array:
-        """Reserve `n_bytes` in each file and map them as one byte array, `spacing` bytes apart.
-
-        With `large_pages`, where the system has them, scattered small rows are found sooner.
-        """
+        """Reserve `n_bytes` in each file and map them as one byte array, `spacing` bytes apart."""
         paths, private = [self.path / name for name in names], self.mode in COPY_ON_WRITE
         for path in paths:
             reserve(path, n_bytes)
         if len(paths) > 1:
-            return _map_side_by_side(paths, n_bytes, spacing, private)
-        access = mmap.ACCESS_COPY if private else mmap.ACCESS_WRITE
-        with paths[0].open("r+b") as file:
-            memory = mmap.mmap(file.fileno(), n_bytes, access=access)
-        if large_pages:
-            with suppress(AttributeError, OSError):
-                memory.madvise(mmap.MADV_HUGEPAGE)
-        # Unlike np.memmap, frombuffer keeps the mapping open for as long as any view lives.
-        return np.frombuffer(memory, np.uint8)
+            return map_side_by_side(paths, n_bytes, private, spacing)
+        return map_file(paths[0], n_bytes, private, large_pages)
 
     def remove_files(self) -> None:
         _remove_listed(self.path, self._lock)
-
-    def _disown(self) -> None:
-        if self.close.detach():
-            os.close(self._lock)
-
-
-def _try_lock(descriptor: int) -> bool:
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:  # some network file systems have no locks at all
-            return error.errno not in (errno.EAGAIN, errno.EACCES)
-    return True
 
 
 def _listed(lock: int) -> list[str]:
@@ -171,38 +121,11 @@ def _release(folder: Path, lock: int, remove_folder: bool) -> None:
     os.close(lock)
 
 
-def _map_side_by_side(paths: list[Path], n_bytes: int, spacing: int, private: bool) -> Array:
-    """Map files into one address range, so that one `take` gathers from them all.
-
-    The mmap module cannot choose an address, hence libc. No descriptor stays open.
-    """
-    libc = ctypes.CDLL(None, use_errno=True)
-    libc.mmap.restype = ctypes.c_ssize_t
-    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
-    libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-
-    def map_at(address: int | None, size: int, access: int, flags: int, descriptor: int) -> int:
-        mapped: int = libc.mmap(address, size, access, flags, descriptor, 0)
-        if mapped == -1:
-            raise OSError(ctypes.get_errno(), f"Cannot map {size:,} bytes", str(paths[0]))
-        return mapped
-
-    total = spacing * len(paths)
-    start = map_at(None, total, mmap.PROT_READ, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-    memory = (ctypes.c_uint8 * total).from_address(start)
-    weakref.finalize(memory, libc.munmap, start, total).atexit = False
-    flags = _MAP_FIXED | (mmap.MAP_PRIVATE if private else mmap.MAP_SHARED)
-    for place, path in enumerate(paths):
-        with path.open("r+b") as file:
-            access = mmap.PROT_READ | mmap.PROT_WRITE
-            map_at(start + place * spacing, n_bytes, access, flags, file.fileno())
-    return np.frombuffer(memoryview(memory), np.uint8)
-
-
 def _disown_all() -> None:
     """A forked worker must neither delete its parent's files nor keep the lock after it dies."""
     for folder in _CLAIMED:
-        folder._disown()
+        if folder.close.detach():
+            os.close(folder._lock)
 
 
 _CLAIMED: weakref.WeakSet[ScratchFolder] = weakref.WeakSet()

@@ -20,6 +20,7 @@ from .random_index import RandomIndex
 from .ring_index import RingIndex
 from .sampling import Epoch, OnlineQueue
 from .storage import Storage, row_bytes
+from .system import sync_folder
 
 MAX_ENVS = 2**20
 MAX_SLOTS = 2**40
@@ -121,10 +122,10 @@ def save(
         },
         "saves": saved.saves,
     }
-    blocks.sync_folder(path / "blocks")
+    sync_folder(path / "blocks")
     manifest.write_manifest(path, header | content)
-    blocks.sync_folder(path)
-    blocks.sync_folder(path.parent)
+    sync_folder(path)
+    sync_folder(path.parent)
     writer.remove_others()
     return saved
 

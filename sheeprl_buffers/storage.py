@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .aliases import Array, Batch, RowType, Sample
+from .index import stretches
 from .memmap import MemmapArray
-from .prefetch import Prefetcher
-from .scratch import CAN_JOIN_FILES, COPY_ON_WRITE, ScratchFolder, file_name
+from .scratch import COPY_ON_WRITE, ScratchFolder, file_name
+from .system import CAN_ADVISE, IS_POSIX, Prefetcher
 
 
 def row_bytes(row_type: RowType) -> int:
@@ -31,7 +31,7 @@ class Storage:
 
     def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
         self.width, self.folder = width, folder
-        self.split = split and folder is not None and CAN_JOIN_FILES
+        self.split = split and folder is not None and IS_POSIX
         # Split files lie this many rows apart in memory, so that each starts on a page.
         self._spacing = -(-height // mmap.PAGESIZE) * mmap.PAGESIZE if self.split else 0
         self._prefetcher, self.closed = Prefetcher(), False
@@ -83,7 +83,7 @@ class Storage:
             raise
         self.types.update(types)
         self._columns.update(columns)
-        if self.folder and sys.platform != "win32":
+        if self.folder and CAN_ADVISE:
             self._on_disk = [k for k, row in self.types.items() if row_bytes(row) >= mmap.PAGESIZE]
         self._columns_changed()
 
@@ -114,8 +114,10 @@ class Storage:
 
     def gather(self, slots: Array, keys: Collection[str], mask: Array | None = None) -> Sample:
         """`read` for a sample: in the storage's own kind of array, and zero where not `mask`."""
-        if self._on_disk and (wide := [self._columns[k] for k in self._on_disk if k in keys]):
-            self._prefetcher.fetch(wide, self._places(slots))
+        wide = self._on_disk and [self._columns[key] for key in self._on_disk if key in keys]
+        if wide and self._prefetcher.is_needed():
+            spans = [span for _, span in stretches(np.unique(self._places(slots)))]
+            self._prefetcher.fetch(wide, spans)
         batch = self.read(slots, keys)
         if mask is not None:
             for rows in batch.values():
@@ -227,8 +229,7 @@ class Storage:
         if not self.split or self.width == 1:
             return slots
         lines = slots // self.width
-        places: Array = (slots - lines * self.width) * self._spacing + lines
-        return places
+        return (slots - lines * self.width) * self._spacing + lines
 
     def _grid(self, key: str) -> Array:
         column, shape = self._columns[key], self.types[key][1]

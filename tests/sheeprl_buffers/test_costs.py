@@ -1,6 +1,5 @@
 """What calls read and keep does not grow with the buffer. Rows and bytes are counted, not time."""
 
-import sys
 import tracemalloc
 from types import SimpleNamespace
 
@@ -13,7 +12,7 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     SequentialReplayBuffer,
-    prefetch,
+    system,
 )
 from sheeprl_buffers.storage import Storage
 from tests.sheeprl_buffers.builders import episodes, make, rows, unpadded
@@ -68,10 +67,10 @@ def test_a_row_takes_at_most_32_bytes_beyond_its_data(cls):
     assert 16 < (used - sum(column.nbytes for column in data.values())) / 50_000 <= 32
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs madvise")
+@pytest.mark.skipif(not system.CAN_ADVISE, reason="needs madvise")
 def test_frames_are_prefetched_only_while_the_disk_is_being_read(monkeypatch, tmp_path):
     advised, usage = [], SimpleNamespace(ru_majflt=0, ru_inblock=1)
-    monkeypatch.setattr(prefetch, "_madvise", lambda *call: advised.append(call[:2]))
+    monkeypatch.setattr(system._libc, "madvise", lambda *call: advised.append(call[:2]))
     monkeypatch.setattr("resource.getrusage", lambda who: usage)
     buffer = make(EnvIndependentReplayBuffer, 4, 2, tmp_path, buffer_cls=SequentialReplayBuffer)
     buffer.add({"tag": np.ones((3, 1, 1)), "rgb": np.ones((3, 1, 2**16), np.uint8)}, [1])

@@ -8,15 +8,15 @@
 """
 
 from .buffer import Buffer
+from .draws import WithoutReplacement
 from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .errors import NewerFormatError, NotEnoughData, SnapshotError
-from .fields import Field
 from .loading import load, verify
 from .memmap import MemmapArray
+from .options import Field
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
-from .sampling import WithoutReplacement
 from .tensors import get_tensor
 
 __all__ = [

@@ -20,7 +20,7 @@ NAME = re.compile(r"[0-9a-f]{32}")
 _PROBE_BYTES = 2**16
 _PARTIAL = "partial.tmp"
 
-Stamp = tuple[int, int, int]  # inode, size and time of change: how a file is known to be untouched
+Stamps = dict[str, tuple[int, int, int]]  # by the names of blocks
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -49,7 +49,8 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
         raise
 
 
-def stamp(path: Path) -> Stamp:
+def stamp(path: Path) -> tuple[int, int, int]:
+    """How a file is known to be untouched."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -66,24 +67,22 @@ def read_block(path: Path, n_bytes: int) -> bytes:
 
 
 class BlockWriter:
-    """Fills `folder` with blocks, taking what it can from there and from `previous` by hard link.
+    """Fills a snapshot with blocks, taking what it can from there and by link from `previous`.
 
     A file is taken unread only if its stamp is `trusted` and it is not its `turn` to be checked.
     """
 
-    def __init__(
-        self, folder: Path, previous: Path | None, trusted: dict[str, Stamp], turn: int
-    ) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.stamps: dict[str, Stamp] = {}
-        self._folder, self._trusted, self._turn = folder, trusted, turn
-        self._sources = [folder] if previous in (None, folder) else [folder, previous]
+    def __init__(self, path: Path, previous: Path | None, trusted: Stamps, turn: int) -> None:
+        self.stamps: Stamps = {}
+        self._folder, self._trusted, self._turn = path / "blocks", trusted, turn
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._sources = [each / "blocks" for each in dict.fromkeys([path, previous or path])]
         self._compressor = zstandard.ZstdCompressor(level=3)
 
     def reuse(self, name: str, n_bytes: int) -> bool:
         """Put a block in place without writing it, and say whether that worked."""
         for source in self._sources:
-            if name not in self.stamps and source:
+            if name not in self.stamps:
                 # Whatever goes wrong here, writing the block afresh is the remedy.
                 with suppress(OSError, SnapshotError):
                     found = stamp(source / name)
@@ -103,6 +102,9 @@ class BlockWriter:
             write_file(self._folder / name, self._encode(data))
             self.stamps[name] = stamp(self._folder / name)
         return name
+
+    def write_all(self, array: Array, block_rows: int) -> list[str]:
+        return [self.write(array[at : at + block_rows]) for at in range(0, len(array), block_rows)]
 
     def remove_others(self) -> None:
         """Delete the blocks that only an earlier save to this folder needed."""

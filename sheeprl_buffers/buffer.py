@@ -1,21 +1,19 @@
-"""The base of every buffer class, and the options that they share."""
+"""The base of every buffer class."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from .aliases import Array, PathLike, Seed
-from .fields import Field, declare
-from .index import Index
-from .neighbours import END_FLAGS
-from .options import EPISODES, RING, Options, Sampler
+from . import checks
+from .aliases import Array, Batch, PathLike, Sample
 from .parts import in_turn
+from .rows import unflatten
 from .samplers import Samplers
+from .saving import Saving
 from .storing import Storing
-from .tensors import Device, Tensors
+from .tensors import Tensors
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
     from .datasets import BufferDataset
 
 
-class Buffer(Samplers, Storing):
+class Buffer(Samplers, Storing, Saving):
     """The base of all buffer classes. Any of them serves any algorithm through its methods.
 
     Every class takes these keyword-only options. A pair that cannot be combined is refused.
@@ -59,48 +57,14 @@ class Buffer(Samplers, Storing):
 
     batch_axis: int  # of what `sample` returns
 
-    def __init__(
-        self,
-        index: Index,
-        /,
-        obs_keys: Sequence[str],
-        memmap: bool,
-        memmap_dir: PathLike | None,
-        memmap_mode: str,
-        seed: Seed,
-        *,
-        fields: Mapping[str, Field] | None = None,
-        default_dtype: DTypeLike = "float32",
-        sampler: Sampler | None = None,
-        frame_stack: int | None = None,
-        device: "Device | None" = None,
-        shared: bool = False,
-        meta_fields: Mapping[str, Field] | None = None,
-        validation: float = 0.0,
-        hdf5_dir: PathLike | None = None,
-        compression: str | None = None,
-    ) -> None:
-        if fields and index.pads:  # it cannot work without them, so they need no declaring
-            fields = {**fields} | {k: Field((1,), bool) for k in END_FLAGS if k not in fields}
-        options = Options(
-            family=EPISODES if index.pads else RING,
-            obs_keys=(obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys),
-            memmap=bool(memmap),
-            memmap_dir=memmap_dir,
-            memmap_mode=memmap_mode,
-            fields=declare(fields, default_dtype),
-            meta_fields=declare(meta_fields, default_dtype),
-            default_dtype=default_dtype,
-            sampler=sampler,
-            eviction=index.eviction,
-            frame_stack=frame_stack,
-            validation=validation,
-            shared=bool(shared),
-            device=device,
-            hdf5_dir=hdf5_dir,
-            compression=compression,
-        )
-        super().__init__(index, options, seed)
+    @property
+    def empty(self) -> bool | tuple[bool, ...]:
+        """Whether it has no rows; for each environment on `EnvIndependentReplayBuffer`."""
+        return self.n_stored == 0
+
+    @property
+    def is_memmap(self) -> bool | tuple[bool, ...]:
+        return "memmap" in self._chosen
 
     @property
     @abstractmethod
@@ -145,18 +109,9 @@ class Buffer(Samplers, Storing):
         """Write `rows/<key>`, as `get_all_rows` gives them, to a file that h5py alone can read."""
         from . import hdf5
 
-        storage, runs = self._storage, self._runs_to_copy()
-        storage.check_open()
-        slots, types = self._index.slots(self._index.live_ids()), dict(storage.types)
-        if priorities := self._priorities:
-            types["_priorities"] = priorities.values.dtype, ()
-
-        def read(key: str, span: slice) -> Array:
-            if priorities and key == "_priorities":
-                return priorities.values[slots[span]]
-            return storage.read(slots[span], [key])[key]
-
-        hdf5.write(path, runs, self._read_meta(runs.first), types, read, compression)
+        self._storage.check_open()
+        runs, ids = self._runs_to_copy(), self._index.live_ids()
+        hdf5.write(path, runs, self._read_meta(runs.first), ids, self._rows_to_copy, compression)
 
     @in_turn
     def import_hdf5(self, path: PathLike) -> None:
@@ -169,11 +124,7 @@ class Buffer(Samplers, Storing):
         sources: dict[int, int] = {}  # which of the file's streams each environment is taking
         for stream, rows, broken in hdf5.read(path):
             env = stream % self.n_envs
-            if not self._priorities:
-                rows.pop("_priorities", None)
-            steps, types = self._check(
-                {k: v[:, None] for k, v in rows.items()}, 1, self._storage.types
-            )
+            steps, types = self._check_copied(rows)
             self._create(types)
             if sources.get(env) != stream and self._index.newest(np.array([env])) >= 0:
                 self._cut(env)
@@ -182,3 +133,37 @@ class Buffer(Samplers, Storing):
             if broken:
                 self._cut(env)
         self._index.warn_of_skipped()
+
+    def _sample(
+        self, shape: tuple[int, int], length: int | None, later: Sequence[str] | None, online: bool
+    ) -> Sample:
+        """`[n_samples, length, batch, ...]` windows, or single rows if `length` is None.
+
+        The keys in `later` also come from the following rows.
+        """
+        rows = 1 if length is None else length
+        checks.check_positive(n_samples=shape[0], batch_size=shape[1], sequence_length=rows)
+        index, storage, span = self._index, self._storage, rows + (later is not None)
+        if span > 1 or online:
+            self._require_neighbours("sample with sequence_length, sample_next_obs or online")
+        storage.check_open()
+        next_keys = [key for key in later or () if key in storage.types]
+        if later is not None and storage.types and not next_keys:
+            raise KeyError(
+                f"sample_next_obs needs a column among obs_keys={self.obs_keys}, "
+                f"and the columns are {list(storage.types)}."
+            )
+        self._check_free("next_", next_keys)
+        starts, extras = self._draw_windows(shape[0] * shape[1], rows, span, rows * online)
+        ids = starts.reshape(shape)
+        if length is not None:
+            ids = ids[:, None] + np.arange(length)[:, None] * index.stride
+        batch = self._read(ids)
+        if next_keys:
+            batch |= self._read_next(ids + index.stride, next_keys)
+        if self.sampler:
+            batch["_ids"] = ids
+        return storage.deliver(batch | unflatten(extras, shape))
+
+    def _draw_windows(self, count: int, length: int, span: int, online: int) -> tuple[Array, Batch]:
+        return self._draw(count, f"run of {span} row(s)", span, online=online)

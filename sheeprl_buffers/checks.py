@@ -1,10 +1,11 @@
-"""Checks on what callers hand in. They all run before anything is stored."""
+"""Checks and conversions of what callers hand in. They all run before anything is stored."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .aliases import Array, Batch, RowType
 from .memmap import MemmapArray
@@ -23,13 +24,6 @@ def check_fraction(**values: float) -> None:
     for name, value in values.items():
         if not isinstance(value, _NUMBER) or not 0 <= value <= 1:
             raise ValueError(f"{name} must be a number from 0 to 1, got {value!r}.")
-
-
-def check_share(share: object) -> None:
-    match share:
-        case (int() | np.integer() as index, int() | np.integer() as count) if 0 <= index < count:
-            return
-    raise ValueError(f"share must be (index, count) with 0 <= index < count, got {share!r}.")
 
 
 def check_key(key: object) -> None:
@@ -69,6 +63,40 @@ def as_array(value: Any) -> Array:
     elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         value = [as_array(item) for item in value]
     return np.asarray(value)
+
+
+def as_values(key: str, value: Any, row_type: RowType | None, default_dtype: DTypeLike) -> Array:
+    """Python's floats have no dtype of their own, so in a new column they get the default one."""
+    try:
+        array = as_array(value)
+    except ValueError as error:
+        raise ValueError(f"The rows of {key!r} must all have one shape: {error}") from None
+    if hasattr(value, "dtype") or array.dtype.kind != "f":
+        return array
+    if row_type is None:
+        return array.astype(np.result_type(default_dtype, np.float16))
+    if row_type[0] == np.uint64:  # NumPy rounds a list of small and huge integers to floats
+        exact = np.array(value, object)
+        if all(type(number) is int and 0 <= number < 2**64 for number in exact.flat):
+            return exact.astype(np.uint64)
+    return array
+
+
+def reshape_to_steps(key: str, array: Array, shape: tuple[int, ...], n_envs: int) -> Array:
+    """One step or several of rows of `shape`, as `[steps, n_envs, ...]`.
+
+    The axis of a single environment may be left out, and so may a row's if its shape is `[1]`.
+
+    >>> reshape_to_steps("rewards", np.zeros(5), (1,), n_envs=1).shape
+    (5, 1, 1)
+    """
+    for row in (shape, ()) if shape == (1,) else (shape,):
+        leading = array.shape[: max(array.ndim - len(row), 0)]
+        has_envs = len(leading) in (1, 2) and leading[-1] == n_envs
+        if leading + row == array.shape and (has_envs or (n_envs == 1 and len(leading) < 2)):
+            return array.reshape(math.prod(leading) // n_envs, n_envs, *shape)
+    step = shape if n_envs == 1 else (n_envs, *shape)
+    raise ValueError(f"{key!r} must be a step of shape {step} or several, got {array.shape}.")
 
 
 def as_priorities(priorities: ArrayLike, shape: tuple[int, ...]) -> Array:
@@ -144,10 +172,8 @@ def conform(data: Batch, types: Mapping[str, RowType], leading: tuple[int, ...])
     for key, value in data.items():
         if key not in types:
             raise KeyError(f"Unknown key {key!r}: the columns are {list(types)}.")
-        if value.shape != leading + types[key][1]:
-            raise ValueError(
-                f"{key!r} must have shape {leading + types[key][1]}, not {value.shape}."
-            )
+        if value.shape != (shape := leading + types[key][1]):
+            raise ValueError(f"{key!r} must have shape {shape}, not {value.shape}.")
     return {key: _cast(key, value, types[key][0]) for key, value in data.items()}
 
 

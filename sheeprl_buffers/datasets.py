@@ -2,15 +2,17 @@
 
 import multiprocessing
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch.utils import data
 
-from . import neighbours, sampling
+from . import draws, neighbours
 from .aliases import Array, Sample
+from .parts import by_reference
 from .samplers import Samplers
-from .tensors import Tensors, get_tensor
+from .tensors import Tensors, get_tensors
 
 
 class BufferDataset(data.Dataset[Tensors]):
@@ -31,6 +33,8 @@ class BufferDataset(data.Dataset[Tensors]):
         self._buffer, self._n_step, self._gamma = buffer, n_step, gamma
         self._keys, self._meta_keys = buffer._choose(fields, meta_fields)
         self._lengths: Array | None = None
+        chosen = buffer._chosen
+        self._can_attach = bool(chosen & {"shared", "memmap"}) and "memmap_mode='c'" not in chosen
         if by == "episode" and n_step is None:
             self._ids, self._lengths = buffer._all_episodes()
         elif by == "timestep":
@@ -38,7 +42,7 @@ class BufferDataset(data.Dataset[Tensors]):
             if n_step is not None:
                 tests = buffer._transition_tests("A dataset with n_step", n_step, gamma) + tests
                 tests.insert(0, lambda ids: buffer._index.begins(ids, 2))
-            self._ids = sampling.sift(buffer._index.live_ids(), tests)
+            self._ids = draws.sift(buffer._index.live_ids(), tests)
         else:
             raise ValueError(
                 f"by must be 'timestep', or 'episode' without n_step; got {by!r} and {n_step=}."
@@ -49,22 +53,25 @@ class BufferDataset(data.Dataset[Tensors]):
 
     def __getitem__(self, item: int | list[int]) -> Tensors:
         with self._buffer._turn():
-            batch = self._gather(np.atleast_1d(item))
-        batch = {key: get_tensor(rows, device=None) for key, rows in batch.items()}
+            batch = get_tensors(self._gather(np.atleast_1d(item)), dtype=None, device=None)
         return batch if np.ndim(item) else {key: rows[0] for key, rows in batch.items()}
 
     def __getstate__(self) -> dict[str, Any]:
+        if not self._can_attach:
+            raise ValueError(
+                "A spawned worker would need a copy of this buffer. Build it with memmap=True or "
+                "shared=True, or start the workers with multiprocessing_context='fork'."
+            )
         return self.__dict__ | {"_buffer": _Reference(self._buffer)}
 
     def loader(
         self, batch_size: int, shuffle: bool, drop_last: bool, **options: Any
     ) -> data.DataLoader[Tensors]:
-        buffer = self._buffer
         if options.keys() & {"sampler", "batch_sampler"}:
             raise ValueError("For a sampler of your own, give `dataset()` to torch's DataLoader.")
         if options.get("num_workers"):
-            buffer._options.refuse_conflicts("num_workers")
-            if not buffer._can_attach() and "fork" in multiprocessing.get_all_start_methods():
+            self._buffer._refuse_conflicts("num_workers")
+            if not self._can_attach and "fork" in multiprocessing.get_all_start_methods():
                 options.setdefault("multiprocessing_context", "fork")
         order: Any = range(len(self))
         if shuffle and len(self):
@@ -74,10 +81,8 @@ class BufferDataset(data.Dataset[Tensors]):
 
     def _gather(self, items: Array) -> Sample:
         buffer, ids = self._buffer, self._ids[items]
-        depth = buffer._options.frame_stack or 0
-        if not buffer._index.remaining(ids).all() or (
-            depth and not buffer._has_history(depth)(ids).all()
-        ):
+        alive, depth = buffer._index.remaining(ids).all(), buffer._frame_stack
+        if not alive or (depth and not buffer._has_history(depth)(ids).all()):
             raise KeyError("Rows of this dataset have been overwritten since. Make a new one.")
         if self._lengths is not None:
             batch = buffer._read_episodes(ids, self._lengths[items], self._keys)
@@ -90,16 +95,11 @@ class BufferDataset(data.Dataset[Tensors]):
         return buffer._storage.deliver(batch | buffer._read_meta(ids, self._meta_keys))
 
 
+@dataclass
 class _Reference:
     """Unpickles as a buffer that is attached to the same rows."""
 
-    def __init__(self, buffer: Samplers) -> None:
-        if not buffer._can_attach():
-            raise ValueError(
-                "A spawned worker would need a copy of this buffer. Build it with memmap=True or "
-                "shared=True, or start the workers with multiprocessing_context='fork'."
-            )
-        self._buffer = buffer
+    buffer: Samplers
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._buffer._reduce_to_reference()
+        return by_reference(self.buffer)

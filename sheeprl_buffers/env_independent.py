@@ -24,6 +24,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
     """
 
     _split_files = True
+    _saved_as = "EnvIndependentReplayBuffer"
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
 
     @property
     def is_memmap(self) -> tuple[bool, ...]:
-        return (self._storage.folder is not None,) * self.n_envs
+        return ("memmap" in self._chosen,) * self.n_envs
 
     def add(
         self,
@@ -96,11 +97,10 @@ class EnvIndependentReplayBuffer(RingBuffer):
     ) -> Tensors:
         """`sample`, as tensors."""
         options |= {"sample_next_obs": sample_next_obs, "clone": clone, "n_samples": n_samples}
-        return get_tensors(self.sample(batch_size, **options), dtype, False, device)
+        return get_tensors(self.sample(batch_size, **options), dtype, device)
 
     def _describe(self) -> dict[str, Any]:
-        own = {"class": "EnvIndependentReplayBuffer", "sequential": self.batch_axis == 2}
-        return super()._describe() | own
+        return super()._describe() | {"sequential": self.batch_axis == 2}
 
 
 class _EnvView:

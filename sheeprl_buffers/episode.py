@@ -7,15 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from . import checks, sampling
+from . import checks, draws
 from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
-from .episode_index import EpisodeIndex, Move
-from .index import EVICTIONS, Pool
+from .episode_index import EpisodeIndex
+from .index import Pool
 from .memmap import MemmapArray
 from .neighbours import END_FLAGS
 from .rows import Rows
-from .sampling import Test
 from .tensors import Device, Tensors, TensorType, get_tensors
 
 
@@ -34,6 +33,7 @@ class EpisodeBuffer(Buffer):
     """
 
     batch_axis = 2
+    _saved_as = "EpisodeBuffer"
     _index: EpisodeIndex
 
     def __init__(
@@ -51,15 +51,8 @@ class EpisodeBuffer(Buffer):
         eviction: str = "oldest",
         **options: Any,
     ) -> None:
-        minimum = minimum_episode_length
-        checks.check_positive(
-            buffer_size=buffer_size, minimum_episode_length=minimum, n_envs=n_envs
-        )
-        if minimum > buffer_size:
-            raise ValueError(f"minimum_episode_length={minimum} exceeds buffer_size={buffer_size}.")
-        checks.check_choice(EVICTIONS, eviction=eviction)
-        index = EpisodeIndex(int(buffer_size), int(n_envs), int(minimum), eviction)
-        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
+        index = EpisodeIndex(buffer_size, n_envs, eviction, minimum_episode_length)
+        super().__init__(index, seed, obs_keys, memmap, memmap_dir, memmap_mode, **options)
         self.prioritize_ends = prioritize_ends
 
     @property
@@ -78,7 +71,7 @@ class EpisodeBuffer(Buffer):
     @prioritize_ends.setter
     def prioritize_ends(self, value: bool) -> None:
         if value:
-            self._options.refuse_conflicts("prioritize_ends")
+            self._refuse_conflicts("prioritize_ends")
         self._prioritize_ends = bool(value)
 
     @property
@@ -97,14 +90,6 @@ class EpisodeBuffer(Buffer):
     @property
     def full(self) -> bool:
         return len(self) + self.minimum_episode_length > self.buffer_size
-
-    @property
-    def empty(self) -> bool:
-        return self.n_stored == 0
-
-    @property
-    def is_memmap(self) -> bool:
-        return self._options.memmap
 
     def __len__(self) -> int:
         return self._index.finished_rows
@@ -130,7 +115,7 @@ class EpisodeBuffer(Buffer):
         ...     buffer.get_all_data()["x"].tolist()
         [[1], [4]]
         """
-        if not self._options.validation:
+        if not self._validation:
             raise ValueError("validating() needs a buffer built with validation=<fraction>.")
         before, self._validating = self._validating, True
         try:
@@ -170,7 +155,7 @@ class EpisodeBuffer(Buffer):
         """`sample`, as tensors."""
         options |= {"sample_next_obs": sample_next_obs, "clone": clone, "n_samples": n_samples}
         batch = self.sample(batch_size, sequence_length=sequence_length, **options)
-        return get_tensors(batch, dtype, False, device)
+        return get_tensors(batch, dtype, device)
 
     def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
         chosen = checks.as_envs(envs, self.n_envs).tolist()
@@ -181,12 +166,8 @@ class EpisodeBuffer(Buffer):
 
     def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index, step = self._index, cast(Batch, data)
-        plain = envs is None and not self._meta.types
-        if (
-            plain
-            and checks.is_step(step, self._storage.types, index.n_envs)
-            and (places := index.extend_all())
-        ):
+        is_step = envs is None and checks.is_step(step, self._storage.types, index.n_envs)
+        if is_step and not self._meta_fields and (places := index.extend_all()):
             self._write(*places, step)
             for env in np.logical_or(*(step[key].ravel() for key in END_FLAGS)).nonzero()[0]:
                 self._cut(int(env))
@@ -200,8 +181,10 @@ class EpisodeBuffer(Buffer):
             return
         meta, index = self._meta, self._index
         has_meta = bool(steps.keys() & meta.types.keys())
-        if meta.types and not has_meta and (ends[:-1].any() or index.beginning(envs).any()):
-            raise KeyError(f"Missing {list(meta.types)}: an episode needs them at its first row.")
+        if meta.types and not has_meta:
+            goes_on = (index.open_lengths[envs] > 0) | index.skipping(envs)
+            if ends[:-1].any() or not goes_on.all():
+                raise KeyError(f"Missing {list(meta.types)}: an episode's first row needs them.")
         self._make_room(ends, envs)
         # Cut wherever an episode ends, so that one long add equals adding step by step.
         for start, stop in pairwise([0, *(np.flatnonzero(ends[:-1].any(axis=1)) + 1), len(ends)]):
@@ -226,32 +209,31 @@ class EpisodeBuffer(Buffer):
             self._storage.grow(index.height_for(lane))
             if self._priorities:
                 self._priorities.grow(index.height_for(lane))
-            self._follow_index(index.widen(lane))
+            index.widen(lane)
+            self._follow_index()
 
     def _cut(self, env: int) -> None:
         index = self._index
-        self._follow_index(index.finish(env, self._rng if index.eviction == "random" else None))
+        index.finish(env, self._rng if index.eviction == "random" else None)
+        self._follow_index()
         if len(self._meta) > 2 * (index.n_finished + index.n_envs):
             self._meta.keep_only(index.names(index.runs().first))
 
-    def _follow_index(self, moves: Iterable[Move] = ()) -> None:
+    def _follow_index(self) -> None:
         """Do to the rows and their priorities what the index has done to their episodes."""
-        index, priorities = self._index, self._priorities
-        while index.freed:
-            span = index.freed.pop()
-            if priorities:
-                priorities.drop(*span)
-        for move in moves:
-            self._storage.move(*move)
-            if priorities:
-                priorities.move(*move)
+        moves, self._index.moves = self._index.moves, []
+        for source, target, count in moves:
+            if target is not None:
+                self._storage.move(source, target, count)
+            if self._priorities:
+                self._priorities.move(source, target, count)
 
-    def _starts(self, span: int, pad: bool = False) -> Pool:
+    def _starts(self, span: int) -> Pool:
         index = self._index
-        rows = index.starts(span, pad)
+        rows = index.starts(span)
         if not self.prioritize_ends:
             return rows
-        episodes = index.episodes(1 if pad else span, include_open=True)
+        episodes = index.episodes(include_open=True)
 
         def pick(ranks: Array) -> Array:
             ids, extra = np.empty_like(ranks), ranks >= rows.size
@@ -262,31 +244,25 @@ class EpisodeBuffer(Buffer):
 
         return Pool(rows.size + span * episodes.size, pick)
 
-    def _draw_windows(
-        self, count: int, length: int, span: int, online: bool
-    ) -> tuple[Array, Batch]:
+    def _draw_windows(self, count: int, length: int, span: int, online: int) -> tuple[Array, Batch]:
         index, wanted = self._index, f"finished episode of {span} or more rows"
 
-        def uniformly(tests: list[Test]) -> Array:
-            finished = index.episodes(span)  # so the first test is not needed
-            firsts = sampling.draw(self._rng, finished, tests[1:], count, wanted)
+        def start_inside(firsts: Array) -> Array:
             last = index.remaining(firsts) - span
-            offsets = sampling.below(self._rng, last + 1 + length * self.prioritize_ends, count)
+            offsets = draws.below(self._rng, last + 1 + length * self.prioritize_ends, count)
             return firsts + np.minimum(offsets, last)
 
-        queued, tests = length if online else None, [index.is_finished]
-        return self._draw(count, wanted, span, tests=tests, online=queued, uniformly=uniformly)
+        pool = index.episodes()._replace(then=start_inside)
+        tests = [index.is_finished] if online or self.sampler else []  # which bypass the pool
+        return self._draw(count, wanted, span, tests=tests, online=online, pool=pool)
 
     def _episodes(self, purpose: str) -> tuple[Pool, Callable[[Array], Array]]:
         index = self._index
 
         def lengths(ids: Array) -> Array:
-            return np.where(
-                (ids % index.size == 0) & index.is_finished(ids), index.remaining(ids), 0
-            )
+            return index.remaining(ids) * ((ids % index.size == 0) & index.is_finished(ids))
 
-        return index.episodes(1), lengths
+        return index.episodes()._replace(exact=True), lengths
 
     def _describe(self) -> dict[str, Any]:
-        own = {"class": "EpisodeBuffer", "prioritize_ends": self.prioritize_ends}
-        return super()._describe() | own
+        return super()._describe() | {"prioritize_ends": self.prioritize_ends}

@@ -1,13 +1,15 @@
 """The episode index: whole episodes, evicted oldest first or at random."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
+from . import checks
 from .aliases import Array, Batch
 from .index import MAX_ID, Arrivals, Index, Pool, Runs, bounded, count_up
 
-Move = tuple[int, int, int]  # from slot, to slot, rows
+Move = tuple[int, int | None, int]  # from slot, to slot or to nowhere, rows
 FIRST, STREAM, NAME, SLOT, LENGTH = range(5)  # of `_known`
 START = 1  # of `_finished`, beside FIRST
 
@@ -44,19 +46,24 @@ class EpisodeIndex(Index):
     reached, the episodes are moved together.
     """
 
-    kind = "episodes"
-    pads = True
-    stride = 1
+    by_episode = True
     skipped: list[str]  # why, for each episode that the user has not been told of
-    freed: list[tuple[int, int]]  # the first slot and the length of episodes lately dropped
+    moves: list[Move]  # what has yet to be done to the rows, in order
     _unserved: int  # only a shortcut: the online queue has served the finished ones before this
 
-    def __init__(self, size: int, n_envs: int, minimum: int, eviction: str = "oldest") -> None:
-        self.size, self.n_envs, self.minimum, self.eviction = size, n_envs, minimum, eviction
-        self._ring = size + size // 4 if eviction == "random" else size
-        self.lane = min(size, 64)
+    def __init__(self, size: int, n_envs: int, eviction: str, minimum: int) -> None:
+        super().__init__(size, n_envs, eviction)
+        checks.check_positive(minimum_episode_length=minimum)
+        if minimum > size:
+            raise ValueError(f"minimum_episode_length={minimum} exceeds buffer_size={size}.")
+        self.minimum, self.lane = int(minimum), min(self.size, 64)
+        self._ring = self.size + self.size // 4 if eviction == "random" else self.size
         self._next_first = self._next_name = 0
         self.clear()
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return super().layout | {"minimum": self.minimum}
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -85,12 +92,12 @@ class EpisodeIndex(Index):
         """The lane width that an episode of this length calls for."""
         return self.lane if length <= self.lane else min(self.size, max(length, self.lane * 3 // 2))
 
-    def widen(self, lane: int) -> list[Move]:
-        """Returns how the open episodes must move, in an order that overwrites none."""
+    def widen(self, lane: int) -> None:
+        """The last lane moves first, so that none is overwritten."""
         known, self.lane = self._known.columns, lane
         old = known[SLOT, self._open].tolist()
         new = known[SLOT, self._open] = self._ring + (np.arange(self.n_envs) + 1) * lane
-        return list(zip(old, new.tolist(), self.open_lengths.tolist(), strict=True))[::-1]
+        self.moves += reversed([*zip(old, new.tolist(), self.open_lengths.tolist(), strict=True)])
 
     def extend(self, envs: Array, steps: int) -> tuple[Array, Array, Array]:
         """Lengthen open episodes. Returns which `envs` keep the rows, and their slots and ids."""
@@ -115,24 +122,21 @@ class EpisodeIndex(Index):
         known[LENGTH][entries] = lengths + 1
         return known[SLOT][entries] + lengths, known[FIRST][entries] + lengths
 
-    def finish(self, env: int, rng: np.random.Generator | None = None) -> list[Move]:
-        """End an environment's open episode. Returns how rows must move, in order.
-
-        Without `rng`, it is always the oldest episodes that make room.
-        """
+    def finish(self, env: int, rng: np.random.Generator | None = None) -> None:
+        """End an environment's open episode. Without `rng`, it is the oldest that make room."""
         entry = self._known.columns[:, self._open[env]]
         first, *_, slot, length = entry.tolist()
-        self._skipping[env], moves = False, []
+        self._skipping[env] = False
         if length >= self.minimum:
             while self.finished_rows + length > self.size:
                 self._evict(int(rng.random() * self.n_finished) if rng else 0)
             if self.eviction == "random" and self._written + length > self._ring:
-                moves = self._close_holes()
+                self._close_holes()
             if self._finished.full:
                 self._set_finished(self._live_finished())
             self._finished.append(first, self._written)
             entry[SLOT] = self._written % self._ring
-            moves.append((slot, self._written % self._ring, length))
+            self.moves.append((slot, self._written % self._ring, length))
             self._written += length
             self.finished_rows += length
         elif length:
@@ -140,7 +144,6 @@ class EpisodeIndex(Index):
             self._drop(self._open[env])
         if length:
             self._begin(env)
-        return moves
 
     def warn_of_skipped(self) -> None:
         if skipped := self.skipped:
@@ -172,10 +175,6 @@ class EpisodeIndex(Index):
     def skipping(self, envs: Array) -> Array:
         return self._skipping[envs]
 
-    def beginning(self, envs: Array) -> Array:
-        """Whether the next row of each stream begins an episode."""
-        return (self.open_lengths[envs] == 0) & ~self._skipping[envs]
-
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
         left = self.remaining(ids)
         return (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
@@ -184,21 +183,32 @@ class EpisodeIndex(Index):
         """Whether the episodes of these live rows have ended."""
         return self._known.columns[SLOT][self._entries(ids)] < self._ring + self.lane
 
-    def starts(self, span: int, pad: bool = False) -> Pool:
+    def starts(self, span: int) -> Pool:
+        """The ring's slots in use, where a hole's id is dead, and then the open rows."""
+        first, start = self._live_finished()
+        in_use = self._written - int(start[0]) if len(start) else 0
+        open_first, *_, length = self._known.columns[:, self._open]
+        bounds = in_use + length.cumsum()
+
         def pick(ranks: Array) -> Array:
-            ids = self._by_rank(ranks)
-            return np.where(self.begins(ids, span, pad), ids, -1)
+            ids = ranks + (open_first + length - bounds)[bounds.searchsorted(ranks, "right")]
+            if not in_use:
+                return ids
+            places = ranks + start[0]
+            episodes = start.searchsorted(places, "right") - 1
+            steps = np.minimum(places - start[episodes], self.size - 1)
+            return np.where(ranks < in_use, first[episodes] + steps, ids)
 
-        return Pool(self._ring_in_use() + int(self.open_lengths.sum()), pick)
+        return Pool(int(bounds[-1]), pick)
 
-    def episodes(self, span: int, include_open: bool = False) -> Pool:
-        """The first rows of the episodes that have `span` rows or more."""
+    def episodes(self, include_open: bool = False) -> Pool:
+        """The first rows of the episodes, however short."""
         finished, opened = self._live_finished()[FIRST], self._known.columns[FIRST][self._open]
 
         def pick(ranks: Array) -> Array:
             ids = opened.take(ranks - len(finished), mode="clip")
             ids[ranks < len(finished)] = finished[ranks[ranks < len(finished)]]
-            return np.where(self.remaining(ids) >= span, ids, -1)
+            return ids
 
         return Pool(len(finished) + include_open * self.n_envs, pick)
 
@@ -251,7 +261,7 @@ class EpisodeIndex(Index):
                     self._known.columns[NAME, self._open[env]] = rows.name[last]
             if not stays_open[episode]:
                 self.finish(env)
-        self.freed = []
+        self.moves = []
         self.warn_of_skipped()
         return ids
 
@@ -275,11 +285,9 @@ class EpisodeIndex(Index):
         first = bounded(state["serials"], "serials", 0, serial - 1, done + self.n_envs) * self.size
         length = bounded(state["lengths"], "lengths", 0, lane, done + self.n_envs)
         rows = sum(bounded(length[:done], "lengths", self.minimum, lane).tolist())
-        if (
-            not 0 < lane <= self.size
-            or rows > min(written, self.size)
-            or serial * self.size > MAX_ID
-        ):
+        overfull = self.eviction == "random" and written > self._ring
+        overfull |= rows > min(written, self.size)
+        if overfull or not 0 < lane <= self.size or serial * self.size > MAX_ID:
             raise ValueError("the episodes do not fit the buffer")
         if len(np.unique(first)) < len(first):
             raise ValueError("two episodes share a serial number")
@@ -287,8 +295,6 @@ class EpisodeIndex(Index):
         if "slots" in state:
             start = bounded(state["slots"], "slots", 0, self._ring, done)
             bounded(np.diff(start, append=written) - length[:done], "slots", 0, self._ring)
-        if self.eviction == "random" and written > self._ring:
-            raise ValueError("the episodes do not fit the buffer")
         names = state.get("names", np.append(first // self.size, serial))
         names = bounded(names, "names", 0, MAX_ID, len(first) + 1)
         slot = np.append(start % self._ring, self._ring + (envs + 1) * lane)
@@ -301,7 +307,7 @@ class EpisodeIndex(Index):
         self._written: int = written  # rows that ever entered the ring
         self._next_first, self._next_name, self.lane = serial * self.size, int(names[-1]), lane
         self.finished_rows: int = rows
-        self.skipped, self.freed = [], []
+        self.skipped, self.moves = [], []
 
     def _entries(self, ids: Array) -> Array:
         """Where in `_known`, which is sorted by first id, the episodes of these rows are."""
@@ -312,8 +318,7 @@ class EpisodeIndex(Index):
 
     def _set_finished(self, columns: Array) -> None:
         self._finished = _Table(columns)  # in the order of their ends
-        self._oldest = 0
-        self._unserved = 0
+        self._oldest = self._unserved = 0
 
     def _begin(self, env: int) -> None:
         if self._known.full:
@@ -329,40 +334,24 @@ class EpisodeIndex(Index):
         self._next_name += 1
         self._next_first += self.size
 
-    def _ring_in_use(self) -> int:
-        return self._written - int(self._live_finished()[START, 0]) if self.n_finished else 0
-
     def _evict(self, rank: int) -> None:
         finished = self._live_finished()
         self.finished_rows -= self._drop(self._entries(finished[FIRST, rank]))
         finished[:, 1 : rank + 1] = finished[:, :rank]
         self._oldest += 1
 
-    def _close_holes(self) -> list[Move]:
+    def _close_holes(self) -> None:
         finished, (old, lengths) = self._live_finished(), self.finished()
         new = lengths.cumsum() - lengths
         finished[START] = self._known.columns[SLOT, self._entries(finished[FIRST])] = new
         self._written = self.finished_rows
-        return [tuple(move) for move in np.stack([old, new, lengths], 1)[old != new].tolist()]
+        self.moves += map(tuple, np.stack([old, new, lengths], 1)[old != new].tolist())
 
     def _drop(self, entry: Array) -> int:
         slot, length = self._known.columns[[SLOT, LENGTH], entry].tolist()
         self._known.columns[LENGTH, entry] = 0
-        self.freed.append((slot, length))
+        self.moves.append((slot, None, length))
         return int(length)
-
-    def _by_rank(self, ranks: Array) -> Array:
-        """Ids by rank among the ring's slots in use, then the open rows. A hole's id is dead."""
-        first, *_, length = self._known.columns[:, self._open]
-        bounds = self._ring_in_use() + length.cumsum()
-        ids: Array = ranks + (first + length - bounds)[bounds.searchsorted(ranks, "right")]
-        if self.n_finished:
-            first, start = self._live_finished()
-            places = ranks + start[0]
-            episodes = start.searchsorted(places, "right") - 1
-            steps = np.minimum(places - start[episodes], self.size - 1)
-            ids = np.where(places < self._written, first[episodes] + steps, ids)
-        return ids
 
     def _runs(self, finished: Array, include_open: bool) -> Runs:
         entries = np.append(

@@ -87,12 +87,12 @@ def write(
     path: PathLike,
     runs: Runs,
     meta: Batch,
-    columns: Mapping[str, RowType],
-    read: Callable[[str, slice], Array],
+    ids: Array,
+    read: Callable[[Array], Batch],
     compression: str | None,
 ) -> None:
-    """Export rows, which `read(key, span)` gives. A file at `path` is replaced only on success."""
-    partial, n_rows = Path(f"{path}.partial"), int(runs.length.sum())
+    """Export the rows that `read(ids)` gives. A file at `path` is replaced only on success."""
+    partial, columns = Path(f"{path}.partial"), read(ids[:0])
     try:
         with h5py.File(partial, "w") as file:
             tables = runs.stream, runs.length, runs.closed, runs.age
@@ -101,12 +101,12 @@ def write(
             for key, values in meta.items():
                 file[f"meta/{_name(key)}"] = values
             group = file.create_group("rows", track_order=True)
-            for key, (dtype, shape) in columns.items():
-                dataset = group.create_dataset(
-                    _name(key), (n_rows, *shape), dtype, compression=compression
-                )
-                for span in _pieces(0, n_rows, block_rows((dtype, shape))):
-                    dataset[span] = read(key, span)
+            for key, rows in columns.items():
+                shape = len(ids), *rows.shape[1:]
+                group.create_dataset(_name(key), shape, rows.dtype, compression=compression)
+            for piece in _pieces(slice(0, len(ids)), columns):
+                for key, rows in read(ids[piece]).items():
+                    group[_name(key)][piece] = rows
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -120,24 +120,19 @@ def read(path: PathLike) -> Iterator[tuple[int, Batch, bool]]:
             for group in ("rows", "meta")
         )
         if "runs" in file and set(_RUN_TABLES) - set(file["runs"]):
-            raise ValueError(
-                f"{path}: the group 'runs' needs all of {_RUN_TABLES}, or leave it out."
-            )
+            raise ValueError(f"{path}: give the group 'runs' all of {_RUN_TABLES}, or omit it.")
         tables = [file[f"runs/{name}"][:] for name in _RUN_TABLES] if "runs" in file else None
         n_rows = {len(column) for column in columns.values()}
         env, length, broken, age = tables or np.array([[0], [max(n_rows, default=0)], [0], [0]])
         if "rows" not in file or n_rows - {length.sum()}:
             raise ValueError(f"{path} needs a group 'rows' whose datasets all have the runs' rows.")
-        step = min((block_rows((c.dtype, c.shape[1:])) for c in columns.values()), default=1)
-        stops = length.cumsum()
-        for run in (-age).argsort(kind="stable"):
-            for span in _pieces(stops[run] - length[run], stops[run], step):
-                rows = {key: column[span] for key, column in columns.items()}
+        for run, span in Runs(env, length.cumsum() - length, length, broken, age).oldest_first():
+            for piece in _pieces(span, columns):
+                rows = {key: column[piece] for key, column in columns.items()}
                 for key, values in meta.items():
-                    rows[key] = np.broadcast_to(
-                        values[run], (span.stop - span.start, *values.shape[1:])
-                    )
-                yield int(env[run]), rows, bool(broken[run] and span.stop == stops[run])
+                    shape = piece.stop - piece.start, *values.shape[1:]
+                    rows[key] = np.broadcast_to(values[run], shape)
+                yield int(env[run]), rows, bool(broken[run] and piece.stop == span.stop)
 
 
 def _name(key: str) -> str:
@@ -149,5 +144,7 @@ def _key(name: str) -> str:
     return "" if name == "%" else unquote(name, errors="surrogatepass")
 
 
-def _pieces(start: int, stop: int, step: int) -> Iterator[slice]:
-    return (slice(at, min(at + step, stop)) for at in range(start, stop, step))
+def _pieces(span: slice, columns: Mapping[str, Any]) -> Iterator[slice]:
+    """`span` cut so that no column's piece is larger than a block."""
+    step = min((block_rows((c.dtype, c.shape[1:])) for c in columns.values()), default=1)
+    return (slice(at, min(at + step, span.stop)) for at in range(span.start, span.stop, step))

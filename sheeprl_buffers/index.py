@@ -6,15 +6,15 @@ and no window leaves its run. Along a run, ids rise by `stride`; they are never 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from . import checks
 from .aliases import Array, Batch
 from .sum_tree import SumTree
 
 MAX_ID = 2**61
-EVICTIONS = ("oldest", "random")
 
 
 class Runs(NamedTuple):
@@ -35,17 +35,32 @@ class Runs(NamedTuple):
     def last(self, stride: int) -> Array:
         return self.first + (self.length - 1) * stride
 
+    def oldest_first(self) -> Iterator[tuple[int, slice]]:
+        """Each run's place in the table, and where its rows are among `ids`."""
+        stops = self.length.cumsum()
+        for run in (-self.age).argsort(kind="stable").tolist():
+            yield run, slice(stops[run] - self.length[run], stops[run])
+
 
 class Pool(NamedTuple):
-    """`size` candidates to draw from. `pick` maps their ranks to ids, or to -1 for "draw again".
-
-    With a `tree`, the ranks are its leaves, and they are drawn by their weights.
-    """
+    """`size` candidates to draw from. `pick` maps their ranks to ids, or to -1 for "draw again"."""
 
     size: int
     pick: Callable[[Array], Array]
-    exact: bool = False  # whether `pick` never gives -1
-    tree: SumTree | None = None
+    exact: bool = False  # whether every candidate begins as many rows as were asked for
+    tree: SumTree | None = None  # whose leaves are the ranks, and draw them by weight
+    then: Callable[[Array], Array] | None = None  # turns the drawn ids into those that are served
+
+    @classmethod
+    def of_streams(cls, counts: Array, ids: Callable[[Array, Array], Array], exact: bool) -> "Pool":
+        """`counts[env]` candidates of each stream, whose ids are `ids(envs, places)`."""
+        bounds = counts.cumsum()
+
+        def pick(ranks: Array) -> Array:
+            envs = bounds.searchsorted(ranks, "right")
+            return ids(envs, ranks - (bounds - counts)[envs])
+
+        return cls(int(bounds[-1]), pick, exact)
 
 
 class Arrivals(NamedTuple):
@@ -65,13 +80,21 @@ class Arrivals(NamedTuple):
 
 
 class Index(ABC):
-    kind: ClassVar[str]
-    pads: ClassVar[bool]  # whether a run shorter than a sequence is served, padded
-    eviction = "oldest"
+    by_episode: ClassVar[bool] = False  # whether each run is one episode
+    in_order: ClassVar[bool] = True  # whether it knows which row follows which
     tangled = False  # whether several processes have written parts of one episode
-    size: int
-    n_envs: int
-    stride: int
+    stride = 1
+
+    def __init__(self, size: int, n_envs: int, eviction: str) -> None:
+        checks.check_positive(buffer_size=size, n_envs=n_envs)
+        checks.check_choice(("oldest", "random"), eviction=eviction)
+        self.size, self.n_envs, self.eviction = int(size), int(n_envs), eviction
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """Two buffers with the same one can exchange their state slot for slot."""
+        kind = "episodes" if self.by_episode else "ring"
+        return {"kind": kind, "size": self.size, "n_envs": self.n_envs, "eviction": self.eviction}
 
     @property
     @abstractmethod
@@ -90,7 +113,7 @@ class Index(ABC):
 
     def inherit_tangle(self, source: "Index") -> None:
         """Rows that are out of order in `source` stay so when they are copied here."""
-        if source.tangled and self.pads:
+        if source.tangled and self.by_episode:
             raise ValueError(
                 "Several processes took turns inside an episode of these rows, so an "
                 "EpisodeBuffer cannot take them. Use a ring."
@@ -121,12 +144,12 @@ class Index(ABC):
         """Called once all is stored, since a warning may be set to raise."""
 
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
-        """Whether each id is among the `starts`."""
+        """Whether each id begins `span` continuous rows, or with `pad` a shorter episode."""
         return self.remaining(ids) >= span
 
     @abstractmethod
-    def starts(self, span: int, pad: bool = False) -> Pool:
-        """The rows that begin `span` continuous ones, and with `pad` those that begin fewer."""
+    def starts(self, span: int) -> Pool:
+        """Candidates that include every row that `begins` accepts, each once."""
 
     @abstractmethod
     def runs(self, newest: int | None = None) -> Runs:

@@ -7,16 +7,17 @@ from typing import Any
 from . import checks
 from .aliases import PathLike, Progress
 from .buffer import Buffer
+from .draws import WithoutReplacement
 from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
-from .fields import Field
-from .options import EPISODES, RING, Options
+from .options import Field
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
-from .sampling import WithoutReplacement
 from .snapshot import Snapshot
+
+_PLAIN_SETTINGS = {"obs_keys", "frame_stack", "validation"}
 
 
 def load(
@@ -45,9 +46,8 @@ def load(
             buffer.close()
             raise
     except MemoryError as error:
-        raise SnapshotError(
-            f"{saved.path} does not fit in RAM ({error}). Give a memmap_dir."
-        ) from error
+        message = f"{saved.path} does not fit in RAM ({error}). Give a memmap_dir."
+        raise SnapshotError(message) from error
     return buffer
 
 
@@ -59,11 +59,13 @@ def verify(path: PathLike) -> None:
 
 
 def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
-    try:
-        index, settings = saved.index, _settings(saved)
-        return partial(_class(saved), index.size, n_envs=index.n_envs, **settings)
-    except (LookupError, TypeError, ValueError) as error:
-        raise saved.invalid(error) from error
+    """The saved class with its settings, which have been tried on the smallest such buffer."""
+    with saved.checking():
+        build = partial(_class(saved), **_settings(saved))
+        smallest = build(saved.index.layout.get("minimum", 1))
+        if saved.types:
+            smallest._check_columns(saved.types)
+    return partial(build, saved.index.size, n_envs=saved.index.n_envs)
 
 
 def _class(saved: Snapshot) -> Callable[..., Buffer]:
@@ -79,20 +81,12 @@ def _class(saved: Snapshot) -> Callable[..., Buffer]:
 
 
 def _settings(saved: Snapshot) -> dict[str, Any]:
-    """The options that the snapshot names, checked as a constructor would."""
-    options, meta = saved.options, saved.meta.types
-    settings = {
-        "frame_stack": options.get("frame_stack"),
-        "validation": options.get("validation", 0),
-    }
+    options, sampler = saved.options, None
     if not isinstance(options["obs_keys"], list):
         raise ValueError("obs_keys is not a list")
-    settings |= {"obs_keys": tuple(options["obs_keys"]), "eviction": saved.index.eviction}
-    if options.get("sampler"):
-        sampler = {**options["sampler"]}
+    if arguments := {**(options.get("sampler") or {})}:
         kinds = {"Prioritized": Prioritized, "WithoutReplacement": WithoutReplacement}
-        settings["sampler"] = kinds[sampler.pop("kind")](**sampler)
-    checked = Options(EPISODES if saved.index.pads else RING, meta_fields=meta, **settings)
-    if saved.types:
-        checked.check_columns(saved.types)
-    return settings | {"meta_fields": {key: Field(row[1], row[0]) for key, row in meta.items()}}
+        sampler = kinds[arguments.pop("kind")](**arguments)
+    meta = {key: Field(shape, dtype) for key, (dtype, shape) in saved.meta.types.items()}
+    plain = {key: options[key] for key in options.keys() & _PLAIN_SETTINGS}
+    return plain | {"eviction": saved.index.eviction, "sampler": sampler, "meta_fields": meta}

@@ -1,6 +1,7 @@
 """The manifest file: versioned, checksummed JSON of bounded size and depth."""
 
 import json
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,7 @@ def write_manifest(folder: Path, content: dict[str, Any]) -> None:
     manifest = {"format": FORMAT, "version": VERSION, **content}
     data = _encode({**manifest, "checksum": checksum(manifest)})
     if len(data) > MAX_BYTES:
-        raise SnapshotError(
-            f"{folder / FILE} would pass {MAX_BYTES:,} bytes. Save smaller buffers."
-        )
+        raise SnapshotError(f"{folder / FILE} would pass {MAX_BYTES:,} bytes. Save fewer rows.")
     write_file(folder / FILE, data)
 
 
@@ -56,7 +55,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _encode(content: dict[str, Any]) -> bytes:
-    return json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+    plain = methodcaller("item")  # for options that were given as NumPy numbers
+    return json.dumps(content, sort_keys=True, separators=(",", ":"), default=plain).encode()
 
 
 def _too_deep(manifest: dict[str, Any]) -> bool:

@@ -1,16 +1,17 @@
 """The options that all classes share, and which of them cannot be combined."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import checks
 from .aliases import PathLike, RowType
+from .draws import WithoutReplacement
+from .index import Index
+from .neighbours import END_FLAGS
 from .priorities import Prioritized
-from .sampling import WithoutReplacement
 from .scratch import COPY_ON_WRITE, check_mode
 from .system import IS_POSIX
 from .tensors import Device
@@ -43,77 +44,136 @@ _CONFLICTS = {
 
 
 @dataclass(frozen=True)
+class Field:
+    """The shape of one row of a column, and its dtype: by default the buffer's `default_dtype`.
+
+    >>> from sheeprl_buffers import ReplayBuffer
+    >>> buffer = ReplayBuffer(8, fields={"obs": Field((2,)), "action": Field(dtype="uint8")})
+    >>> buffer.store(obs=[0.5, 1], action=3)
+    >>> buffer.get_all_rows()
+    {'obs': array([[0.5, 1. ]], dtype=float32), 'action': array([3], dtype=uint8)}
+    """
+
+    shape: int | tuple[int, ...] = ()
+    dtype: DTypeLike | None = None
+
+
 class Options:
     """A buffer's checked settings. `Buffer` describes them."""
 
-    family: str  # RING or EPISODES
-    obs_keys: tuple[str, ...]
-    memmap: bool = False
-    memmap_dir: PathLike | None = None
-    memmap_mode: str = "r+"
-    fields: dict[str, RowType] = field(default_factory=dict)
-    meta_fields: dict[str, RowType] = field(default_factory=dict)
-    default_dtype: DTypeLike = "float32"
-    sampler: Sampler | None = None
-    eviction: str = "oldest"
-    frame_stack: int | None = None
-    validation: float = 0.0
-    shared: bool = False
-    device: "Device | None" = None
-    hdf5_dir: PathLike | None = None
-    compression: str | None = None
+    def __init__(
+        self,
+        index: Index,
+        /,
+        obs_keys: Sequence[str],
+        memmap: bool,
+        memmap_dir: PathLike | None,
+        memmap_mode: str,
+        *,
+        fields: Mapping[str, Field] | None = None,
+        default_dtype: DTypeLike = "float32",
+        sampler: Sampler | None = None,
+        frame_stack: int | None = None,
+        device: "Device | None" = None,
+        shared: bool = False,
+        meta_fields: Mapping[str, Field] | None = None,
+        validation: float = 0.0,
+        hdf5_dir: PathLike | None = None,
+        compression: str | None = None,
+    ) -> None:
+        if fields and index.by_episode:  # it cannot work without them, so they need no declaring
+            fields = {**fields} | {k: Field((1,), bool) for k in END_FLAGS if k not in fields}
+        self._index, self._sampler, self._default_dtype = index, sampler, default_dtype
+        self._fields = _declare(fields, default_dtype)
+        self._meta_fields = _declare(meta_fields, default_dtype)
+        self._obs_keys = (obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys)
+        self._frame_stack, self._validation = frame_stack, validation
+        self._rows_dir, self._rows_device = hdf5_dir or memmap_dir, device
+        self._memmap_mode, self._compression = memmap_mode, compression
 
-    def __post_init__(self) -> None:
-        for key in self.obs_keys:
+        for key in self._obs_keys:
             checks.check_key(key)
-        checks.check_fraction(validation=self.validation)
-        if self.frame_stack is not None:
-            checks.check_positive(frame_stack=self.frame_stack)
-        if not isinstance(self.sampler, Sampler | None):
+        checks.check_fraction(validation=validation)
+        if frame_stack is not None:
+            checks.check_positive(frame_stack=frame_stack)
+        if not isinstance(sampler, Sampler | None):
             raise ValueError(
-                f"sampler must be Prioritized(), WithoutReplacement() or None, not {self.sampler}."
+                f"sampler must be Prioritized(), WithoutReplacement() or None, not {sampler}."
             )
-        self.refuse_conflicts()
-        if self.memmap:
-            check_mode(self.memmap_mode)
-            if self.memmap_dir is None:
+        chosen = {
+            EPISODES if index.by_episode else RING: True,
+            RANDOM_ROWS: not index.in_order,
+            "memmap": memmap,
+            "memmap_mode='c'": memmap and memmap_mode in COPY_ON_WRITE,
+            "device": device is not None,
+            "hdf5_dir": hdf5_dir is not None,
+            "shared": shared,
+            "sampler": sampler,
+            "WithoutReplacement": isinstance(sampler, WithoutReplacement),
+            "frame_stack": frame_stack,
+            "meta_fields": meta_fields,
+            "validation": validation,
+        }
+        self._chosen = {name for name, is_set in chosen.items() if is_set}
+        self._refuse_conflicts()
+        if memmap:
+            check_mode(memmap_mode)
+            if memmap_dir is None:
                 raise ValueError("memmap=True needs a memmap_dir to keep the files in.")
-        if self.shared and not IS_POSIX:
+        if shared and not IS_POSIX:
             raise ValueError("shared=True needs POSIX locks, and this system has none.")
-        if self.shared and not self.fields:
+        if shared and not fields:
             raise ValueError("shared=True needs `fields`: columns must exist before workers do.")
-        if self.compression not in ((None, "gzip", "lzf") if self.hdf5_dir else (None,)):
+        if compression not in ((None, "gzip", "lzf") if hdf5_dir else (None,)):
             raise ValueError("compression must be 'gzip' or 'lzf', and needs an hdf5_dir.")
+        if fields:
+            self._check_columns(self._fields)
 
-    def refuse_conflicts(self, *also: str) -> None:
+    @property
+    def buffer_size(self) -> int:
+        return self._index.size
+
+    @property
+    def n_envs(self) -> int:
+        return self._index.n_envs
+
+    @property
+    def obs_keys(self) -> tuple[str, ...]:
+        return self._obs_keys
+
+    @property
+    def sampler(self) -> Sampler | None:
+        """The `sampler` option: None if rows are drawn uniformly, with replacement."""
+        return self._sampler
+
+    def _refuse_conflicts(self, *also: str) -> None:
         """Refuse any pair that cannot work, among the options that are set and those in `also`."""
-        chosen = {name for name, value in vars(self).items() if value not in (None, False, {})}
-        chosen |= {self.family, type(self.sampler).__name__, *also}
-        if self.device is not None:  # 0 is a device
-            chosen.add("device")
-        if self.memmap and self.memmap_mode in COPY_ON_WRITE:
-            chosen.add("memmap_mode='c'")
-        if self.family == RING and self.eviction == "random":
-            chosen.add(RANDOM_ROWS)
         for (one, other), reason in _CONFLICTS.items():
-            if one in chosen and other in chosen:
+            if {one, other} <= self._chosen.union(also):
                 raise ValueError(f"{one} cannot be combined with {other}: {reason}.")
 
-    def check_columns(self, types: Mapping[str, RowType]) -> None:
+    def _check_columns(self, types: Mapping[str, RowType]) -> None:
         """Refuse columns that these options cannot work with."""
-        if self.family == EPISODES:
-            checks.require_scalars(types, ("terminated", "truncated"), EPISODES)
-        if self.frame_stack:
+        if self._index.by_episode:
+            checks.require_scalars(types, END_FLAGS, EPISODES)
+        if self._frame_stack:
             checks.require_scalars(types, ["is_first"], "frame_stack")
             checks.require(types, self.obs_keys, "frame_stack, which stacks obs_keys,")
-        if self.fields and self.fields != types:
-            raise ValueError(f"The columns {types} are not the declared fields {self.fields}.")
-        if both := types.keys() & self.meta_fields.keys():
+        if self._fields and self._fields != types:
+            raise ValueError(f"The columns {types} are not the declared fields {self._fields}.")
+        if both := types.keys() & self._meta_fields.keys():
             raise ValueError(f"{sorted(both)} cannot be both columns and meta_fields.")
 
-    def describe(self) -> dict[str, Any]:
-        """Those that a snapshot keeps for `load`, as JSON. Where rows lie is not among them."""
-        plain = {name: getattr(self, name) for name in ("obs_keys", "frame_stack", "validation")}
-        if self.sampler:
-            plain["sampler"] = {"kind": type(self.sampler).__name__, **asdict(self.sampler)}
-        return dict(json.loads(json.dumps(plain, default=lambda number: number.item())))
+
+def _declare(fields: Mapping[str, Field] | None, default_dtype: DTypeLike) -> dict[str, RowType]:
+    types = {}
+    for key, field in (fields or {}).items():
+        checks.check_column_key(key)
+        if not isinstance(field, Field):
+            raise ValueError(f"Declare {key!r} as Field(shape, dtype), not as {field!r}.")
+        dtype = np.dtype(default_dtype if field.dtype is None else field.dtype).newbyteorder("=")
+        shape = tuple(np.atleast_1d(field.shape).tolist())
+        if dtype.kind not in "biufc" or not all(type(n) is int and n >= 0 for n in shape):
+            raise ValueError(f"{key!r} needs whole sizes and a dtype of numbers, got {field}.")
+        types[key] = dtype, shape
+    return types

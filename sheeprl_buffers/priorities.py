@@ -1,14 +1,16 @@
 """Prioritized replay: the setting that asks for it, and the sum tree that draws by it."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import checks
 from .aliases import Allocator, Array, Batch, private_zeros
+from .draws import take_back
 from .index import Index, Pool
 from .neighbours import END_FLAGS
-from .sampling import take_back
 from .storage import Storage
 from .sum_tree import SumTree
 
@@ -76,17 +78,18 @@ class Priorities:
         if max(len(self._unsettled), slots.size) > 1000:
             self.settle()
 
-    def drop(self, start: int, count: int) -> None:
-        self.values[start : start + count] = 0
-        self._unsettled.append(np.arange(start, start + count))
+    def move(self, source: int, target: int | None, count: int) -> None:
+        """Empty a range of slots, into another or, without a `target`, for good."""
+        slots = np.arange(source, source + count)
+        ids, values = self._ids[slots], self.values[slots]
+        self.values[slots] = 0
+        self._unsettled.append(slots)
+        if target is not None:
+            self.put(slots + (target - source), ids, values)
 
-    def move(self, source: int, target: int, count: int) -> None:
-        ids, values = (array[source : source + count].copy() for array in (self._ids, self.values))
-        self.drop(source, count)
-        self.put(np.arange(target, target + count), ids, values)
-
-    def reset(self, n_slots: int) -> None:
-        """Forget every row. The highest priority and the count of samples stay."""
+    def start_over(self, index: Index, known: Iterable[tuple[Array, Array]] = ()) -> None:
+        """Give the live rows the priorities `known` for their slots, or else the highest."""
+        n_slots, ids = math.prod(index.grid), index.live_ids()
         if n_slots == len(self.values):
             steps = self._steps.levels if self._steps else ()
             for array in (self.values, *self._tree.levels, *steps):
@@ -94,6 +97,10 @@ class Priorities:
         else:
             self.values, self._ids, self._unsettled = self.values[:0], self._ids[:0], []
             self.grow(n_slots)
+        by_slot = np.full(n_slots, self.highest, np.float32)
+        for slots, values in known:
+            by_slot[slots] = values
+        self.put(index.slots(ids), ids, by_slot[index.slots(ids)])
 
     def grow(self, n_slots: int) -> None:
         more = (0, n_slots - len(self.values))

@@ -48,7 +48,7 @@ def relayout(
 def _own_part(rows: Arrivals, share: Share, target: Index) -> slice:
     """A part is one stretch of the rows, since each cut costs the windows across it."""
     places = np.arange(len(rows.run))
-    if target.pads:  # an episode that fits stays whole, and goes where its middle lies
+    if target.by_episode:  # an episode that fits stays whole, and goes where its middle lies
         lasts, lengths = rows.episodes()
         middles = np.repeat(lasts - lengths // 2, lengths)
         places = np.where(np.repeat(lengths <= target.size, lengths), middles, places)
@@ -61,13 +61,13 @@ def _arrivals(saved: Snapshot, slots: Array, same_streams: bool) -> Arrivals:
     ends, lasts = _flag(saved, slots, END_FLAGS), runs.length.cumsum() - 1
     ends_stream = np.diff(runs.stream, append=-1) != 0
     joined = np.zeros(len(lasts), bool)  # whether a run follows on from the one before it
-    if source.pads:
+    if source.by_episode:
         # Each episode is a run of its own here, but whole ones can follow each other in a ring.
         begins = _flag(saved, slots, ("is_first",))[lasts[:-1] + 1]
         joined[1:] = (ends[lasts] & ~ends_stream)[:-1] & (begins | ("is_first" not in saved.types))
     goes_on = np.zeros(len(slots), bool)
     goes_on[lasts] = same_streams & ends_stream & ~runs.closed
-    names = source.names(runs.first) if source.pads else np.full(len(lasts), -1)
+    names = source.names(runs.first) if source.by_episode else np.full(len(lasts), -1)
     return Arrivals(
         stream=np.repeat(runs.stream, runs.length),
         run=np.repeat((~joined).cumsum(), runs.length),

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, sampling
+from . import checks, draws
 from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
-from .index import EVICTIONS, Pool
+from .index import Pool
 from .memmap import MemmapArray
 from .neighbours import END_FLAGS, episode_lengths
 from .parts import in_turn
-from .random_index import RandomIndex
-from .ring_index import RingIndex
+from .ring_index import RingIndex, ring_index
 from .rows import Rows
 from .tensors import Device, Tensors, TensorType, get_tensors
 
@@ -37,10 +36,8 @@ class RingBuffer(Buffer):
         eviction: str = "oldest",
         **options: Any,
     ) -> None:
-        checks.check_positive(buffer_size=buffer_size, n_envs=n_envs)
-        checks.check_choice(EVICTIONS, eviction=eviction)
-        index = (RandomIndex if eviction == "random" else RingIndex)(int(buffer_size), int(n_envs))
-        super().__init__(index, obs_keys, memmap, memmap_dir, memmap_mode, seed, **options)
+        index = ring_index(buffer_size, n_envs, eviction)
+        super().__init__(index, seed, obs_keys, memmap, memmap_dir, memmap_mode, **options)
 
     @property
     @in_turn
@@ -70,25 +67,23 @@ class RingBuffer(Buffer):
         `sample_next_obs` adds `next_<key>` from the following row: for `obs_keys`, or if sequential
         for every key. `online` serves new rows first. Samples are copies, whatever `clone` says.
         """
-        sequential = self.batch_axis == 2
+        shape, sequential = (n_samples, batch_size), self.batch_axis == 2
         if not sequential and sequence_length != 1:
             raise ValueError("sequence_length needs SequentialReplayBuffer, or `sample_sequences`.")
-        any_row = not (sequential or sample_next_obs or online or self._options.frame_stack)
+        any_row = not (sequential or sample_next_obs or online or self._frame_stack)
         if any_row and not self._epoch and (n_slots := self._index.filled_slots()):
             checks.check_positive(n_samples=n_samples, batch_size=batch_size)
-            if batch := self._sample_slots(n_slots, (n_samples, batch_size)):
+            if batch := self._sample_slots(n_slots, shape):
                 return batch
-        next_keys = None
-        if sample_next_obs:
-            next_keys = tuple(self._storage.types) if sequential else self.obs_keys
         length = sequence_length if sequential else None
-        return self._sample((n_samples, batch_size), length, next_keys, online)
+        keys = tuple(self._storage.types) if sequential else self.obs_keys
+        return self._sample(shape, length, keys if sample_next_obs else None, online)
 
     def _sample_slots(self, n_slots: int, shape: tuple[int, int]) -> Sample | None:
         """The short way, where every slot below `n_slots` may be drawn. None if it fails."""
         storage, priorities = self._storage, self._priorities
         if not priorities:
-            slots = sampling.below(self._rng, n_slots, shape)
+            slots = draws.below(self._rng, n_slots, shape)
             return storage.deliver(storage.gather(slots, storage.types))
         if drawn := priorities.draw_below(self._rng, n_slots, shape):
             return storage.deliver(storage.gather(drawn[0], storage.types) | drawn[1])
@@ -96,11 +91,8 @@ class RingBuffer(Buffer):
 
     def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index = self._index
-        if (
-            envs is None
-            and index.lockstep
-            and self._storage.write_step(index.clock % index.size, data)
-        ):
+        for_all = envs is None and index.lockstep
+        if for_all and self._storage.write_step(index.clock % index.size, data):
             index.clock += 1
             if self._priorities is not None:
                 ids = np.arange((index.clock - 1) * index.n_envs, index.clock * index.n_envs)
@@ -123,7 +115,7 @@ class RingBuffer(Buffer):
         heads = index.heads[envs].tolist()
         for place, (env, head) in enumerate(zip(envs.tolist(), heads, strict=True)):
             # Rows below the floor are gone, as after a clear, and so tangle with nothing.
-            if index.floor(env) < own_heads.get(env, head) < head:
+            if index.floors[env] < own_heads.get(env, head) < head:
                 theirs = index.slots(np.array([(head - 1) * index.n_envs + env]))
                 begins = "is_first" in steps and steps["is_first"][0, place].all()
                 index.tangled |= not (begins or self._storage.flag(theirs, *END_FLAGS)[0])
@@ -133,7 +125,7 @@ class RingBuffer(Buffer):
 
     @in_turn
     def _positions(self) -> list[int]:
-        if self._index.eviction == "random":
+        if not self._index.in_order:
             raise ValueError("With eviction='random' the next position is not known in advance.")
         return list((self._index.heads % self._index.size).tolist())
 
@@ -174,6 +166,7 @@ class ReplayBuffer(RingBuffer):
     """
 
     batch_axis = 1
+    _saved_as = "ReplayBuffer"
     _env: int | None = None  # set in one environment's view of an EnvIndependentReplayBuffer
 
     @property
@@ -189,14 +182,6 @@ class ReplayBuffer(RingBuffer):
     @property
     def full(self) -> bool:
         return self.n_stored == self.buffer_size * self.n_envs
-
-    @property
-    def empty(self) -> bool:
-        return self.n_stored == 0
-
-    @property
-    def is_memmap(self) -> bool:
-        return self._storage.folder is not None
 
     def add(self, data: Mapping[str, Any] | Buffer, validate_args: bool = False) -> None:
         """Copy in `[steps, n_envs, ...]` arrays, or another buffer's rows: all of it or nothing.
@@ -217,7 +202,7 @@ class ReplayBuffer(RingBuffer):
     ) -> Tensors:
         """`sample`, as tensors."""
         batch = self.sample(batch_size, sample_next_obs=sample_next_obs, clone=clone, **options)
-        return get_tensors(batch, dtype, False, device)
+        return get_tensors(batch, dtype, device)
 
     def to_tensor(
         self,
@@ -227,7 +212,7 @@ class ReplayBuffer(RingBuffer):
         from_numpy: bool = False,
     ) -> Tensors:
         """Every column as a `[buffer_size, n_envs, ...]` tensor, sharing memory where it can."""
-        return get_tensors(self.buffer, dtype, clone, device)
+        return get_tensors(self.buffer, dtype, device, clone)
 
     def __getitem__(self, key: str) -> Array | MemmapArray:
         """A writable `[buffer_size, n_envs, ...]` view. Later saves must re-read this column."""
@@ -244,7 +229,7 @@ class ReplayBuffer(RingBuffer):
             raise RuntimeError(f"{key!r} must start with the shape {leading}, got {value.shape}.")
         storage, types = self._storage, checks.row_types(column)
         # Other environments share the column, and a declared one is as it was declared.
-        if self._options.fields or (key in storage.types and self._env is not None):
+        if self._fields or (key in storage.types and self._env is not None):
             column = checks.conform(column, storage.types, leading)
         elif storage.types.get(key) != types[key]:
             storage.create(types)
@@ -259,10 +244,6 @@ class ReplayBuffer(RingBuffer):
         if not self._storage.types:
             raise RuntimeError(f"There is no column {key!r} yet: columns appear at the first add.")
 
-    def _describe(self) -> dict[str, Any]:
-        name = "SequentialReplayBuffer" if self.batch_axis == 2 else "ReplayBuffer"
-        return super()._describe() | {"class": name}
-
 
 class SequentialReplayBuffer(ReplayBuffer):
     """A `ReplayBuffer` whose `sample` draws windows, which may cross the ends of episodes.
@@ -274,3 +255,4 @@ class SequentialReplayBuffer(ReplayBuffer):
     """
 
     batch_axis = 2
+    _saved_as = "SequentialReplayBuffer"

@@ -1,4 +1,4 @@
-"""The ring index: each stream keeps its newest `size` rows."""
+"""The indexes of rings: each stream keeps `size` rows, the newest or a random choice."""
 
 import copy
 from typing import Any
@@ -16,14 +16,13 @@ class RingIndex(Index):
     lockstep, every lead is zero and a step is one integer addition.
     """
 
-    kind = "ring"
-    pads = False
-    _floors: Array
-    _even_from: int
+    floors: Array  # the positions at which the streams began
+    _even_from: int  # once the tail passes it, the streams are alike and without breaks
 
-    def __init__(self, size: int, n_envs: int) -> None:
-        self.size, self.n_envs, self.stride = size, n_envs, n_envs
-        self._band = 2 * MAX_ID // n_envs  # a break is kept as `env * band + position`
+    def __init__(self, size: int, n_envs: int, eviction: str) -> None:
+        super().__init__(size, n_envs, eviction)
+        self.stride = self.n_envs
+        self._band = 2 * MAX_ID // self.n_envs  # a break is kept as `env * band + position`
         self._set(np.zeros(n_envs, np.int64), np.zeros(n_envs, np.int64))
 
     @property
@@ -36,7 +35,7 @@ class RingIndex(Index):
 
     @property
     def counts(self) -> Array:
-        return np.minimum(self.heads - self._floors, self.size)
+        return np.minimum(self.heads - self.floors, self.size)
 
     @property
     def n_stored(self) -> int:
@@ -46,9 +45,6 @@ class RingIndex(Index):
     def next_id(self) -> int:
         return int(self.heads.max()) * self.n_envs
 
-    def floor(self, env: int) -> int:
-        return int(self._floors[env])
-
     def claim(self, envs: Array, count: int, rng: np.random.Generator) -> tuple[Array, Any]:
         """The ids for `[count, envs]` new rows, and which of those rows they are for."""
         steps = np.arange(max(count - self.size, 0), count)[:, None]
@@ -56,11 +52,11 @@ class RingIndex(Index):
 
     def forget(self, envs: Array, count: int) -> bool:
         """Drop the rows that `count` new ones will overwrite, and say if there were any."""
-        heads, floors = self.heads[envs], self._floors.copy()
+        heads, floors = self.heads[envs], self.floors.copy()
         if (heads + count - floors[envs] <= self.size).all():
             return False
         floors[envs] = np.maximum(floors[envs], heads + min(count - self.size, 0))
-        self._floors, self._lowest_floor = floors, int(floors.min())
+        self.floors, self._lowest_floor = floors, int(floors.min())
         self._even_from = max(self._even_from, int(floors.max()))
         return True
 
@@ -75,21 +71,18 @@ class RingIndex(Index):
     def cut(self, env: int) -> None:
         """Put a break between a stream's newest row and its next."""
         heads = self.heads
-        self._set(heads, self._floors, np.append(self._breaks[:-1], env * self._band + heads[env]))
+        self._set(heads, self.floors, np.append(self._breaks[:-1], env * self._band + heads[env]))
 
     def only(self, env: int) -> "RingIndex":
         """A copy to read from, in which all other streams are empty."""
         alone, others = copy.copy(self), np.arange(self.n_envs) != env
-        alone._set(self.heads, np.where(others, self.heads, self._floors), self._breaks[:-1])
+        alone._set(self.heads, np.where(others, self.heads, self.floors), self._breaks[:-1])
         alone.lockstep = False
         return alone
 
     def newest(self, envs: Array) -> Array:
         heads = self.heads[envs]
-        marks = envs * self._band + heads
-        goes_on = (self.counts[envs] > 0) & (
-            self._breaks[self._breaks.searchsorted(marks)] != marks
-        )
+        goes_on = (self.counts[envs] > 0) & ~self._is_break(envs, heads)
         return np.where(goes_on, (heads - 1) * self.n_envs + envs, -1)
 
     def slots(self, ids: Array) -> Array:
@@ -120,29 +113,19 @@ class RingIndex(Index):
             left = np.minimum(left, following - marks)
         return np.where(alive, left, 0)
 
-    def starts(self, span: int, pad: bool = False) -> Pool:
+    def starts(self, span: int) -> Pool:
+        n_envs = self.n_envs
         if self.lockstep:
             tail = max(self._lowest_floor, self.clock - self.size)
-            size = max(self.clock - tail - span + 1, 0) * self.n_envs
-            pool = Pool(size, lambda ranks: ranks + tail * self.n_envs, tail >= self._even_from)
-        else:
-            counts = self.counts
-            tails, counts = self.heads - counts, np.maximum(counts - span + 1, 0)
-            bounds = counts.cumsum()
-
-            def pick(ranks: Array) -> Array:
-                envs = bounds.searchsorted(ranks, "right")
-                return (ranks + (tails - bounds + counts)[envs]) * self.n_envs + envs
-
-            pool = Pool(int(bounds[-1]), pick, len(self._breaks) == 1)
-        if pool.exact:
-            return pool
-
-        def pick_unbroken(ranks: Array) -> Array:
-            ids = pool.pick(ranks)
-            return np.where(self.remaining(ids) >= span, ids, -1)
-
-        return Pool(pool.size, pick_unbroken)
+            size = max(self.clock - tail - span + 1, 0) * n_envs
+            return Pool(size, lambda ranks: ranks + tail * n_envs, exact=tail >= self._even_from)
+        counts = self.counts
+        tails = self.heads - counts
+        return Pool.of_streams(
+            np.maximum(counts - span + 1, 0),
+            lambda envs, places: (tails[envs] + places) * n_envs + envs,
+            exact=len(self._breaks) == 1,
+        )
 
     def runs(self, newest: int | None = None) -> Runs:
         heads, breaks = self.heads, self._breaks[:-1]
@@ -151,8 +134,7 @@ class RingIndex(Index):
         first = position * self.n_envs + stream
         length = self.remaining(first)
         end = position + length
-        mark = stream * self._band + end
-        closed = self._breaks[self._breaks.searchsorted(mark)] == mark
+        closed = self._is_break(stream, end)
         return Runs(stream, first, length, closed, heads[stream] - end).select(length > 0)
 
     def occupied(self) -> tuple[int, Array]:
@@ -189,7 +171,7 @@ class RingIndex(Index):
         envs, positions = np.divmod(self._breaks[:-1], self._band)
         return {
             "heads": self.heads,
-            "floors": self._floors,
+            "floors": self.floors,
             "breaks": positions * self.n_envs + envs,
             "tangled": np.array([self.tangled], np.int64),
         }
@@ -202,21 +184,107 @@ class RingIndex(Index):
         self._set(heads, floors, envs * self._band + positions)
         self.tangled = bool(np.any(state.get("tangled", 0)))
 
+    def _is_break(self, envs: Array, positions: Array) -> Array:
+        marks = envs * self._band + positions
+        return self._breaks[self._breaks.searchsorted(marks)] == marks
+
     def _even_tail(self) -> int | None:
         """The oldest live position, if all streams have the same ones and no breaks."""
         tail = max(self._lowest_floor, self.clock - self.size)
         return tail if self.lockstep and tail >= self._even_from else None
 
     def _set(self, heads: Array, floors: Array, breaks: Array | None = None) -> None:
-        """`floors` are the positions at which the streams began, `breaks` where runs do."""
         breaks = np.empty(0, np.int64) if breaks is None else np.unique(breaks)
         self._set_heads(heads)
-        self._floors, self._lowest_floor = floors, int(floors.min())
+        self.floors, self._lowest_floor = floors, int(floors.min())
         self._breaks = np.append(breaks, np.iinfo(np.int64).max)  # so that a search always lands
-        # Once the tail passes this position, the streams are alike and without breaks.
         self._even_from = int((breaks % self._band).max(initial=floors.max()))
 
     def _set_heads(self, heads: Array) -> None:
         self.clock = int(heads.min())
         self._lead: Array = heads - self.clock
-        self.lockstep = not self._lead.any()
+        self.lockstep = self.in_order and not self._lead.any()  # so the next slots are known
+
+
+class RandomIndex(RingIndex):
+    """Each stream fills its `size` lines in order; then a new row takes any one of them.
+
+    The row at position `p` has the id `p * size * n_envs + slot`, so ids still sort by age and
+    wrap to their slots. No row is known to follow another: each is a run of its own.
+    """
+
+    in_order = False
+
+    def __init__(self, size: int, n_envs: int) -> None:
+        super().__init__(size, n_envs, "random")
+        self._held = np.zeros(self.size * self.n_envs, np.int64)  # the id in each filled slot
+
+    @property
+    def next_id(self) -> int:
+        return int(self.heads.max()) * len(self._held)
+
+    def claim(self, envs: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        steps = np.arange(count)[:, None]
+        lines = self.counts[envs] + steps
+        full = lines >= self.size
+        lines[full] = rng.random(full.sum()) * self.size
+        slots = lines * self.n_envs + envs
+        ids = (self.heads[envs] + steps) * len(self._held) + slots
+        np.maximum.at(self._held, slots, ids)
+        kept = self._held[slots] == ids
+        return ids[kept], kept
+
+    def cut(self, env: int) -> None:
+        pass
+
+    def newest(self, envs: Array) -> Array:
+        return np.full(len(envs), -1)
+
+    def remaining(self, ids: Array) -> Array:
+        slots = self.slots(ids)
+        filled = slots // self.n_envs < self.counts[slots % self.n_envs]
+        return (filled & (self._held[slots] == ids)).astype(np.int64)
+
+    def starts(self, span: int) -> Pool:
+        grid = self._held.reshape(self.grid)
+        return Pool.of_streams(self.counts, lambda envs, lines: grid[lines, envs], exact=True)
+
+    def runs(self, newest: int | None = None) -> Runs:
+        stream = np.repeat(np.arange(self.n_envs), self.counts)
+        ids = self._held[self._filled_slots()]
+        ids = ids[np.lexsort((ids, stream))]
+        age = self.heads[stream] - 1 - ids // len(self._held)
+        return Runs(stream, ids, np.ones_like(ids), np.ones(len(ids), bool), age)
+
+    def occupied(self) -> tuple[int, Array]:
+        return int(self.counts.max()) * self.n_envs, np.empty(0, np.int64)
+
+    def clear(self, next_id: int = 0) -> None:
+        heads = np.full(self.n_envs, -(-max(next_id, self.next_id) // len(self._held)))
+        self._set(heads, heads)
+
+    def adopt(self, rows: Arrivals, same_streams: bool) -> Array:
+        ids = super().adopt(rows, same_streams)
+        self._set(self.heads, self.floors)  # without breaks, which say nothing here
+        positions, envs = np.divmod(ids[ids >= 0], self.n_envs)
+        slots = (positions - self.floors[envs]) * self.n_envs + envs
+        self._held[slots] = ids[ids >= 0] = positions * len(self._held) + slots
+        return ids
+
+    def state(self) -> Batch:
+        return super().state() | {"held": self._held[self._filled_slots()]}
+
+    def load_state(self, state: Batch) -> None:
+        super().load_state(state)
+        bounded(self.heads, "heads", 0, MAX_ID // len(self._held))
+        held = bounded(state["held"], "held", 0, self.next_id - 1, self.n_stored)
+        bounded(self.slots(held) - self._filled_slots(), "held", 0, 0)
+        self._held[self.slots(held)] = held
+
+    def _filled_slots(self) -> Array:
+        envs = np.repeat(np.arange(self.n_envs), self.counts)
+        return count_up(self.counts) * self.n_envs + envs
+
+
+def ring_index(size: int, n_envs: int, eviction: str) -> RingIndex:
+    return RandomIndex(size, n_envs) if eviction == "random" else RingIndex(size, n_envs, eviction)

@@ -1,38 +1,20 @@
 """Reading and editing the rows that a buffer holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import checks
-from .aliases import Array, Batch
-from .durable import Durable
+from . import checks, neighbours
+from .aliases import Array, Batch, Sample
 from .index import Runs
 from .neighbours import END_FLAGS
-from .options import RANDOM_ROWS, Sampler
-from .parts import in_turn
+from .options import RANDOM_ROWS
+from .parts import Parts, in_turn
 from .priorities import Prioritized
 
 
-class Rows(Durable):
-    @property
-    def buffer_size(self) -> int:
-        return self._index.size
-
-    @property
-    def n_envs(self) -> int:
-        return self._index.n_envs
-
-    @property
-    def obs_keys(self) -> tuple[str, ...]:
-        return self._options.obs_keys
-
-    @property
-    def sampler(self) -> Sampler | None:
-        """The `sampler` option: None if rows are drawn uniformly, with replacement."""
-        return self._options.sampler
-
+class Rows(Parts):
     @property
     @in_turn
     def n_stored(self) -> int:
@@ -55,7 +37,7 @@ class Rows(Durable):
         batch = self._storage.read(np.where(alive, self._index.slots(ids), 0).reshape(-1))
         for rows in batch.values():
             rows[~alive.reshape(-1)] = 0
-        return {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in batch.items()}
+        return unflatten(batch, ids.shape)
 
     @in_turn
     def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
@@ -114,8 +96,40 @@ class Rows(Durable):
     def _runs_to_copy(self) -> Runs:
         """The runs, `closed` only where a copy needs a break: whole episodes need none."""
         index, runs = self._index, self._index.runs()
-        whole = index.pads & self._storage.flag(index.slots(runs.last(index.stride)), *END_FLAGS)
+        whole = index.by_episode & self._storage.flag(
+            index.slots(runs.last(index.stride)), *END_FLAGS
+        )
         return runs._replace(stream=runs.stream % self.n_envs, closed=runs.closed & ~whole)
+
+    def _rows_to_copy(self, ids: Array) -> Batch:
+        """The stored rows, with their `_priorities` if there are any."""
+        slots, priorities = self._index.slots(ids), self._priorities
+        weights = {"_priorities": priorities.values[slots]} if priorities else {}
+        return self._storage.read(slots) | weights
+
+    def _read(
+        self, ids: Array, keys: Collection[str] | None = None, mask: Array | None = None
+    ) -> Sample:
+        """Live rows as samplers give them: with frames stacked, and zeros where not `mask`."""
+        index, storage, depth = self._index, self._storage, self._frame_stack
+        keys = storage.types if keys is None else keys
+        mask = None if mask is None or mask.all() else mask
+        ids = ids if mask is None else np.where(mask, ids, ids.max())
+        if not depth:
+            return storage.gather(index.slots(ids), keys, mask)
+        stacks = index.slots(neighbours.stack_ids(index, storage, ids, depth))
+        batch: Sample = {}
+        for key in keys:
+            slots = stacks if key in self.obs_keys else stacks[..., -1]
+            batch |= storage.gather(slots, [key], mask)
+        return batch
+
+    def _read_next(self, ids: Array, keys: Collection[str], prefix: str = "next_") -> Sample:
+        return {prefix + key: rows for key, rows in self._read(ids, keys).items()}
+
+    def _read_masked(self, ids: Array, mask: Array, keys: Collection[str] | None = None) -> Sample:
+        ids = np.where(mask, ids, -1)
+        return self._read(ids, keys, mask) | {"_mask": mask, "_ids": ids}
 
     def _read_meta(self, ids: Array, keys: Iterable[str] | None = None) -> Batch:
         """The meta fields of these rows' episodes."""
@@ -130,10 +144,15 @@ class Rows(Durable):
         return checks.as_priorities(priorities, shape)
 
     def _require_neighbours(self, purpose: str) -> None:
-        if self._index.eviction == "random" and not self._index.pads:
+        if not self._index.in_order:
             raise ValueError(f"{purpose} needs neighbouring rows, which {RANDOM_ROWS} loses.")
         if self._index.tangled:
             raise ValueError(
                 f"{purpose} needs neighbouring rows, and several processes took turns inside one "
                 "environment's episode. Give each writer its own environment, and clear() this."
             )
+
+
+def unflatten(batch: Batch, shape: tuple[int, ...]) -> Batch:
+    """`[prod(shape), ...]` arrays as `[*shape, ...]`."""
+    return {key: rows.reshape(shape + rows.shape[1:]) for key, rows in batch.items()}

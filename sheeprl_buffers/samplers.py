@@ -2,21 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 
-from . import checks, neighbours, sampling
-from .aliases import Array, Sample
-from .drawing import Drawing
+from . import checks, draws, neighbours
+from .aliases import Array, Batch, Sample
+from .draws import Test
 from .errors import NotEnoughData
 from .index import Pool
 from .neighbours import END_FLAGS
 from .parts import in_turn
-from .sampling import Test
+from .rows import Rows, unflatten
 from .tensors import Device, get_tensors
 
 
-class Samplers(Drawing, ABC):
+class Samplers(Rows, ABC):
     """A sampler that draws adds meta fields and, with priorities, `_weights`, as `[batch, ...]`.
 
     Each raises `NotEnoughData` while it has nothing to give.
@@ -62,8 +63,9 @@ class Samplers(Drawing, ABC):
         """
         checks.check_positive(batch_size=batch_size, length=length)
         self._require_row_format("sample_sequences", "is_first")
-        index, wanted, queued = self._index, f"sequence of {length} rows", length * online or None
-        starts, extras = self._draw(batch_size, wanted, length, pad=index.pads, online=queued)
+        index, wanted = self._index, f"sequence of {length} rows"
+        pad, queued = index.by_episode, length * online
+        starts, extras = self._draw(batch_size, wanted, length, pad=pad, online=queued)
         steps = np.arange(length)[:, None]
         batch = self._read_masked(starts + steps * index.stride, steps < index.remaining(starts))
         return self._storage.deliver(batch | extras)
@@ -76,7 +78,7 @@ class Samplers(Drawing, ABC):
         """
         checks.check_positive(batch_size=batch_size, length=length)
         self._require_row_format("sample_history", "is_first")
-        whole = self._has_history(length + (self._options.frame_stack or 1) - 1)
+        whole = self._has_history(length + (self._frame_stack or 1) - 1)
         ids, extras = self._draw(batch_size, "row with its history", tests=[whole])
         back = np.arange(length)[::-1, None]
         mask = back <= neighbours.steps_behind(self._index, self._storage, ids, length - 1)
@@ -107,12 +109,11 @@ class Samplers(Drawing, ABC):
         span = length if cutoff == "hard" else 1
         tests = [lambda ids: room(ids) == length - 1] if span > 1 else []
         ids, extras = self._draw(batch_size, f"episode of {span} row(s)", span, tests=tests)
-        offsets = sampling.by_weight(self._rng, float(discount) ** np.arange(length), batch_size)
+        offsets = draws.by_weight(self._rng, float(discount) ** np.arange(length), batch_size)
         offsets = offsets if span > 1 else np.minimum(offsets, room(ids))
         future = self._read_next(ids + offsets * index.stride, storage.types, "future_")
-        return storage.deliver(
-            self._read(ids) | future | {"_offsets": offsets, "_ids": ids} | extras
-        )
+        batch = self._read(ids) | future | {"_offsets": offsets, "_ids": ids}
+        return storage.deliver(batch | extras)
 
     @in_turn
     def sample_recent(self, length: int) -> Sample:
@@ -128,8 +129,7 @@ class Samplers(Drawing, ABC):
                 raise NotEnoughData(f"Not every environment has {length} rows yet. Add more steps.")
             reach *= 8
         ids = ids.reshape(self.n_envs, length).T.copy()
-        meta = self._read_meta(ids.ravel())
-        meta = {key: rows.reshape(ids.shape + rows.shape[1:]) for key, rows in meta.items()}
+        meta = unflatten(self._read_meta(ids.ravel()), ids.shape)
         return self._storage.deliver(self._read(ids) | {"_ids": ids} | meta)
 
     @in_turn
@@ -141,12 +141,8 @@ class Samplers(Drawing, ABC):
         """
         checks.check_positive(batch_size=batch_size)
         firsts, lengths = self._episodes("sample_episodes")
-
-        def uniformly(tests: list[Test]) -> Array:
-            return sampling.draw(self._rng, firsts, tests, batch_size, wanted)
-
         wanted, tests = "whole finished episode", [lambda ids: lengths(ids) > 0]
-        ids, extras = self._draw(batch_size, wanted, tests=tests, uniformly=uniformly)
+        ids, extras = self._draw(batch_size, wanted, tests=tests, pool=firsts)
         return self._storage.deliver(self._read_episodes(ids, lengths(ids)) | extras)
 
     @in_turn
@@ -164,18 +160,68 @@ class Samplers(Drawing, ABC):
         if not len(ids):
             raise NotEnoughData("The buffer holds no whole finished episode yet. Add more steps.")
         batch = self._read_episodes(ids, lengths, keys) | self._read_meta(ids, meta_keys)
-        if device is None:
-            return self._storage.deliver(batch)
-        return get_tensors(batch, None, False, device)
+        return self._storage.deliver(batch) if device is None else get_tensors(batch, None, device)
 
     @abstractmethod
     def _episodes(self, purpose: str) -> tuple[Pool, Callable[[Array], Array]]:
         """Rows that may begin a whole finished episode, and its length by id, or else 0."""
 
+    def _draw(
+        self,
+        count: int,
+        wanted: str,
+        span: int = 1,
+        *,
+        pad: bool = False,
+        tests: Sequence[Test] = (),
+        online: int = 0,
+        steps_only: bool = False,
+        pool: Pool | None = None,
+    ) -> tuple[Array, Batch]:
+        """Ids that begin `span` rows and pass `tests`, with their `_weights` and meta fields.
+
+        `online` is the length of the windows that the queue serves first. `steps_only` says that
+        `tests` refuse the last rows of episodes. Without a `sampler`, the draw is uniform over
+        `pool`, by default all starts.
+        """
+        index, rng = self._index, self._rng
+        priorities, epoch = (None, None) if self._validating else (self._priorities, self._epoch)
+        if online and (epoch or self._validating):
+            self._refuse_conflicts("online", "validating" * self._validating)
+        tests = [partial(index.begins, span=span, pad=pad), *tests, *self._tests()]
+        if epoch:
+            ids = epoch.draw(rng, index, tests, count, wanted)
+        else:
+            pool = priorities.pool(index, steps_only) if priorities else pool or self._starts(span)
+            ids = draws.draw(rng, pool, tests[1:] if pool.exact else tests, count, wanted)
+            ids = pool.then(ids) if pool.then else ids
+        served = self._queue.serve(index, ids, online, span, pad, tests) if online else 0
+        extras = self._read_meta(ids)
+        if priorities:
+            extras["_weights"] = priorities.weights(index.slots(ids), served)
+        return ids, extras
+
+    def _starts(self, span: int) -> Pool:
+        return self._index.starts(span)
+
+    def _tests(self) -> list[Test]:
+        """What the options ask of every row that is drawn."""
+        tests: list[Test] = [self._in_split] if self._validation else []
+        if depth := self._frame_stack:
+            tests.append(self._has_history(depth))
+        return tests
+
+    def _in_split(self, ids: Array) -> Array:
+        held_out = draws.held_out(self._index.names(ids), self._validation)
+        return held_out if self._validating else ~held_out
+
+    def _has_history(self, length: int) -> Test:
+        return partial(neighbours.has_history, self._index, self._storage, limit=length - 1)
+
     def _newest_rows(self, length: int, n_runs: int) -> Array:
         """Up to `length` ids of each stream, from among the newest `n_runs` runs."""
         runs, stride = self._index.runs(n_runs), self._index.stride
-        if self._options.validation:
+        if self._validation:
             runs = runs.select(self._in_split(runs.first))
         stops = runs.length.cumsum()
         later = stops[runs.stream.searchsorted(runs.stream, "right") - 1] - stops
@@ -186,8 +232,8 @@ class Samplers(Drawing, ABC):
     def _all_episodes(self) -> tuple[Array, Array]:
         firsts, lengths = self._episodes("Reading by episode")
         tests = [lambda ids: lengths(ids) > 0, *self._tests()]
-        ids = sampling.sift(firsts.pick(np.arange(firsts.size)), tests)
-        ids = ids if self._index.pads else np.sort(ids)
+        ids = draws.sift(firsts.pick(np.arange(firsts.size)), tests)
+        ids = ids if self._index.by_episode else np.sort(ids)
         return ids, lengths(ids)
 
     def _read_episodes(
@@ -223,3 +269,18 @@ class Samplers(Drawing, ABC):
             return neighbours.leads_on(storage, index.slots(ids), index.slots(ids + index.stride))
 
         return [leads_on]
+
+    def _check_free(self, prefix: str, keys: Collection[str]) -> None:
+        for key in keys:
+            if prefix + key in self._storage.types or prefix + key in self._meta.types:
+                raise ValueError(
+                    f"A later row's {key!r} would hide the stored column '{prefix}{key}'. "
+                    "Rename that column, or use a sampler that reads no later rows."
+                )
+
+    def _require_row_format(self, method: str, *keys: str) -> None:
+        self._require_neighbours(method)
+        if not self._storage.types:
+            self._storage.check_open()
+            raise NotEnoughData("The buffer is empty. Add steps before sampling.")
+        checks.require_scalars(self._storage.types, keys, f"The row format of {method}")

@@ -110,10 +110,10 @@ class SharedStorage(Storage):
     """Its columns are made once and for all, since other processes have mapped them."""
 
     def __init__(
-        self, height: int, width: int, folder: ScratchFolder | None, split: bool, ledger: Ledger
+        self, height: int, width: int, files: ScratchFolder | None, split: bool, ram: SharedMemory
     ) -> None:
-        self._memory, self.types, self._own_save = ledger.memory, {}, -1
-        super().__init__(height, width, folder, split)
+        self._memory, self.types, self._own_save = ram, {}, -1
+        super().__init__(height, width, files, split)
 
     def reset(self, height: int) -> None:
         if self.types:

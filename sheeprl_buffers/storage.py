@@ -114,10 +114,10 @@ class Storage:
 
     def gather(self, slots: Array, keys: Collection[str], mask: Array | None = None) -> Sample:
         """`read` for a sample: in the storage's own kind of array, and zero where not `mask`."""
-        wide = self._on_disk and [self._columns[key] for key in self._on_disk if key in keys]
+        wide = self._on_disk and [key for key in self._on_disk if key in keys]
         if wide and self._prefetcher.is_needed():
             spans = [span for _, span in stretches(np.unique(self._places(slots)))]
-            self._prefetcher.fetch(wide, spans)
+            self._prefetcher.fetch([self._columns[key] for key in wide], spans)
         batch = self.read(slots, keys)
         if mask is not None:
             for rows in batch.values():

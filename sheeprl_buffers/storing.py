@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, fields
+from . import checks
 from .aliases import Array, Batch, RowType
 from .neighbours import END_FLAGS
 from .parts import in_turn
@@ -144,24 +144,26 @@ class Storing(Rows, ABC):
             raise ValueError(f"Cannot add a buffer of {other.n_envs} environments to {len(envs)}.")
         with other._turn():
             ids, runs = other._index.live_ids(), other._runs_to_copy()
-            rows = other.get_all_rows() | other._read_meta(ids)
-            if self._priorities and other._priorities:
-                rows["_priorities"] = other._priorities.values[other._index.slots(ids)]
+            rows = other._rows_to_copy(ids) | other._read_meta(ids)
         if not len(ids):
             return
-        rows, types = self._check({k: v[:, None] for k, v in rows.items()}, 1, self._storage.types)
+        rows, types = self._check_copied(rows)
         self._index.inherit_tangle(other._index)
         self._create(types)
         one_each = runs.stream.tolist() == list(range(len(envs))) and not runs.closed.any()
         if one_each and (runs.length == runs.length[0]).all():
             self._append({k: np.hstack(np.split(v, len(envs))) for k, v in rows.items()}, envs)
             return
-        stops = runs.length.cumsum()
-        for run in (-runs.age).argsort(kind="stable"):
-            env, piece = envs[runs.stream[run]], slice(stops[run] - runs.length[run], stops[run])
-            self._append({key: value[piece] for key, value in rows.items()}, np.array([env]))
+        for run, span in runs.oldest_first():
+            env = envs[runs.stream[run]]
+            self._append({key: value[span] for key, value in rows.items()}, np.array([env]))
             if runs.closed[run]:
                 self._cut(int(env))
+
+    def _check_copied(self, rows: Batch) -> tuple[Batch, dict[str, RowType]]:
+        """`_check` for `[rows, ...]` of another buffer, whose priorities this one may not want."""
+        keys = [key for key in rows if key != "_priorities" or self._priorities]
+        return self._check({key: rows[key][:, None] for key in keys}, 1, self._storage.types)
 
     def _shape(self, values: Mapping[str, Any], n_envs: int, several: bool = False) -> Batch:
         """Loose values as `[steps, n_envs, ...]`. `several` says that a new column's are steps."""
@@ -169,12 +171,12 @@ class Storing(Rows, ABC):
         if checks.is_step(values, types, n_envs):
             return dict(values)
         for key, value in values.items():
-            array = fields.to_array(key, value, types.get(key), self._options.default_dtype)
+            array = checks.as_values(key, value, types.get(key), self._default_dtype)
             if key in types or key == "_priorities":
                 shape = types[key][1] if key in types else ()
             else:
                 shape = array.shape[several + (n_envs > 1) :]
-            steps[key] = fields.to_steps(key, array, shape, n_envs)
+            steps[key] = checks.reshape_to_steps(key, array, shape, n_envs)
         once = steps.keys() & {*self._meta.types, "_priorities"}  # one value may serve all steps
         count = max((len(steps[key]) for key in steps.keys() - once), default=0)
         for key in once:
@@ -195,7 +197,7 @@ class Storing(Rows, ABC):
         steps = checks.as_steps(data)
         if not types:
             types = checks.row_types({key: steps[key] for key in steps if key not in meta})
-            self._options.check_columns(types)
+            self._check_columns(types)
         needed = types | meta if begins or steps.keys() & meta.keys() else types
         if missing := [key for key in needed if key not in steps]:
             raise KeyError(f"Missing {missing}: this buffer needs {list(needed)} together.")
@@ -218,7 +220,7 @@ class Storing(Rows, ABC):
     def _end_open_episodes(self, envs: Array) -> None:
         newest = self._index.newest(envs)
         self._truncate(newest[newest >= 0])
-        for env in envs.tolist() if self._index.pads else ():
+        for env in envs.tolist() if self._index.by_episode else ():
             self._cut(env)
 
     def _shows(self, ids: Array, observations: Batch) -> Array:

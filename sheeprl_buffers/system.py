@@ -25,11 +25,11 @@ if IS_POSIX:
     import fcntl
     import resource
 
-    _libc, _range = ctypes.CDLL(None, use_errno=True), [ctypes.c_void_p, ctypes.c_size_t]
+    _libc = ctypes.CDLL(None, use_errno=True)
     _libc.mmap.restype = ctypes.c_ssize_t
-    _libc.mmap.argtypes = [*_range, *[ctypes.c_int] * 3, ctypes.c_int64]
-    _libc.munmap.argtypes = _range
-    _libc.madvise.argtypes = [*_range, ctypes.c_int]
+    _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+    _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def try_lock(descriptor: int) -> bool:

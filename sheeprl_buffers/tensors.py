@@ -1,7 +1,7 @@
 """The bridge to torch, which is imported only when a tensor is asked for."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -40,6 +40,6 @@ def get_tensor(
 
 
 def get_tensors(
-    arrays: Mapping[str, Array | MemmapArray], dtype: TensorType, clone: bool, device: Device
+    arrays: Mapping[str, Any], dtype: TensorType, device: "Device | None", clone: bool = False
 ) -> Tensors:
     return {key: get_tensor(array, dtype, clone, device) for key, array in arrays.items()}

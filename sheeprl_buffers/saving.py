@@ -1,26 +1,30 @@
-"""Saving, restoring and closing a buffer."""
+"""Saving a buffer to a snapshot, and restoring it from some."""
 
 import copy
-import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from . import checks, snapshot
 from .aliases import Array, Batch, PathLike, Progress, RowType
+from .blocks import BlockWriter
+from .draws import Epoch, OnlineQueue
+from .manifest import write_manifest
 from .meta import MetaTable
 from .parts import Parts, in_turn
 from .relayout import Share, relayout
-from .sampling import Epoch, OnlineQueue
-from .snapshot import History, Snapshot
+from .snapshot import TABLE_BLOCK, Column, History, Snapshot, block_rows, column_bytes, cut
+from .storage import row_bytes
+from .system import sync_folder
 
 
-class Durable(Parts):
+class Saving(Parts):
+    _saved_as: str  # the built-in class that `load` gives back
+
     @in_turn
     def save(
         self, path: PathLike, *, link_from: PathLike | None = None, progress: Progress | None = None
@@ -31,18 +35,27 @@ class Durable(Parts):
         this buffer last saved or loaded. `progress(done_bytes, total_bytes)` follows each block.
         """
         self._storage.check_open()
-        index, history = self._index, self._history
-        header = {"buffer": self._describe(), "generator": self._rng.bit_generator.state}
-        arrays: Batch = {"epoch": self._epoch.pending} if self._epoch else {}
+        path, last = Path(path).absolute(), self._history
+        previous = last.path if link_from is None else Path(link_from).absolute()
+        writer = BlockWriter(path, previous, last.stamps, last.saves)
+        history = History(path, last.saves + 1, stamps=writer.stamps)
+        content = {
+            "buffer": self._describe(),
+            "layout": self._index.layout,
+            "generator": self._rng.bit_generator.state,
+            "columns": self._write_columns(writer, history, progress),
+            "tables": self._write_tables(writer),
+            "arrays": self._write_arrays(writer),
+            "saves": history.saves,
+        }
         if priorities := self._priorities:
-            header["priorities"] = {"highest": priorities.highest, "samples": priorities.samples}
-            arrays["priorities"] = priorities.values[index.occupied_slots()]
-        if self._meta.types:
-            arrays |= self._meta.to_arrays(np.sort(index.names(index.runs().first)))
-        if link_from is not None:
-            history = replace(history, path=Path(link_from).absolute())
-        parts = self._storage, index, self._queue, arrays
-        self._history = snapshot.save(Path(path).absolute(), header, *parts, history, progress)
+            content["priorities"] = {"highest": priorities.highest, "samples": priorities.samples}
+        sync_folder(path / "blocks")
+        write_manifest(path, content)  # the commit
+        sync_folder(path)
+        sync_folder(path.parent)
+        writer.remove_others()
+        self._history = history
         self._storage.mark_saved()
 
     def restore(
@@ -63,48 +76,63 @@ class Durable(Parts):
         paths = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
         if not paths or len({each.resolve() for each in paths}) < len(paths):
             raise ValueError(f"restore needs one snapshot or several different ones, got {path}.")
-        checks.check_share(share)
-        self._restore([Snapshot(each) for each in paths], share, progress)
-
-    @in_turn
-    def clear(self) -> None:
-        """Forget every row, and keep the columns and their files."""
-        self._index.clear()
-        self._commit()
-        if self._ledger:
-            self._ledger.own_heads.clear()
-        self._meta = MetaTable(self._meta.types)
-        if self._ends:
-            self._ends.recount_all()
-        if self._priorities:
-            self._priorities.reset(math.prod(self._index.grid))
-
-    def close(self) -> None:
-        """Free the rows, and remove the mapped files. Snapshots are not affected.
-
-        Other processes that have a shared buffer keep its rows.
-        """
-        self._index.clear()
-        self._priorities = self._ends = self._ledger = None
-        if not self._storage.closed:
-            self._storage.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        match share:
+            case (int() | np.integer() as part, int() | np.integer() as count) if 0 <= part < count:
+                return self._restore([Snapshot(each) for each in paths], share, progress)
+        raise ValueError(f"share must be (index, count) with 0 <= index < count, got {share!r}.")
 
     def _describe(self) -> dict[str, Any]:
         """What `load` needs, beside the layout, to build this buffer's built-in class again."""
-        return self._options.describe()
+        settings: dict[str, Any] = {"class": self._saved_as, "obs_keys": self.obs_keys}
+        settings |= {"frame_stack": self._frame_stack, "validation": self._validation}
+        if self.sampler:
+            settings["sampler"] = {"kind": type(self.sampler).__name__, **asdict(self.sampler)}
+        return settings
+
+    def _write_columns(
+        self, writer: BlockWriter, history: History, progress: Progress | None
+    ) -> list[dict[str, Any]]:
+        storage, occupied, known = self._storage, self._index.occupied(), self._history.names
+        entries, done, total = [], 0, column_bytes(occupied, storage.types)
+        for key, row_type in storage.types.items():
+            column, size = Column(row_type, block_rows(row_type), []), row_bytes(row_type)
+            for span, slots in cut(occupied, column.block_rows):
+                name = span and not storage.changed(key, *span) and known.get((key, span))
+                if not name or not writer.reuse(name, len(slots) * size):
+                    name = writer.write(storage.read(slots, [key])[key])
+                history.names[key, span] = name
+                column.names.append(name)
+                done += len(slots) * size
+                if progress:
+                    progress(done, total)
+            entries.append(column.entry(key))
+        return entries
+
+    def _write_tables(self, writer: BlockWriter) -> dict[str, Any]:
+        tables = dict(sorted({**self._index.state(), "online": self._queue.cursors}.items()))
+        names = writer.write_all(np.concatenate(list(tables.values())).astype("<i8"), TABLE_BLOCK)
+        return {"lengths": {key: len(table) for key, table in tables.items()}, "blocks": names}
+
+    def _write_arrays(self, writer: BlockWriter) -> list[dict[str, Any]]:
+        """What the options keep beside the columns."""
+        index, entries = self._index, []
+        arrays: Batch = {"epoch": self._epoch.pending} if self._epoch else {}
+        if self._priorities:
+            arrays["priorities"] = self._priorities.values[index.occupied_slots()]
+        if self._meta_fields:
+            arrays |= self._meta.to_arrays(np.sort(index.names(index.runs().first)))
+        for key, array in arrays.items():
+            rows = block_rows(row_type := (array.dtype, array.shape[1:]))
+            column = Column(row_type, rows, writer.write_all(array, rows))
+            entries.append(column.entry(key) | {"length": len(array)})
+        return entries
 
     @in_turn
     def _restore(self, snapshots: list[Snapshot], share: Share, progress: Progress | None) -> None:
         types, saved = self._check_snapshots(snapshots), snapshots[0]
         whole = len(snapshots) == share[1] == 1
-        exact = whole and snapshot.describe(saved.index) == snapshot.describe(self._index)
-        index, queue, meta = saved.index, saved.queue, MetaTable(self._meta.types)
+        exact = whole and saved.index.layout == self._index.layout
+        index, queue, meta = saved.index, saved.queue, MetaTable(self._meta_fields)
         moves: Sequence[Array | None] = [None]
         if exact:
             meta.take_over(saved.meta, 0)
@@ -114,19 +142,19 @@ class Durable(Parts):
             queue.skip_all(index)
         sources = list(zip(snapshots, moves, strict=True))
 
-        Durable.clear(self)
+        Parts.clear(self)
         self._history = History()
         self._fill_storage(sources, types, index.grid[0], progress)
         self._index, self._queue, self._meta = index, queue, meta
-        self._set_priorities(
-            (
+        if priorities := self._priorities:
+            priorities.highest = max(each.highest for each in snapshots)
+            priorities.samples = max(each.samples for each in snapshots)
+            known = (
                 _relocate(moved, each.index.occupied_slots(), each.arrays["priorities"])
                 for each, moved in sources
                 if "priorities" in each.arrays
-            ),
-            max(each.highest for each in snapshots),
-            max(each.samples for each in snapshots),
-        )
+            )
+            priorities.start_over(index, known)
         if whole:  # otherwise the buffers that share the rows would all have one generator
             self._rng = saved.rng
         if exact:
@@ -137,9 +165,9 @@ class Durable(Parts):
     def _check_snapshots(self, snapshots: list[Snapshot]) -> dict[str, RowType]:
         """Returns the columns, which they must agree on."""
         self._storage.check_open()
-        types = next((saved.types for saved in snapshots if saved.types), self._options.fields)
+        types = next((saved.types for saved in snapshots if saved.types), self._fields)
         if types:
-            self._options.check_columns(types)
+            self._check_columns(types)
         for saved in snapshots:
             if saved.types and saved.types != types:
                 raise ValueError(f"{saved.path} has the columns {saved.types}, the others {types}.")
@@ -172,7 +200,7 @@ class Durable(Parts):
                         progress(done, total)
         except BaseException:
             storage.reset(self._index.grid[0])
-            storage.create(self._options.fields)
+            storage.create(self._fields)
             raise
 
 

@@ -1,4 +1,4 @@
-"""Samplers: which rows to draw. They see rows only through an index, so they serve every class."""
+"""Which ids to draw. Rows are seen only through an index, so this serves every class."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,12 +34,12 @@ def held_out(names: Array, fraction: float) -> Array:
 def draw(
     rng: np.random.Generator, pool: Pool, tests: Sequence[Test], count: int, wanted: str
 ) -> Array:
-    """`count` of the pool's ids that pass `tests`, with replacement.
+    """`count` of the pool's ids that pass `tests`, with replacement. Without any, all are legal.
 
     Drawing again where a candidate is illegal costs the same however full the buffer is. Only when
     that has taken as many draws as there are candidates are they all listed.
     """
-    if pool.exact and pool.size and not tests:
+    if pool.size and not tests:
         return pool.pick(below(rng, pool.size, count))
     tree, found, drawn = pool.tree, np.empty(0, np.int64), 0
     tries = count + count // (64 if tree else 8) + 4  # a tree's draws cost more, and fail less
@@ -135,13 +135,7 @@ class OnlineQueue:
         np.maximum.at(self.cursors, runs.stream, runs.last(index.stride) + index.stride)
 
     def serve(
-        self,
-        index: Index,
-        starts: Array,
-        length: int,
-        span: int,
-        tests: Sequence[Test],
-        closed_only: bool,
+        self, index: Index, starts: Array, length: int, span: int, pad: bool, tests: Sequence[Test]
     ) -> int:
         """Replace the first of `starts` by new windows of `length` rows, which need `span` rows.
 
@@ -149,7 +143,7 @@ class OnlineQueue:
         """
         served = 0
         while served < len(starts):
-            new = self._advance(index, len(starts) - served, length, span, closed_only)
+            new = self._advance(index, len(starts) - served, length, span, pad)
             if not len(new):
                 break
             new = sift(new, tests)
@@ -157,14 +151,13 @@ class OnlineQueue:
             served += len(new)
         return served
 
-    def _advance(
-        self, index: Index, count: int, length: int, span: int, closed_only: bool
-    ) -> Array:
+    def _advance(self, index: Index, count: int, length: int, span: int, pad: bool) -> Array:
         runs = index.runs_from(self.cursors, count)
         done = np.maximum(self.cursors[runs.stream] - runs.first, 0) // index.stride
         left = runs.length - done
         whole = np.maximum(left - span + length, 0) // length
         with_tail = np.maximum(-((span - length - left) // length), 1) * (left > 0)
+        closed_only = index.by_episode and not pad  # as `EpisodeBuffer.sample` asks
         n_windows = np.where(runs.closed, with_tail, 0 if closed_only else whole)
 
         listed = np.minimum(n_windows, count)

@@ -157,13 +157,6 @@ class EpisodeBuffer(Buffer):
         batch = self.sample(batch_size, sequence_length=sequence_length, **options)
         return get_tensors(batch, dtype, device)
 
-    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
-        chosen = checks.as_envs(envs, self.n_envs).tolist()
-        super().truncate_episodes(chosen)
-        for env in chosen:
-            self._cut(env)
-        self._index.warn_of_skipped()
-
     def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index, step = self._index, cast(Batch, data)
         is_step = envs is None and checks.is_step(step, self._storage.types, index.n_envs)

@@ -30,7 +30,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     9.0
     """
 
-    _array: Array | None  # opened at first use, so that a reference unpickles without its file
+    _array: Array | None = None  # opened at first use: a reference unpickles without its file
+    _offset, _owner = 0, False
 
     def __init__(
         self,
@@ -50,11 +51,10 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
             weakref.finalize(self, _delete, filename, os.getpid())
         elif Path(filename).exists():
             warnings.warn(f"{filename} exists already; this array will change it.", stacklevel=2)
-        path = Path(filename).resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        reserve(path, max(1, math.prod(shape) * dtype.itemsize))
-        self.__setstate__((path, 0, shape, dtype, mode))
-        self._owner = True
+        self.filename, self._owner = Path(filename).resolve(), True
+        self.shape, self.dtype, self.mode = shape, dtype, mode
+        self.filename.parent.mkdir(parents=True, exist_ok=True)
+        reserve(self.filename, max(1, math.prod(shape) * dtype.itemsize))
         if reset or mode in ("w+", "write"):
             self.array[...] = 0
 
@@ -74,8 +74,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     def _over(cls, array: Array, filename: Path, offset: int, mode: str) -> Self:
         """Wrap rows that are mapped already, without opening a further file."""
         new = cls.__new__(cls)
-        new.__setstate__((filename, offset, array.shape, array.dtype, mode))
-        new._array = array.view(np.memmap)
+        new.filename, new._offset, new._array = filename, offset, array.view(np.memmap)
+        new.shape, new.dtype, new.mode = array.shape, array.dtype, mode
         return new
 
     @property
@@ -94,9 +94,7 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         if place and place[0] != self.filename:
             self.__dict__ = self._over(np.asarray(value), *place, self.mode).__dict__
         elif value.size != self.array.size:
-            raise ValueError(
-                f"Cannot set an array of shape {self.shape} from one of {value.shape}."
-            )
+            raise ValueError(f"Cannot set an array of shape {self.shape} from {value.shape}.")
         else:
             self.array[...] = np.reshape(value, self.shape)
 
@@ -105,17 +103,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         """Whether this object made the file. An unnamed file goes when its owner does."""
         return self._owner
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.filename, self._offset, self.shape, self.dtype, self.mode
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.filename: Path = state[0]
-        self._offset: int = state[1]
-        self.shape: tuple[int, ...] = state[2]
-        self.dtype: np.dtype[Any] = state[3]
-        self.mode: str = state[4]
-        self._array = None
-        self._owner = False
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_array": None, "_owner": False}
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.array, dtype=dtype, copy=copy)

@@ -40,7 +40,7 @@ def relayout(
     for saved, old, new in zip(snapshots, slots, np.split(ids, bounds), strict=False):
         target.inherit_tangle(saved.index)
         kept = target.remaining(new) > 0
-        moved.append(np.full(_n_slots(saved, old), -1))
+        moved.append(np.full(saved.n_slots, -1))
         moved[-1][old[kept]] = target.slots(new[kept])
     return moved
 
@@ -78,12 +78,8 @@ def _arrivals(saved: Snapshot, slots: Array, same_streams: bool) -> Arrivals:
     )
 
 
-def _n_slots(saved: Snapshot, live: Array) -> int:
-    return max(saved.index.occupied()[0], int(live.max(initial=0)) + 1)
-
-
 def _flag(saved: Snapshot, live: Array, keys: tuple[str, ...]) -> Array:
-    flag = np.zeros(_n_slots(saved, live), bool)
+    flag = np.zeros(saved.n_slots, bool)
     for key in keys:
         if key in saved.types and math.prod(saved.types[key][1]) == 1:
             for slots, rows in saved.rows(key):

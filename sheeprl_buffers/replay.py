@@ -46,7 +46,7 @@ class RingBuffer(Buffer):
         index, storage = self._index, self._storage
         if self._ends and not any(map(storage.is_exposed, END_FLAGS)):
             return self._ends.alive(index, storage)
-        return int(storage.flag(index.slots(index.live_ids()), *END_FLAGS).sum())
+        return int(self._ends_episode(index.live_ids()).sum())
 
     def __len__(self) -> int:
         return self._index.size
@@ -85,9 +85,8 @@ class RingBuffer(Buffer):
         if not priorities:
             slots = draws.below(self._rng, n_slots, shape)
             return storage.deliver(storage.gather(slots, storage.types))
-        if drawn := priorities.draw_below(self._rng, n_slots, shape):
-            return storage.deliver(storage.gather(drawn[0], storage.types) | drawn[1])
-        return None
+        drawn = priorities.draw_below(self._rng, n_slots, shape)
+        return drawn and storage.deliver(storage.gather(drawn[0], storage.types) | drawn[1])
 
     def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index = self._index
@@ -103,25 +102,13 @@ class RingBuffer(Buffer):
     def _append(self, steps: Batch, envs: Array) -> None:
         index, count = self._index, len(next(iter(steps.values())))
         if self._ledger and count:
-            self._announce(steps, envs, count)
+            self._ledger.note_writer(index, self._storage, steps, envs)
+            # Told first, so that no row is left half new if this process dies in the write.
+            if index.forget(envs, count):
+                self._commit()
         ids, kept = index.claim(envs, count, self._rng)
         self._write(index.slots(ids), ids, {key: value[kept] for key, value in steps.items()})
         index.advance(envs, count)
-
-    def _announce(self, steps: Batch, envs: Array, count: int) -> None:
-        """Before a write to shared rows: if this process dies in it, none is left half new."""
-        assert self._ledger
-        index, own_heads = self._index, self._ledger.own_heads
-        heads = index.heads[envs].tolist()
-        for place, (env, head) in enumerate(zip(envs.tolist(), heads, strict=True)):
-            # Rows below the floor are gone, as after a clear, and so tangle with nothing.
-            if index.floors[env] < own_heads.get(env, head) < head:
-                theirs = index.slots(np.array([(head - 1) * index.n_envs + env]))
-                begins = "is_first" in steps and steps["is_first"][0, place].all()
-                index.tangled |= not (begins or self._storage.flag(theirs, *END_FLAGS)[0])
-            own_heads[env] = head + count
-        if index.forget(envs, count):
-            self._commit()
 
     @in_turn
     def _positions(self) -> list[int]:

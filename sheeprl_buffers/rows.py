@@ -31,8 +31,7 @@ class Rows(Parts):
         """Copies of rows as `[*ids.shape, ...]`. The id -1 gives zeros, a stale one a KeyError."""
         ids = checks.as_ids(ids)
         alive = self._index.remaining(ids) > 0
-        stale = ids[~alive & (ids != -1)]
-        if stale.size:
+        if (stale := ids[~alive & (ids != -1)]).size:
             raise KeyError(f"No live row has the id {stale[0]}: it may have been overwritten.")
         batch = self._storage.read(np.where(alive, self._index.slots(ids), 0).reshape(-1))
         for rows in batch.values():
@@ -66,25 +65,6 @@ class Rows(Parts):
             ids = ids[alive]
             self._priorities.put(self._index.slots(ids), ids, values[alive])
 
-    @in_turn
-    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
-        """Close the open episode of these environments, by default of all.
-
-        Its newest row gets `truncated` set and zero `actions`. So does the last row of an episode
-        that a restore into another layout cut off. Rows that end an episode already are left alone.
-        """
-        self._require_neighbours("truncate_episodes")
-        chosen, runs = checks.as_envs(envs, self._index.n_envs), self._index.runs()
-        self._truncate(runs.last(self._index.stride)[np.isin(runs.stream, chosen)])
-
-    def _truncate(self, ids: Array) -> None:
-        storage = self._storage
-        ids = ids[~storage.flag(self._index.slots(ids), *END_FLAGS)]
-        if len(ids):
-            checks.require_scalars(storage.types, ["truncated"], "Closing an episode")
-            ending = {"truncated": np.array(1), "actions": np.array(0)}
-            self._edit(ids, {key: ending[key] for key in ending if key in storage.types})
-
     def _edit(self, ids: Array, rows: Batch) -> None:
         slots, moves_ends = self._index.slots(ids), rows.keys() & END_FLAGS
         if self._ends and moves_ends:
@@ -93,12 +73,13 @@ class Rows(Parts):
         if self._priorities and moves_ends:
             self._priorities.recheck(slots)
 
+    def _ends_episode(self, ids: Array) -> Array:
+        return self._storage.flag(self._index.slots(ids), *END_FLAGS)
+
     def _runs_to_copy(self) -> Runs:
         """The runs, `closed` only where a copy needs a break: whole episodes need none."""
         index, runs = self._index, self._index.runs()
-        whole = index.by_episode & self._storage.flag(
-            index.slots(runs.last(index.stride)), *END_FLAGS
-        )
+        whole = index.by_episode & self._ends_episode(runs.last(index.stride))
         return runs._replace(stream=runs.stream % self.n_envs, closed=runs.closed & ~whole)
 
     def _rows_to_copy(self, ids: Array) -> Batch:

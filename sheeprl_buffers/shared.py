@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .aliases import Array, RowType
+from .aliases import Array, Batch, RowType
+from .neighbours import END_FLAGS
+from .ring_index import RingIndex
 from .scratch import ScratchFolder
 from .storage import Storage
 
@@ -99,6 +101,17 @@ class Ledger:
         version = int(self._header[_VERSION]) + 1
         os.pwrite(self._pages[version % 2], pickle.dumps(state, pickle.HIGHEST_PROTOCOL), 0)
         self._header[_VERSION] = self._seen = version
+
+    def note_writer(self, index: RingIndex, storage: Storage, steps: Batch, envs: Array) -> None:
+        """Mark `index` as tangled if these steps go on with an episode of another process."""
+        heads, count = index.heads[envs].tolist(), len(next(iter(steps.values())))
+        for place, (env, head) in enumerate(zip(envs.tolist(), heads, strict=True)):
+            # Rows below the floor are gone, as after a clear, and so tangle with nothing.
+            if index.floors[env] < self.own_heads.get(env, head) < head:
+                theirs = index.slots(np.array([(head - 1) * index.n_envs + env]))
+                begins = "is_first" in steps and steps["is_first"][0, place].all()
+                index.tangled |= not (begins or storage.flag(theirs, *END_FLAGS)[0])
+            self.own_heads[env] = head + count
 
     def _start_afresh(self) -> None:
         self._pid, self._threads = os.getpid(), threading.RLock()

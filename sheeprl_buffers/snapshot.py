@@ -107,6 +107,7 @@ class Snapshot:
             pending = self.arrays.get("epoch", self.epoch.pending)
             self.epoch.pending = bounded(checks.as_ids(pending).ravel(), "epoch", 0, MAX_ID)
         self.types = {key: column.row_type for key, column in self.columns.items()}
+        self.n_slots = int(self._occupied[1].max(initial=self._occupied[0])) + 1
         self.n_bytes = column_bytes(self._occupied, self.types)
 
     @contextmanager

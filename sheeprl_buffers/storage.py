@@ -74,8 +74,7 @@ class Storage:
         """Add or replace zeroed columns: all of them, or none."""
         self.check_open()
         try:
-            if self.folder:
-                self._start_files(types)
+            self._start_files(types)
             columns = {key: self._allocate(key, types[key], self.height) for key in types}
         except BaseException:
             if not self.types:
@@ -207,8 +206,8 @@ class Storage:
         return MemmapArray._over(view, path, offset, self.folder.mode)
 
     def _start_files(self, types: Mapping[str, RowType]) -> None:
-        assert self.folder
-        self.folder.create([name for key in types for name in self._files(key)])
+        if self.folder:
+            self.folder.create([name for key in types for name in self._files(key)])
 
     def _files(self, key: str) -> list[str]:
         name = file_name(key)
@@ -251,9 +250,7 @@ class ForeignStorage(Storage):
     option: str  # the one that asked for it
 
     def expose(self, key: str, env: int | None = None) -> Array:
-        raise ValueError(
-            f"A buffer with {self.option} has no writable view of {key!r}. Use `get` and `update`."
-        )
+        raise ValueError(f"With {self.option}, {key!r} has no view. Use `get` and `update`.")
 
     def expose_slots(self, key: str, start: int, count: int) -> Array:
         rows = self.read(np.arange(start, start + count), [key])[key]

@@ -59,7 +59,7 @@ class Storing(Rows, ABC):
             steps, types = self._check(steps, 1, types, begins=True)
             checked.append(steps)
         self._create(types)
-        self._end_open_episodes(envs)
+        self._truncate(self._index.newest(envs), envs)
         for steps in checked:
             self._append(steps, envs)
         self._index.warn_of_skipped()
@@ -113,12 +113,24 @@ class Storing(Rows, ABC):
         self._storage.write(self._index.slots(newest[goes_on]), actions)
         goes_on |= self._index.skipping(envs)  # the rest of an episode that is too long
         if not goes_on.all():
-            self._end_open_episodes(envs[~goes_on])
+            self._truncate(newest[~goes_on], envs[~goes_on])
             self._append({key: rows[:, ~goes_on] for key, rows in first.items()}, envs[~goes_on])
         starts = self._index.newest(envs)
         self._append(last | {"actions": np.zeros_like(last["actions"])}, envs)
         if _priorities is not None:
             self.update_priorities(starts, _priorities)
+        self._index.warn_of_skipped()
+
+    @in_turn
+    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
+        """Close the open episode of these environments, by default of all.
+
+        Its newest row gets `truncated` set and zero `actions`. So does the last row of an episode
+        that a restore into another layout cut off. Rows that end an episode already are left alone.
+        """
+        self._require_neighbours("truncate_episodes")
+        chosen, runs = checks.as_envs(envs, self._index.n_envs), self._index.runs()
+        self._truncate(runs.last(self._index.stride)[np.isin(runs.stream, chosen)], chosen)
         self._index.warn_of_skipped()
 
     @abstractmethod
@@ -217,17 +229,20 @@ class Storing(Rows, ABC):
         if self._priorities:
             self._priorities.put(slots, ids, rows.get("_priorities"))
 
-    def _end_open_episodes(self, envs: Array) -> None:
-        newest = self._index.newest(envs)
-        self._truncate(newest[newest >= 0])
+    def _truncate(self, ids: Array, envs: Array) -> None:
+        """Make these rows, but for -1, the last of their episodes, and close those of `envs`."""
+        ids, types = ids[ids >= 0], self._storage.types
+        if len(ids := ids[~self._ends_episode(ids)]):
+            checks.require_scalars(types, ["truncated"], "Closing an episode")
+            ending = {"truncated": np.array(1), "actions": np.array(0)}
+            self._edit(ids, {key: ending[key] for key in ending if key in types})
         for env in envs.tolist() if self._index.by_episode else ():
             self._cut(env)
 
     def _shows(self, ids: Array, observations: Batch) -> Array:
         """Whether these rows hold those observations, in an episode that goes on."""
-        slots = self._index.slots(ids)
-        same = ~self._storage.flag(slots, *END_FLAGS)
-        for key, rows in self._storage.read(slots, observations).items():
+        same = ~self._ends_episode(ids)
+        for key, rows in self._storage.read(self._index.slots(ids), observations).items():
             equal = (rows == observations[key]) | (np.isnan(rows) & np.isnan(observations[key]))
             same &= equal.all(axis=tuple(range(1, rows.ndim)))
         return same
@@ -239,9 +254,7 @@ def _with_flags(steps: Batch, types: Mapping[str, RowType]) -> Batch:
     given = {key: steps[key].ravel() != 0 for key in _FLAGS if key in steps}
     flags = {key: given.get(key, np.zeros(count, bool)) for key in _FLAGS}
     if not count or any(len(flag) != count for flag in flags.values()):
-        raise ValueError(
-            f"An episode needs a step or more. Give {_FLAGS} for each step, or not at all."
-        )
+        raise ValueError(f"An episode needs a step or more, with {_FLAGS} for each step or none.")
     if (flags["terminated"] | flags["truncated"])[:-1].any() or flags["is_first"][1:].any():
         raise ValueError("An episode begins or ends inside these steps. Give a list of episodes.")
     flags["is_first"][0] = True

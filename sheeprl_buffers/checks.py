@@ -54,6 +54,13 @@ def as_envs(envs: Iterable[int] | None, n_envs: int) -> Array:
     return np.array(chosen, np.int64)
 
 
+def as_keys(keys: Iterable[str] | None, types: Mapping[str, RowType], name: str) -> list[str]:
+    """The chosen keys of `types`, by default all."""
+    chosen = [keys] if isinstance(keys, str) else list(types if keys is None else keys)
+    require(types, chosen, f"`{name}`")
+    return chosen
+
+
 def as_array(value: Any) -> Array:
     """A scalar, list, array or tensor as an array."""
     if hasattr(value, "detach"):

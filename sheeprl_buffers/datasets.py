@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch.utils import data
 
-from . import draws, neighbours
+from . import checks, draws, neighbours
 from .aliases import Array, Sample
 from .parts import by_reference
 from .samplers import Samplers
@@ -31,7 +31,8 @@ class BufferDataset(data.Dataset[Tensors]):
         gamma: float,
     ) -> None:
         self._buffer, self._n_step, self._gamma = buffer, n_step, gamma
-        self._keys, self._meta_keys = buffer._choose(fields, meta_fields)
+        self._keys = checks.as_keys(fields, buffer._storage.types, "fields")
+        self._meta_keys = checks.as_keys(meta_fields, buffer._meta_fields, "meta_fields")
         self._lengths: Array | None = None
         chosen = buffer._chosen
         self._can_attach = bool(chosen & {"shared", "memmap"}) and "memmap_mode='c'" not in chosen

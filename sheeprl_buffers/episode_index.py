@@ -93,7 +93,7 @@ class EpisodeIndex(Index):
         return self.lane if length <= self.lane else min(self.size, max(length, self.lane * 3 // 2))
 
     def widen(self, lane: int) -> None:
-        """The last lane moves first, so that none is overwritten."""
+        """Spread the lanes out. The last moves first, so that none is overwritten."""
         known, self.lane = self._known.columns, lane
         old = known[SLOT, self._open].tolist()
         new = known[SLOT, self._open] = self._ring + (np.arange(self.n_envs) + 1) * lane
@@ -176,8 +176,7 @@ class EpisodeIndex(Index):
         return self._skipping[envs]
 
     def begins(self, ids: Array, span: int, pad: bool = False) -> Array:
-        left = self.remaining(ids)
-        return (left >= span) | (pad & (ids % self.size == 0) & (left > 0))
+        return self.remaining(ids) >= (np.where(ids % self.size, span, 1) if pad else span)
 
     def is_finished(self, ids: Array) -> Array:
         """Whether the episodes of these live rows have ended."""

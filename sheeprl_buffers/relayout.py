@@ -1,48 +1,57 @@
 """Moving rows between layouts: another kind of index, size or number of environments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .aliases import Array
+from .draws import Epoch, OnlineQueue
 from .index import Arrivals, Index, count_up
 from .meta import MetaTable
 from .neighbours import END_FLAGS
-from .snapshot import Snapshot
+from .snapshot import History, Snapshot
 
 Share = tuple[int, int]  # which part, of how many
 
 
-def relayout(
-    snapshots: Sequence[Snapshot], share: Share, target: Index, meta: MetaTable
-) -> list[Array]:
-    """Fill `target` and `meta` with a share of the snapshots' rows, taken as one buffer's.
+class Relayout:
+    """A share of some snapshots' rows, which reads as one snapshot in the layout of `index`."""
 
-    Returns, for each snapshot, the new slot of each saved one, or -1.
-    """
-    same_streams = len(snapshots) == share[1] == 1 and snapshots[0].index.n_envs == target.n_envs
-    slots, parts = [], []
-    n_streams = n_runs = n_names = 0  # so far: each snapshot's are numbered on from there
-    for saved in snapshots:
-        slots.append(saved.index.slots(saved.index.live_ids()))
-        stream, run, *others, name = _arrivals(saved, slots[-1], same_streams)
-        parts.append((stream + n_streams, run + n_runs, *others, name + n_names * (name >= 0)))
-        meta.take_over(saved.meta, n_names)
-        n_streams, n_runs = n_streams + saved.index.n_envs, n_runs + len(run)
-        n_names += int(name.max(initial=-1)) + 1
-    rows = Arrivals(*map(np.concatenate, zip(*parts, strict=True)))
-    mine, ids = _own_part(rows, share, target), np.full(len(rows.run), -1)
-    target.clear(max(saved.index.next_id for saved in snapshots))
-    ids[mine] = target.adopt(Arrivals(*(field[mine] for field in rows)), same_streams)
+    def __init__(self, snapshots: Sequence[Snapshot], share: Share, index: Index) -> None:
+        self.index, self.queue, self.meta = index, OnlineQueue(index.n_envs), MetaTable({})
+        self.epoch, self.history = Epoch(), History()
+        self.highest = max(saved.highest for saved in snapshots)
+        self.samples = max(saved.samples for saved in snapshots)
 
-    moved, bounds = [], np.cumsum([len(old) for old in slots])
-    for saved, old, new in zip(snapshots, slots, np.split(ids, bounds), strict=False):
-        target.inherit_tangle(saved.index)
-        kept = target.remaining(new) > 0
-        moved.append(np.full(saved.n_slots, -1))
-        moved[-1][old[kept]] = target.slots(new[kept])
-    return moved
+        same_streams = len(snapshots) == share[1] == 1 and snapshots[0].index.n_envs == index.n_envs
+        slots = [saved.index.slots(saved.index.live_ids()) for saved in snapshots]
+        parts, n_streams, n_runs, n_names = [], 0, 0, 0  # each snapshot's are numbered on from here
+        for saved, live in zip(snapshots, slots, strict=True):
+            stream, run, *others, name = _arrivals(saved, live, same_streams)
+            parts.append((stream + n_streams, run + n_runs, *others, name + n_names * (name >= 0)))
+            self.meta.take_over(saved.meta, n_names)
+            n_streams, n_runs = n_streams + saved.index.n_envs, n_runs + len(run)
+            n_names += int(name.max(initial=-1)) + 1
+        rows = Arrivals(*map(np.concatenate, zip(*parts, strict=True)))
+        mine, ids = _own_part(rows, share, index), np.full(len(rows.run), -1)
+        index.clear(max(saved.index.next_id for saved in snapshots))
+        ids[mine] = index.adopt(Arrivals(*(field[mine] for field in rows)), same_streams)
+        self.queue.skip_all(index)
+        self.n_rows = index.n_stored
+
+        self._moves = {saved: np.full(saved.n_slots, -1) for saved in snapshots}  # slot to slot
+        bounds = np.cumsum([len(old) for old in slots])
+        for saved, old, new in zip(snapshots, slots, np.split(ids, bounds), strict=False):
+            index.inherit_tangle(saved.index)
+            kept = index.remaining(new) > 0
+            self._moves[saved][old[kept]] = index.slots(new[kept])
+
+    def rows(self, key: str) -> Iterator[tuple[Array, Array]]:
+        for saved, moved in self._moves.items():
+            for slots, rows in saved.rows(key):
+                if (kept := moved[slots] >= 0).any():
+                    yield moved[slots[kept]], rows[kept]
 
 
 def _own_part(rows: Arrivals, share: Share, target: Index) -> slice:

@@ -143,7 +143,7 @@ class Samplers(Rows, ABC):
         firsts, lengths = self._episodes("sample_episodes")
         wanted, tests = "whole finished episode", [lambda ids: lengths(ids) > 0]
         ids, extras = self._draw(batch_size, wanted, tests=tests, pool=firsts)
-        return self._storage.deliver(self._read_episodes(ids, lengths(ids)) | extras)
+        return self._storage.deliver(self._read_episodes(ids, lengths(ids), None) | extras)
 
     @in_turn
     def get_all_data(
@@ -156,7 +156,9 @@ class Samplers(Rows, ABC):
 
         `fields` and `meta_fields` choose keys, by default all. A `device` gives tensors on it.
         """
-        (keys, meta_keys), (ids, lengths) = self._choose(fields, meta_fields), self._all_episodes()
+        keys = checks.as_keys(fields, self._storage.types, "fields")
+        meta_keys = checks.as_keys(meta_fields, self._meta_fields, "meta_fields")
+        ids, lengths = self._all_episodes()
         if not len(ids):
             raise NotEnoughData("The buffer holds no whole finished episode yet. Add more steps.")
         batch = self._read_episodes(ids, lengths, keys) | self._read_meta(ids, meta_keys)
@@ -236,25 +238,10 @@ class Samplers(Rows, ABC):
         ids = ids if self._index.by_episode else np.sort(ids)
         return ids, lengths(ids)
 
-    def _read_episodes(
-        self, firsts: Array, lengths: Array, keys: Collection[str] | None = None
-    ) -> Sample:
+    def _read_episodes(self, firsts: Array, lengths: Array, keys: list[str] | None) -> Sample:
         steps = np.arange(lengths.max())
         ids, mask = firsts[:, None] + steps * self._index.stride, steps < lengths[:, None]
         return self._read_masked(ids, mask, keys) | {"_lengths": lengths}
-
-    def _choose(
-        self, fields: Sequence[str] | None, meta_fields: Sequence[str] | None
-    ) -> tuple[list[str], list[str]]:
-        fields, meta_fields = (
-            [keys] if isinstance(keys, str) else keys for keys in (fields, meta_fields)
-        )
-        checks.require(self._storage.types, fields or (), "`fields`")
-        checks.require(self._meta.types, meta_fields or (), "`meta_fields`")
-        return (
-            list(self._storage.types if fields is None else fields),
-            list(self._meta.types if meta_fields is None else meta_fields),
-        )
 
     def _transition_tests(self, method: str, n_step: int, gamma: float) -> list[Test]:
         """Check that there can be transitions. The tests are for rows that have a next one."""

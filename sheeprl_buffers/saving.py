@@ -2,22 +2,19 @@
 
 import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .aliases import Array, Batch, PathLike, Progress, RowType
+from .aliases import Batch, PathLike, Progress, RowType
 from .blocks import BlockWriter
-from .draws import Epoch, OnlineQueue
 from .manifest import write_manifest
-from .meta import MetaTable
 from .parts import Parts, in_turn
-from .relayout import Share, relayout
-from .snapshot import TABLE_BLOCK, Column, History, Snapshot, block_rows, column_bytes, cut
+from .relayout import Relayout, Share
+from .snapshot import TABLE_BLOCK, Column, History, Snapshot, block_rows, cut
 from .storage import row_bytes
 from .system import sync_folder
 
@@ -93,7 +90,8 @@ class Saving(Parts):
         self, writer: BlockWriter, history: History, progress: Progress | None
     ) -> list[dict[str, Any]]:
         storage, occupied, known = self._storage, self._index.occupied(), self._history.names
-        entries, done, total = [], 0, column_bytes(occupied, storage.types)
+        entries, done = [], 0
+        total = (occupied[0] + len(occupied[1])) * sum(map(row_bytes, storage.types.values()))
         for key, row_type in storage.types.items():
             column, size = Column(row_type, block_rows(row_type), []), row_bytes(row_type)
             for span, slots in cut(occupied, column.block_rows):
@@ -129,38 +127,34 @@ class Saving(Parts):
 
     @in_turn
     def _restore(self, snapshots: list[Snapshot], share: Share, progress: Progress | None) -> None:
-        types, saved = self._check_snapshots(snapshots), snapshots[0]
-        whole = len(snapshots) == share[1] == 1
-        exact = whole and saved.index.layout == self._index.layout
-        index, queue, meta = saved.index, saved.queue, MetaTable(self._meta_fields)
-        moves: Sequence[Array | None] = [None]
-        if exact:
-            meta.take_over(saved.meta, 0)
-        else:
-            index, queue = copy.deepcopy(self._index), OnlineQueue(self._index.n_envs)
-            moves = relayout(snapshots, share, index, meta)
-            queue.skip_all(index)
-        sources = list(zip(snapshots, moves, strict=True))
-
+        types, whole = self._check_snapshots(snapshots), len(snapshots) == share[1] == 1
+        saved: Snapshot | Relayout = snapshots[0]
+        if not whole or saved.index.layout != self._index.layout:
+            saved = Relayout(snapshots, share, copy.deepcopy(self._index))
         Parts.clear(self)
-        self._history = History()
-        self._fill_storage(sources, types, index.grid[0], progress)
-        self._index, self._queue, self._meta = index, queue, meta
+        storage, self._history = self._storage, History()
+        try:
+            storage.reset(saved.index.grid[0])
+            storage.create(types)
+            done, total = 0, saved.n_rows * sum(map(row_bytes, types.values()))
+            for key in types:
+                for slots, rows in saved.rows(key):
+                    storage.fill(slots, {key: rows})
+                    done += rows.nbytes
+                    if progress:
+                        progress(done, total)
+        except BaseException:
+            storage.reset(self._index.grid[0])
+            storage.create(self._fields)
+            raise
+        self._index, self._queue, self._history = saved.index, saved.queue, saved.history
+        self._epoch = self._epoch and saved.epoch
+        self._meta.take_over(saved.meta, 0)
         if priorities := self._priorities:
-            priorities.highest = max(each.highest for each in snapshots)
-            priorities.samples = max(each.samples for each in snapshots)
-            known = (
-                _relocate(moved, each.index.occupied_slots(), each.arrays["priorities"])
-                for each, moved in sources
-                if "priorities" in each.arrays
-            )
-            priorities.start_over(index, known)
+            priorities.highest, priorities.samples = saved.highest, saved.samples
+            priorities.start_over(saved.index, saved.rows("_priorities"))
         if whole:  # otherwise the buffers that share the rows would all have one generator
-            self._rng = saved.rng
-        if exact:
-            self._history = saved.history
-        if self._epoch:
-            self._epoch = saved.epoch if exact else Epoch()
+            self._rng = snapshots[0].rng
 
     def _check_snapshots(self, snapshots: list[Snapshot]) -> dict[str, RowType]:
         """Returns the columns, which they must agree on."""
@@ -179,34 +173,3 @@ class Saving(Parts):
             if self._index.n_stored:
                 saved.verify()  # an empty buffer, with nothing to lose, is spared a second reading
         return types
-
-    def _fill_storage(
-        self,
-        sources: list[tuple[Snapshot, Array | None]],
-        types: dict[str, RowType],
-        height: int,
-        progress: Progress | None,
-    ) -> None:
-        storage, done, total = self._storage, 0, sum(saved.n_bytes for saved, _ in sources)
-        try:
-            storage.reset(height)
-            storage.create(types)
-            for (saved, moved), key in product(sources, types):
-                for slots, rows in saved.rows(key) if saved.types else ():
-                    done += rows.nbytes
-                    slots, rows = _relocate(moved, slots, rows)
-                    storage.fill(slots, {key: rows})
-                    if progress:
-                        progress(done, total)
-        except BaseException:
-            storage.reset(self._index.grid[0])
-            storage.create(self._fields)
-            raise
-
-
-def _relocate(moved: Array | None, slots: Array, rows: Array) -> tuple[Array, Array]:
-    """The new slots of the saved rows that are kept, and those rows."""
-    if moved is None:
-        return slots, rows
-    kept = moved[slots] >= 0
-    return moved[slots[kept]], rows[kept]

@@ -63,10 +63,6 @@ class Column(NamedTuple):
         return cls((dtype, shape), block_rows, _names(entry["blocks"]))
 
 
-def column_bytes(occupied: tuple[int, Array], types: dict[str, RowType]) -> int:
-    return (occupied[0] + len(occupied[1])) * sum(map(row_bytes, types.values()))
-
-
 def block_rows(row_type: RowType) -> int:
     return min(max(blocks.BLOCK_BYTES // max(row_bytes(row_type), 1), 1), blocks.BLOCK_ROWS)
 
@@ -107,8 +103,8 @@ class Snapshot:
             pending = self.arrays.get("epoch", self.epoch.pending)
             self.epoch.pending = bounded(checks.as_ids(pending).ravel(), "epoch", 0, MAX_ID)
         self.types = {key: column.row_type for key, column in self.columns.items()}
-        self.n_slots = int(self._occupied[1].max(initial=self._occupied[0])) + 1
-        self.n_bytes = column_bytes(self._occupied, self.types)
+        bound, others = self._occupied
+        self.n_rows, self.n_slots = bound + len(others), int(others.max(initial=bound)) + 1
 
     @contextmanager
     def checking(self) -> Iterator[None]:
@@ -120,12 +116,15 @@ class Snapshot:
             raise SnapshotError(f"{path} describes no valid buffer: {error!r:.200}") from error
 
     def rows(self, key: str) -> Iterator[tuple[Array, Array]]:
-        """The slots and the verified rows of each block of a column."""
-        (dtype, shape), block_rows, names = self.columns[key]
-        for name, (span, slots) in zip(names, cut(self._occupied, block_rows), strict=True):
-            data = self._read_block(name, len(slots) * row_bytes((dtype, shape)))
-            self.history.names[key, span] = name
-            yield slots, np.frombuffer(data, dtype).reshape(len(slots), *shape)
+        """The slots and the verified rows of each block of a column or `_priorities`, if saved."""
+        if key in self.columns:
+            (dtype, shape), block_rows, names = self.columns[key]
+            for name, (span, slots) in zip(names, cut(self._occupied, block_rows), strict=True):
+                data = self._read_block(name, len(slots) * row_bytes((dtype, shape)))
+                self.history.names[key, span] = name
+                yield slots, np.frombuffer(data, dtype).reshape(len(slots), *shape)
+        elif key == "_priorities" and "priorities" in self.arrays:
+            yield self.index.occupied_slots(), self.arrays["priorities"]
 
     def verify(self) -> None:
         for key in self.columns:
@@ -163,13 +162,14 @@ class Snapshot:
 
     def _parse_columns(self, entries: list[dict[str, Any]]) -> dict[str, Column]:
         columns = {entry["key"]: Column.parse(entry) for entry in entries}
-        if len(columns) < len(entries) or not all(type(key) is str for key in columns):
-            raise ValueError("the keys must be distinct strings")
+        if len(columns) < len(entries):
+            raise ValueError("two columns have one key")
         # Checked before `occupied` is asked for, which allocates by the index's word.
         room = [column.block_rows * len(column.names) for column in columns.values()]
         _number(self.index.n_stored, 0, min(room, default=0))
         bound, others = self._occupied = self.index.occupied()
         for key, (row_type, block_rows, names) in columns.items():
+            checks.check_column_key(key)
             _number(math.prod(self.index.grid) * row_bytes(row_type), 0, MAX_COLUMN_BYTES)
             if len(names) != -(-bound // block_rows) - (-len(others) // block_rows):
                 raise ValueError(f"the blocks of {key!r} do not cover its rows")

@@ -1,6 +1,7 @@
 """SheepRL's buffer interface, and the checks on what is added."""
 
 import copy
+import inspect
 import io
 import pickle
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+import sheeprl_buffers
 from sheeprl_buffers import (
     EnvIndependentReplayBuffer,
     EpisodeBuffer,
@@ -36,6 +38,11 @@ from tests.sheeprl_buffers.builders import (
 @pytest.fixture(params=["ram", "mapped"])
 def folder(request, tmp_path):
     return tmp_path / "live" if request.param == "mapped" else None
+
+
+def test_all_lists_exactly_the_public_names():
+    members = inspect.getmembers(sheeprl_buffers, lambda member: not inspect.ismodule(member))
+    assert sheeprl_buffers.__all__ == [name for name, _ in members if not name.startswith("_")]
 
 
 def test_importing_loads_neither_torch_nor_h5py():

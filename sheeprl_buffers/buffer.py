@@ -154,7 +154,7 @@ class Buffer(Samplers, Storing, Saving):
                 f"and the columns are {list(storage.types)}."
             )
         self._check_free("next_", next_keys)
-        starts, extras = self._draw_windows(shape[0] * shape[1], rows, span, rows * online)
+        starts, extras = self._draw_windows(shape[0] * shape[1], rows, span, rows if online else 0)
         ids = starts.reshape(shape)
         if length is not None:
             ids = ids[:, None] + np.arange(length)[:, None] * index.stride

@@ -100,13 +100,13 @@ def write(
                 file[f"runs/{name}"] = table
             for key, values in meta.items():
                 file[f"meta/{_name(key)}"] = values
-            group = file.create_group("rows", track_order=True)
+            group, datasets = file.create_group("rows", track_order=True), {}
             for key, rows in columns.items():
-                shape = len(ids), *rows.shape[1:]
-                group.create_dataset(_name(key), shape, rows.dtype, compression=compression)
+                layout = _name(key), (len(ids), *rows.shape[1:]), rows.dtype
+                datasets[key] = group.create_dataset(*layout, compression=compression)
             for piece in _pieces(slice(0, len(ids)), columns):
                 for key, rows in read(ids[piece]).items():
-                    group[_name(key)][piece] = rows
+                    datasets[key][piece] = rows
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

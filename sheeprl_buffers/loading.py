@@ -62,7 +62,7 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
     """The saved class with its settings, which have been tried on the smallest such buffer."""
     with saved.checking():
         build = partial(_class(saved), **_settings(saved))
-        smallest = build(saved.index.layout.get("minimum", 1))
+        smallest = build(1, minimum_episode_length=1) if saved.index.by_episode else build(1)
         if saved.types:
             smallest._check_columns(saved.types)
     return partial(build, saved.index.size, n_envs=saved.index.n_envs)

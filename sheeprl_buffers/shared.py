@@ -16,7 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .aliases import Array, RowType
+from .aliases import Array, Batch, RowType
+from .neighbours import END_FLAGS
+from .ring_index import RingIndex
 from .scratch import ScratchFolder
 from .storage import Storage
 
@@ -100,6 +102,17 @@ class Ledger:
         os.pwrite(self._pages[version % 2], pickle.dumps(state, pickle.HIGHEST_PROTOCOL), 0)
         self._header[_VERSION] = self._seen = version
 
+    def note_writer(self, index: RingIndex, storage: Storage, steps: Batch, envs: Array) -> None:
+        """Mark `index` as tangled if these steps go on with an episode of another process."""
+        heads, count = index.heads[envs].tolist(), len(next(iter(steps.values())))
+        for place, (env, head) in enumerate(zip(envs.tolist(), heads, strict=True)):
+            # Rows below the floor are gone, as after a clear, and so tangle with nothing.
+            if index.floors[env] < self.own_heads.get(env, head) < head:
+                theirs = index.slots(np.array([(head - 1) * index.n_envs + env]))
+                begins = "is_first" in steps and steps["is_first"][0, place].all()
+                index.tangled |= not (begins or storage.flag(theirs, *END_FLAGS)[0])
+            self.own_heads[env] = head + count
+
     def _start_afresh(self) -> None:
         self._pid, self._threads = os.getpid(), threading.RLock()
         self._inside, self._seen = False, -1
@@ -110,10 +123,10 @@ class SharedStorage(Storage):
     """Its columns are made once and for all, since other processes have mapped them."""
 
     def __init__(
-        self, height: int, width: int, folder: ScratchFolder | None, split: bool, ledger: Ledger
+        self, height: int, width: int, files: ScratchFolder | None, split: bool, ram: SharedMemory
     ) -> None:
-        self._memory, self.types, self._own_save = ledger.memory, {}, -1
-        super().__init__(height, width, folder, split)
+        self._memory, self.types, self._own_save = ram, {}, -1
+        super().__init__(height, width, files, split)
 
     def reset(self, height: int) -> None:
         if self.types:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import checks, fields
+from . import checks
 from .aliases import Array, Batch, RowType
 from .neighbours import END_FLAGS
 from .parts import in_turn
@@ -59,7 +59,7 @@ class Storing(Rows, ABC):
             steps, types = self._check(steps, 1, types, begins=True)
             checked.append(steps)
         self._create(types)
-        self._end_open_episodes(envs)
+        self._truncate(self._index.newest(envs), envs)
         for steps in checked:
             self._append(steps, envs)
         self._index.warn_of_skipped()
@@ -113,12 +113,24 @@ class Storing(Rows, ABC):
         self._storage.write(self._index.slots(newest[goes_on]), actions)
         goes_on |= self._index.skipping(envs)  # the rest of an episode that is too long
         if not goes_on.all():
-            self._end_open_episodes(envs[~goes_on])
+            self._truncate(newest[~goes_on], envs[~goes_on])
             self._append({key: rows[:, ~goes_on] for key, rows in first.items()}, envs[~goes_on])
         starts = self._index.newest(envs)
         self._append(last | {"actions": np.zeros_like(last["actions"])}, envs)
         if _priorities is not None:
             self.update_priorities(starts, _priorities)
+        self._index.warn_of_skipped()
+
+    @in_turn
+    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
+        """Close the open episode of these environments, by default of all.
+
+        Its newest row gets `truncated` set and zero `actions`. So does the last row of an episode
+        that a restore into another layout cut off. Rows that end an episode already are left alone.
+        """
+        self._require_neighbours("truncate_episodes")
+        chosen, runs = checks.as_envs(envs, self._index.n_envs), self._index.runs()
+        self._truncate(runs.last(self._index.stride)[np.isin(runs.stream, chosen)], chosen)
         self._index.warn_of_skipped()
 
     @abstractmethod
@@ -144,24 +156,26 @@ class Storing(Rows, ABC):
             raise ValueError(f"Cannot add a buffer of {other.n_envs} environments to {len(envs)}.")
         with other._turn():
             ids, runs = other._index.live_ids(), other._runs_to_copy()
-            rows = other.get_all_rows() | other._read_meta(ids)
-            if self._priorities and other._priorities:
-                rows["_priorities"] = other._priorities.values[other._index.slots(ids)]
+            rows = other._rows_to_copy(ids) | other._read_meta(ids)
         if not len(ids):
             return
-        rows, types = self._check({k: v[:, None] for k, v in rows.items()}, 1, self._storage.types)
+        rows, types = self._check_copied(rows)
         self._index.inherit_tangle(other._index)
         self._create(types)
         one_each = runs.stream.tolist() == list(range(len(envs))) and not runs.closed.any()
         if one_each and (runs.length == runs.length[0]).all():
             self._append({k: np.hstack(np.split(v, len(envs))) for k, v in rows.items()}, envs)
             return
-        stops = runs.length.cumsum()
-        for run in (-runs.age).argsort(kind="stable"):
-            env, piece = envs[runs.stream[run]], slice(stops[run] - runs.length[run], stops[run])
-            self._append({key: value[piece] for key, value in rows.items()}, np.array([env]))
+        for run, span in runs.oldest_first():
+            env = envs[runs.stream[run]]
+            self._append({key: value[span] for key, value in rows.items()}, np.array([env]))
             if runs.closed[run]:
                 self._cut(int(env))
+
+    def _check_copied(self, rows: Batch) -> tuple[Batch, dict[str, RowType]]:
+        """`_check` for `[rows, ...]` of another buffer, whose priorities this one may not want."""
+        keys = [key for key in rows if key != "_priorities" or self._priorities]
+        return self._check({key: rows[key][:, None] for key in keys}, 1, self._storage.types)
 
     def _shape(self, values: Mapping[str, Any], n_envs: int, several: bool = False) -> Batch:
         """Loose values as `[steps, n_envs, ...]`. `several` says that a new column's are steps."""
@@ -169,12 +183,12 @@ class Storing(Rows, ABC):
         if checks.is_step(values, types, n_envs):
             return dict(values)
         for key, value in values.items():
-            array = fields.to_array(key, value, types.get(key), self._options.default_dtype)
+            array = checks.as_values(key, value, types.get(key), self._default_dtype)
             if key in types or key == "_priorities":
                 shape = types[key][1] if key in types else ()
             else:
                 shape = array.shape[several + (n_envs > 1) :]
-            steps[key] = fields.to_steps(key, array, shape, n_envs)
+            steps[key] = checks.reshape_to_steps(key, array, shape, n_envs)
         once = steps.keys() & {*self._meta.types, "_priorities"}  # one value may serve all steps
         count = max((len(steps[key]) for key in steps.keys() - once), default=0)
         for key in once:
@@ -195,7 +209,7 @@ class Storing(Rows, ABC):
         steps = checks.as_steps(data)
         if not types:
             types = checks.row_types({key: steps[key] for key in steps if key not in meta})
-            self._options.check_columns(types)
+            self._check_columns(types)
         needed = types | meta if begins or steps.keys() & meta.keys() else types
         if missing := [key for key in needed if key not in steps]:
             raise KeyError(f"Missing {missing}: this buffer needs {list(needed)} together.")
@@ -215,17 +229,20 @@ class Storing(Rows, ABC):
         if self._priorities:
             self._priorities.put(slots, ids, rows.get("_priorities"))
 
-    def _end_open_episodes(self, envs: Array) -> None:
-        newest = self._index.newest(envs)
-        self._truncate(newest[newest >= 0])
-        for env in envs.tolist() if self._index.pads else ():
+    def _truncate(self, ids: Array, envs: Array) -> None:
+        """Make these rows, but for -1, the last of their episodes, and close those of `envs`."""
+        ids, types = ids[ids >= 0], self._storage.types
+        if len(ids := ids[~self._ends_episode(ids)]):
+            checks.require_scalars(types, ["truncated"], "Closing an episode")
+            ending = {"truncated": np.array(1), "actions": np.array(0)}
+            self._edit(ids, {key: ending[key] for key in ending if key in types})
+        for env in envs.tolist() if self._index.by_episode else ():
             self._cut(env)
 
     def _shows(self, ids: Array, observations: Batch) -> Array:
         """Whether these rows hold those observations, in an episode that goes on."""
-        slots = self._index.slots(ids)
-        same = ~self._storage.flag(slots, *END_FLAGS)
-        for key, rows in self._storage.read(slots, observations).items():
+        same = ~self._ends_episode(ids)
+        for key, rows in self._storage.read(self._index.slots(ids), observations).items():
             equal = (rows == observations[key]) | (np.isnan(rows) & np.isnan(observations[key]))
             same &= equal.all(axis=tuple(range(1, rows.ndim)))
         return same
@@ -237,9 +254,7 @@ def _with_flags(steps: Batch, types: Mapping[str, RowType]) -> Batch:
     given = {key: steps[key].ravel() != 0 for key in _FLAGS if key in steps}
     flags = {key: given.get(key, np.zeros(count, bool)) for key in _FLAGS}
     if not count or any(len(flag) != count for flag in flags.values()):
-        raise ValueError(
-            f"An episode needs a step or more. Give {_FLAGS} for each step, or not at all."
-        )
+        raise ValueError(f"An episode needs a step or more, with {_FLAGS} for each step or none.")
     if (flags["terminated"] | flags["truncated"])[:-1].any() or flags["is_first"][1:].any():
         raise ValueError("An episode begins or ends inside these steps. Give a list of episodes.")
     flags["is_first"][0] = True

@@ -1,4 +1,4 @@
-"""Samplers: which rows to draw. They see rows only through an index, so they serve every class."""
+"""Which ids to draw. Rows are seen only through an index, so this serves every class."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,25 +23,23 @@ def below(rng: np.random.Generator, bound: int | Array, count: int | tuple[int, 
 def by_weight(rng: np.random.Generator, weights: Array, count: int) -> Array:
     """Places in `weights`, each with a chance in proportion to its weight."""
     bounds = weights.cumsum(dtype=np.float64)
-    places: Array = bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")
-    return places
+    return bounds[:-1].searchsorted(rng.random(count) * bounds[-1], "right")
 
 
 def held_out(names: Array, fraction: float) -> Array:
     """Multiples of the golden ratio spread evenly, so any stretch of episodes has its share."""
-    held: Array = (names + 1) * _GOLDEN % 1 < fraction
-    return held
+    return (names + 1) * _GOLDEN % 1 < fraction
 
 
 def draw(
     rng: np.random.Generator, pool: Pool, tests: Sequence[Test], count: int, wanted: str
 ) -> Array:
-    """`count` of the pool's ids that pass `tests`, with replacement.
+    """`count` of the pool's ids that pass `tests`, with replacement. Without any, all are legal.
 
     Drawing again where a candidate is illegal costs the same however full the buffer is. Only when
     that has taken as many draws as there are candidates are they all listed.
     """
-    if pool.exact and pool.size and not tests:
+    if pool.size and not tests:
         return pool.pick(below(rng, pool.size, count))
     tree, found, drawn = pool.tree, np.empty(0, np.int64), 0
     tries = count + count // (64 if tree else 8) + 4  # a tree's draws cost more, and fail less
@@ -137,13 +135,7 @@ class OnlineQueue:
         np.maximum.at(self.cursors, runs.stream, runs.last(index.stride) + index.stride)
 
     def serve(
-        self,
-        index: Index,
-        starts: Array,
-        length: int,
-        span: int,
-        tests: Sequence[Test],
-        closed_only: bool,
+        self, index: Index, starts: Array, length: int, span: int, pad: bool, tests: Sequence[Test]
     ) -> int:
         """Replace the first of `starts` by new windows of `length` rows, which need `span` rows.
 
@@ -151,7 +143,7 @@ class OnlineQueue:
         """
         served = 0
         while served < len(starts):
-            new = self._advance(index, len(starts) - served, length, span, closed_only)
+            new = self._advance(index, len(starts) - served, length, span, pad)
             if not len(new):
                 break
             new = sift(new, tests)
@@ -159,14 +151,13 @@ class OnlineQueue:
             served += len(new)
         return served
 
-    def _advance(
-        self, index: Index, count: int, length: int, span: int, closed_only: bool
-    ) -> Array:
+    def _advance(self, index: Index, count: int, length: int, span: int, pad: bool) -> Array:
         runs = index.runs_from(self.cursors, count)
         done = np.maximum(self.cursors[runs.stream] - runs.first, 0) // index.stride
         left = runs.length - done
         whole = np.maximum(left - span + length, 0) // length
         with_tail = np.maximum(-((span - length - left) // length), 1) * (left > 0)
+        closed_only = index.by_episode and not pad  # as `EpisodeBuffer.sample` asks
         n_windows = np.where(runs.closed, with_tail, 0 if closed_only else whole)
 
         listed = np.minimum(n_windows, count)
@@ -176,5 +167,4 @@ class OnlineQueue:
         oldest = (runs.first + offsets * index.stride).argsort()[:count]
         np.maximum.at(self.cursors, runs.stream[oldest], (runs.first + ends * index.stride)[oldest])
         offsets = np.minimum(offsets, np.maximum(runs.length - span, 0))
-        starts: Array = (runs.first + offsets * index.stride)[oldest]
-        return starts
+        return (runs.first + offsets * index.stride)[oldest]

@@ -12,5 +12,6 @@ horizon: 8
 gamma: 0.95
 lr: 3e-3
 anneal_lr: False
+ent_coef: 0.05
 ensemble_hidden_sizes: [64]
 intrinsic_scale: 100.0

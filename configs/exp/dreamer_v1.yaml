@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 algo:
-  total_steps: 15_000
+  total_steps: 14_000
 env:
   num_envs: 4
 buffer:

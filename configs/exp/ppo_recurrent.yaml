@@ -9,13 +9,14 @@ algo:
   total_steps: 300_000
   rollout_steps: 32
   per_rank_sequence_length: 8
-  update_epochs: 10
+  update_epochs: 8
   per_rank_batch_size: 512
   gamma: 0.98
   gae_lambda: 0.9
   normalize_observations: True
   normalize_rewards: True
-  lr: 2e-3
+  lr: 1e-3
+  anneal_clip_coef: True
   anneal_lr: True
 env:
   num_envs: 16

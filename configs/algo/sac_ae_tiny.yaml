@@ -6,7 +6,8 @@ defaults:
 
 learning_starts: 500
 per_rank_batch_size: 64
-gamma: 0.9
+gamma: 0.8
+initial_alpha: 0.02
 tau: 0.01
 hidden_sizes: [64, 64]
 latent_size: 16

@@ -7,7 +7,7 @@ defaults:
   - _self_
 
 algo:
-  total_steps: 6000
+  total_steps: 8000
 buffer:
   size: 100_000
 checkpoint:

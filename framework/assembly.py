@@ -10,7 +10,6 @@ from lightning_fabric import Fabric
 from rich.filesize import decimal
 
 from framework import display, randomness, run_folder
-from framework.actor import Actor
 from framework.agent import Agent, Rollouts, make_agent
 from framework.buffers import BufferPlan
 from framework.checkpoint import CheckpointCallback
@@ -22,7 +21,6 @@ from framework.decoupled.feed import DecoupledFeed
 from framework.envs.make import make_env
 from framework.envs.vector import Environments
 from framework.errors import CheckpointError, ConfigError
-from framework.feed import CoupledFeed, Feed
 from framework.ranks import Ranks
 from framework.run import Run
 from framework.saved_config import changes, describe, refuse_misfit, saved_config, warn_of_unused
@@ -60,13 +58,11 @@ def assemble(start: Start, fabric: Fabric, ranks: Ranks, stack: ExitStack) -> Ru
     mapped = stack.enter_context(run_folder.scratch(parent)) if config.buffer.memmap else None
     buffer = stack.enter_context(plan.build(mapped))
     if envs:
-        feed: Feed = CoupledFeed(
-            Collector(envs, Actor(agent, buffer.n_envs, fabric.device)), buffer
-        )
+        feed: Collector | DecoupledFeed = Collector(envs, agent, fabric.device, buffer)
     else:
         feed = stack.enter_context(closing(DecoupledFeed(config, agent, buffer)))
 
-    run = Run(config, folder, fabric, feed)
+    run = Run(config, folder, fabric, agent, buffer, feed)
     if start.resumes and start.is_finished:
         _reopen(run, start.resumes, state)
         return run

@@ -1,11 +1,12 @@
 """Starts the ranks of a run, or joins those that torchrun has started."""
 
+import math
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from torch import distributed
 
 from framework.config.schema import FabricConfig
 from framework.errors import ConfigError, FrameworkError, LostRankError
-from framework.processes import Child, Death, Line, wait_for_any
+from framework.processes import Child, Death, Line, dismiss, listen
 from framework.signals import StopRequest
 
-_SECONDS_TO_CLEAN_UP = 5.0
+_SECONDS_TO_CLEAN_UP = 5.0  # for the other ranks, once one has failed
 
 
 def own_rank() -> int | None:
@@ -68,37 +69,25 @@ def run_ranks(count: int, work: Callable[[StopRequest], Any], stop: StopRequest)
 
     Fabric's own launcher would run `sys.argv` again, which is not the run in a sweep or a script.
     """
+    ranks: list[Child] = []
+    outcomes: dict[Child, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
-        meeting, ranks = Path(folder, "ranks").as_uri(), []
-        patience = 0.0
+        meeting, deadline = Path(folder, "ranks").as_uri(), math.inf
         try:
-            for index in range(count):
-                ranks.append(Child(f"Rank {index}", _rank, index, count, meeting, work))
-            outcomes = _wait(ranks, stop)
-            patience = _SECONDS_TO_CLEAN_UP * (len(outcomes) == count)
+            ranks.extend(Child(f"Rank {i}", _rank, i, count, meeting, work) for i in range(count))
+            while (running := set(ranks) - outcomes.keys()) and time.monotonic() < deadline:
+                for rank in running:
+                    if stop.received and rank.process.is_alive():
+                        os.kill(rank.process.pid, stop.received)
+                outcomes |= listen(running)
+                if any(isinstance(outcome, FrameworkError) for outcome in outcomes.values()):
+                    deadline = min(deadline, time.monotonic() + _SECONDS_TO_CLEAN_UP)
         finally:
-            for rank in ranks:
-                rank.end(patience)
-    if errors := [outcome for outcome in outcomes if isinstance(outcome, FrameworkError)]:
+            dismiss(ranks, _SECONDS_TO_CLEAN_UP if len(outcomes) == count else 0)
+    if errors := [outcome for outcome in outcomes.values() if isinstance(outcome, FrameworkError)]:
         # A death causes errors in the other ranks, and any failure makes them lose touch.
         raise min(errors, key=lambda e: (not isinstance(e, Death), isinstance(e, LostRankError)))
-    stop.received = stop.received or next(filter(None, outcomes), None)
-
-
-def _wait(ranks: list[Child], stop: StopRequest) -> list[Any]:
-    """How each rank ended. After a failure, the others get a moment to notice and clean up."""
-    waiting: dict[Any, Child] = {rank.pipe: rank for rank in ranks}
-    outcomes, deadline = [], float("inf")
-    while waiting and time.monotonic() < deadline:
-        for pipe in wait_for_any({p: rank.process for p, rank in waiting.items()}, is_brief=True):
-            outcomes.append(waiting.pop(pipe).receive())
-            if isinstance(outcomes[-1], FrameworkError):
-                deadline = min(deadline, time.monotonic() + _SECONDS_TO_CLEAN_UP)
-        for rank in waiting.values():
-            if stop.received and rank.process.pid:
-                with suppress(ProcessLookupError):
-                    os.kill(rank.process.pid, stop.received)
-    return outcomes
+    stop.received = stop.received or max(outcomes.values())
 
 
 def _rank(

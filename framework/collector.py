@@ -4,75 +4,112 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from framework.actor import Actor
-from framework.agent import Replay
+from framework.agent import Agent, Replay, Rollouts
 from framework.envs.observations import Arrays
-from framework.envs.stream import Restored
+from framework.envs.stream import Restored, Stream
 from framework.envs.vector import Environments
 from framework.errors import ConfigError, FrameworkError
+from framework.metrics import Stopwatch
+from sheeprl_buffers import Buffer
 
 
 class Collector:
-    """`observe` starts the next row of each environment, and `act` completes it."""
+    """`advance` starts the next row of each environment, and `complete` stores it whole."""
 
-    def __init__(self, envs: Environments, actor: Actor) -> None:
-        self.envs, self.actor = envs, actor
-        self._step = 0
-        self._actions = np.zeros((actor.n_envs, actor.agent.spaces.actions.size), np.float32)
+    def __init__(
+        self, envs: Environments, agent: Agent, device: torch.device, buffer: Buffer
+    ) -> None:
+        self.step = 0  # transitions so far, over all ranks; a reset is not one
+        self._envs, self._agent, self._buffer = envs, agent, buffer
+        self._actor = Actor(agent, len(envs.indices), device)
+        self._actions = np.zeros((len(envs.indices), agent.spaces.actions.size), np.float32)
         self._rows: Arrays = {}
-        self._state_before = actor.state
+        self._state_before = self._actor.state
+        self._rollout_size = rollout_rows(agent) * buffer.n_envs
 
-    def observe(self, step: int) -> tuple[int, list[dict[str, float]]]:
-        """Take the pending actions. Returns the new `step`, and the metrics of ended episodes."""
-        rows, episodes = self.envs.step(self._actions)
-        transitions = self.actor.n_envs - int(np.count_nonzero(rows["is_first"]))
-        self._step = step + self.actor.agent.ranks.add_up(transitions)
+    def advance(self) -> list[dict[str, float]]:
+        """Take the pending actions. Returns the metrics of the episodes that ended."""
+        rows, episodes = self._envs.step(self._actions)
+        transitions = self._actor.n_envs - int(np.count_nonzero(rows["is_first"]))
+        self.step += self._agent.ranks.add_up(transitions)
         self._refuse_non_finite(rows, "Environment {env} returned")
-        self._rows, self._state_before = self.actor.stack(rows), self.actor.state
-        return self._step, episodes
+        self._rows, self._state_before = self._actor.stack(rows), self._actor.state
+        return episodes
+
+    def complete(self, at_random: bool, watch: Stopwatch) -> Arrays | None:
+        """Act, and store the rows. Returns the rollout, if there is one and it is full."""
+        rows = self.act(at_random)
+        watch.lap("act")
+        self._buffer.add(rows)
+        is_full = self._rollout_size and self._buffer.n_stored >= self._rollout_size
+        watch.lap("store")
+        return read_rollout(self._buffer) if is_full else None
+
+    def updated(self, updates: int) -> None:
+        """Take note that the agent has made this many more updates."""
+        if self._rollout_size:
+            # The last row opens the next rollout, so the new policy chooses its action.
+            self._buffer.clear()
+            self._buffer.add(self.act())
 
     def act(self, at_random: bool = False) -> Arrays:
         """Choose the next actions, and return whole rows `[1, n_envs, ...]`.
 
-        Called again before `observe`, it chooses anew, as if for the first time.
+        Called again before `advance`, it chooses anew, as if for the first time.
         """
         rows = self._rows
-        self.actor.state = self._state_before
-        actions, extras = self.actor.act(rows, explore=True)
+        self._actor.state = self._state_before
+        actions, extras = self._actor.act(rows, explore=True)
         if at_random:
             uniform = np.random.random(actions.shape)
-            actions = self.actor.agent.spaces.actions.from_uniform(uniform)
+            actions = self._agent.spaces.actions.from_uniform(uniform)
         self._refuse_non_finite({"actions": actions}, "For environment {env}, the agent returned")
         if clash := rows.keys() & extras.keys():
             raise ConfigError(f"The agent stores {sorted(clash)}, and so does the environment.")
         self._actions = np.where(rows["terminated"] | rows["truncated"], np.float32(0), actions)
-        if isinstance(self.actor.agent.learns_from, Replay):  # the buffer stacks them again
-            rows = self.actor.newest_frames(rows)
+        if isinstance(self._agent.learns_from, Replay):  # the buffer stacks them again
+            rows = self._actor.newest_frames(rows)
         rows = rows | extras | {"actions": self._actions}
         return {key: value[None] for key, value in rows.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "envs": self.envs.state_dict(),
-            "actor": self.actor.state_dict(),
-            "actions": self._actions,
-        }
+        envs = self._envs.map(Stream.state_dict)
+        return {"envs": envs, "actor": self._actor.state_dict(), "actions": self._actions}
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
-        self.actor.load_state_dict(state["actor"])
+        """Returns how each environment fared. One that is not exact will be reset."""
+        self._actor.load_state_dict(state["actor"])
         self._actions = state["actions"]
-        return self.envs.load_state_dict(state["envs"])
+        return self._envs.map(Stream.load_state_dict, state["envs"])
+
+    def close(self) -> None:
+        self._envs.close()
 
     def _refuse_non_finite(self, rows: Arrays, source: str) -> None:
         for key, array in rows.items():
             if array.dtype.kind == "f" and not _is_finite(array):
-                env = self.envs.indices[np.argwhere(~np.isfinite(array))[0, 0]]
+                env = self._envs.indices[np.argwhere(~np.isfinite(array))[0, 0]]
                 raise FrameworkError(
-                    f"{source.format(env=env)} NaN or infinity in '{key}' at step {self._step}. "
+                    f"{source.format(env=env)} NaN or infinity in '{key}' at step {self.step}. "
                     "No checkpoint holds it."
                 )
+
+
+def rollout_rows(agent: Agent) -> int:
+    """How many rows of each environment make a rollout, or 0 for an agent that replays."""
+    return agent.learns_from.steps + 1 if isinstance(agent.learns_from, Rollouts) else 0
+
+
+def read_rollout(buffer: Buffer) -> Arrays:
+    """All rows, as `[time, n_envs, ...]`."""
+    return {
+        key: rows.reshape(buffer.n_envs, -1, *rows.shape[1:]).swapaxes(0, 1).copy()
+        for key, rows in buffer.get_all_rows().items()
+    }
 
 
 def _is_finite(array: NDArray[np.float32]) -> bool:

@@ -128,12 +128,11 @@ class Loop:
         now, limit = time.monotonic(), self._config.max_time
         minutes = self._config.checkpoint.every_minutes
         signal, is_out_of_time, is_old = self._ranks.highest(
-            self._stop.received or 0,
+            self._stop.received,
             limit is not None and now - self._started_at >= limit,
             minutes is not None and now - self._saved_at >= 60 * minutes,
         )
-        if signal and not self._stop.received:
-            self._stop.received = signal
+        self._stop.received = self._stop.received or signal
         return bool(signal or is_out_of_time), bool(is_old)
 
     def _score(self, metrics: MetricsLog) -> Scores:

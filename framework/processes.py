@@ -6,52 +6,16 @@ import os
 import pickle
 import signal
 import threading
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, TypeVar
 
 from framework.errors import FrameworkError
 from framework.signals import STOP_SIGNALS, StopRequest
 
-
-class Child:
-    """A new interpreter that runs `work(line, *arguments)`, where `line` is its end of a pipe."""
-
-    def __init__(self, name: str, work: Callable[..., None], *arguments: Any) -> None:
-        # Not forked, as neither CUDA nor torch's threads survive that.
-        context = multiprocessing.get_context("spawn")
-        self.name, (self.pipe, theirs) = name, context.Pipe()
-        self.process = context.Process(target=_serve, args=(name, theirs, work, arguments))
-        multiprocessing.resource_tracker.ensure_running()  # starting it would undo the mask
-        # Signals wait until the child has handlers, which is seconds away.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            self.process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
-
-    def send(self, message: Any) -> None:
-        with suppress(ConnectionError):  # `receive` says why
-            Line(self.pipe).send(message)
-
-    def receive(self) -> Any:
-        """The child's next message or, if it has failed or died, a `FrameworkError`."""
-        wait_for_any({self.pipe: self.process})
-        with suppress(EOFError, ConnectionError):
-            if self.pipe.poll():
-                return Line(self.pipe).receive()
-        return Death(f"{self.name} {describe_death(self.process)}.")
-
-    def end(self, patience: float) -> None:
-        """Wait this many seconds for the child to exit, and then kill it."""
-        self.pipe.close()
-        self.process.join(patience)
-        self.process.kill()
-        self.process.join()
+AnyChild = TypeVar("AnyChild", bound="Child")
 
 
 class Death(FrameworkError):
@@ -61,69 +25,96 @@ class Death(FrameworkError):
 class Line:
     """Sends by value, where `multiprocessing` would only lend tensors while the sender lives."""
 
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
+    def __init__(self, pipe: multiprocessing.connection.Connection) -> None:
+        self.pipe = pipe
         self.stop = StopRequest(patient=True)  # the signals that a child has had
 
     def send(self, message: Any) -> None:
-        self._pipe.send_bytes(pickle.dumps(message))
+        with suppress(ConnectionError):  # the next to receive finds that out
+            self.pipe.send_bytes(pickle.dumps(message))
 
     def receive(self) -> Any:
-        return pickle.loads(self._pipe.recv_bytes())
+        """The next message, or None if the other end has hung up."""
+        try:
+            return pickle.loads(self.pipe.recv_bytes())
+        except (EOFError, ConnectionError):
+            return None
 
-    def has_message(self) -> bool:
-        return self._pipe.poll()
+
+class Child(Line):
+    """A process that runs `work(line, *arguments)`, where `line` is its end of this line.
+
+    Neither CUDA nor torch's threads survive a fork, so only work that needs neither `may_fork`.
+    """
+
+    def __init__(
+        self, name: str, work: Callable[..., None], *arguments: Any, may_fork: bool = False
+    ) -> None:
+        context: Any = multiprocessing.get_context(None if may_fork else "spawn")
+        ours, theirs = context.Pipe()
+        super().__init__(ours)
+        self.name = name
+        self.process = context.Process(target=_serve, args=(name, theirs, work, arguments))
+        if context.get_start_method() != "fork":
+            multiprocessing.resource_tracker.ensure_running()  # starting it would undo the mask
+        # Signals wait until the child has handlers, which may be seconds away.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+
+    def death(self) -> Death:
+        self.process.join(timeout=5)
+        code = self.process.exitcode
+        cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
+        return Death(f"{self.name} died with exit code {code}{cause}.")
 
 
-def _serve(name: str, pipe: Connection, work: Callable[..., None], arguments: Any) -> None:
+def listen(children: Collection[AnyChild]) -> dict[AnyChild, Any]:
+    """The next message of each child that has one within a moment.
+
+    That of a child that has failed or died is a `FrameworkError`.
+    """
+    # A death need not close a pipe, since a simulator's own processes may have inherited it.
+    messages = dict.fromkeys(child for child in children if not child.process.is_alive())
+    ready = multiprocessing.connection.wait([child.pipe for child in children], timeout=0.1)
+    messages |= {child: child.receive() for child in children if child.pipe in ready}
+    return {child: child.death() if said is None else said for child, said in messages.items()}
+
+
+def dismiss(children: Collection[Child], patience: float) -> None:
+    """Hang up, wait this many seconds for them to exit, and then kill them."""
+    for child in children:
+        if not child.pipe.closed:
+            child.send(None)  # closing is not enough, as a forked child holds our end too
+            child.pipe.close()
+    deadline = time.monotonic() + patience
+    for child in children:
+        child.process.join(max(deadline - time.monotonic(), 0))
+        child.process.kill()
+        child.process.join()
+
+
+def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> None:
     # Spawning has made itself the default, with which an environment's workers would each have
     # to import everything again.
     multiprocessing.set_start_method(None, force=True)
-    follow_parent()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     line = Line(pipe)
     line.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         work(line, *arguments)
+    except FrameworkError as error:
+        line.send(error)
     except Exception as error:
-        with suppress(ConnectionError):
-            line.send(as_framework_error(error, name))
+        summary = f"{name} raised {type(error).__name__}: {error}".splitlines()[0]
+        line.send(FrameworkError(f"{summary}\n{traceback.format_exc().rstrip()}"))
 
 
-def as_framework_error(error: Exception, who: str) -> FrameworkError:
-    """For an exception that is being handled, and must reach another process."""
-    if isinstance(error, FrameworkError):
-        return error
-    summary = f"{who} raised {type(error).__name__}: {error}".splitlines()[0]
-    return FrameworkError(f"{summary}\n{traceback.format_exc().rstrip()}")
-
-
-def follow_parent() -> None:
-    """Exit when the parent does, even if it is killed."""
-
-    def follow() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
-
-    threading.Thread(target=follow, daemon=True).start()
-
-
-def wait_for_any(ends: Mapping[Any, BaseProcess], is_brief: bool = False) -> list[Any]:
-    """The pipes that have a message, or whose process has ended. If `is_brief`, maybe none.
-
-    A death need not close a pipe, since a simulator's own processes may have inherited it.
-    """
-    while True:
-        readable = multiprocessing.connection.wait(ends, timeout=0.1)
-        ready = [pipe for pipe, owner in ends.items() if pipe in readable or not owner.is_alive()]
-        if ready or is_brief:
-            return ready
-
-
-def describe_death(process: BaseProcess) -> str:
-    process.join(timeout=5)
-    code = process.exitcode
-    cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
-    return f"died with exit code {code}{cause}"

@@ -9,19 +9,21 @@ import torch
 from lightning_fabric import Fabric
 
 from framework import plain, randomness
-from framework.agent import Rollouts
+from framework.agent import Agent, Rollouts
 from framework.checkpoint import CheckpointCallback, restore_buffer
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, list_checkpoints, step_of
 from framework.cluster import lone_fabric
+from framework.collector import Collector
 from framework.config.schema import Config
+from framework.decoupled.feed import DecoupledFeed
 from framework.envs.stream import Restored
 from framework.errors import CheckpointError, FrameworkError
-from framework.feed import Feed
 from framework.learner import Learner
 from framework.metrics import Stopwatch
 from framework.run_folder import CHECKPOINTS
 from framework.saved_config import Changes
 from framework.trainables import Trainables
+from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +35,17 @@ _ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the numb
 class Run:
     """One rank's part of a run. All ranks must make each call but `keep_if_best`."""
 
-    def __init__(self, config: Config, folder: Path, fabric: Fabric, feed: Feed) -> None:
+    def __init__(
+        self,
+        config: Config,
+        folder: Path,
+        fabric: Fabric,
+        agent: Agent,
+        buffer: Buffer,
+        feed: Collector | DecoupledFeed,
+    ) -> None:
         self.config, self.folder, self.fabric = config, folder, fabric
-        self.agent, self.feed, self.buffer = feed.agent, feed, feed.buffer
+        self.agent, self.feed, self.buffer = agent, feed, buffer
         self.learner = Learner(self.agent, self.buffer, fabric.device, config.dry_run)
         self.watch = Stopwatch()
         self.owes_evaluation = False  # a signal does not wait for one, so the resume makes it up

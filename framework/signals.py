@@ -5,9 +5,7 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
-]
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class StopRequest:
@@ -18,7 +16,7 @@ class StopRequest:
 
     def __init__(self, patient: bool = False) -> None:
         self._patient = patient
-        self.received: int | None = None
+        self.received = 0
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -31,9 +29,9 @@ class StopRequest:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def is_requested(self) -> bool:
-        return self.received is not None
+        return bool(self.received)
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if self.received is not None and number == signal.SIGINT and not self._patient:
+        if self.received and number == signal.SIGINT and not self._patient:
             raise KeyboardInterrupt
         self.received = self.received or number

@@ -299,12 +299,12 @@ def signal_at(monkeypatch, step, *numbers):
     """Make the run send itself signals once it reaches `step`."""
     from framework.collector import Collector
 
-    observe, pending = Collector.observe, list(numbers or [signal.SIGTERM])
+    advance, pending = Collector.advance, list(numbers or [signal.SIGTERM])
 
-    def observe_and_signal(self, before):
-        now, episodes = observe(self, before)
-        while pending and now >= step:
+    def advance_and_signal(self):
+        episodes = advance(self)
+        while pending and self.step >= step:
             signal.raise_signal(pending.pop(0))
-        return now, episodes
+        return episodes
 
-    monkeypatch.setattr(Collector, "observe", observe_and_signal)
+    monkeypatch.setattr(Collector, "advance", advance_and_signal)

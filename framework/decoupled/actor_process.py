@@ -1,15 +1,16 @@
 """What one actor does, and the messages between it and the learner."""
 
 from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 
 from framework import plain, randomness
-from framework.actor import Actor
 from framework.agent import Tensors, make_agent
 from framework.collector import Collector
 from framework.config.schema import Config
+from framework.envs.stream import Restored
 from framework.envs.vector import Environments
 from framework.processes import Line
 from framework.spaces import Spaces
@@ -24,11 +25,12 @@ class Order(NamedTuple):
     version: int  # of the shared weights, which stay as they are until all actors have them
 
 
-class Report(NamedTuple):
-    rows: int
-    steps: int
-    episodes: list[dict[str, float]]
-    version: int
+@dataclass
+class Report:
+    rows: int = 0
+    steps: int = 0
+    episodes: list[dict[str, float]] = field(default_factory=list)
+    version: int = 0
 
 
 class Pause(NamedTuple):
@@ -47,66 +49,38 @@ def act_for_learner(
         agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
         agent.to(device).eval().rows_lag = True
         randomness.seed(randomness.derive(config.seed, "actors", envs[0]))
-        collector = Collector(environments, Actor(agent, len(envs), device))
-        try:
-            _Worker(line, collector, envs, weights, buffer).run()
-        except _HungUp:
-            return
+        collector = Collector(environments, agent, device, buffer)
+        rows_left, version, report = 0, 0, Report()
+        for message in iter(line.receive, None):
+            if isinstance(message, Order):
+                if message.version != version:
+                    agent.load_state_dict(weights, strict=False)  # they are only the tensors
+                rows_left, version = rows_left + message.rows, message.version
+                agent.progress = message.progress
+            else:
+                if report.rows:
+                    line.send(report)
+                rows_left, report = 0, Report()
+                line.send(_load(collector, message.state) if message.state else _save(collector))
+            while rows_left and not line.pipe.poll():
+                before = collector.step
+                report.episodes += collector.advance()
+                buffer.store(_envs=envs, **collector.act(message.at_random))
+                report.steps += collector.step - before
+                report.rows, report.version, rows_left = report.rows + 1, version, rows_left - 1
+                if not rows_left or report.rows >= message.report_every:
+                    line.send(report)
+                    report = Report()
 
 
-class _HungUp(Exception):
-    """Unlike an environment's own `EOFError`, this is no failure."""
+def _save(collector: Collector) -> dict[str, Any]:
+    state = {"collector": collector.state_dict(), "random": randomness.capture()}
+    plain.encode(state)  # for its refusal of what no checkpoint can hold
+    return state | {"step": collector.step}
 
 
-class _Worker:
-    def __init__(
-        self, line: Line, collector: Collector, envs: list[int], weights: Tensors, buffer: Buffer
-    ) -> None:
-        self._line, self._collector, self._envs = line, collector, envs
-        self._weights, self._buffer = weights, buffer
-        self._order = Order(0, 1, False, 0.0, version=0)
-        self._rows_left = self._step = 0
-        self._report = Report(0, 0, [], 0)
-
-    def run(self) -> None:
-        while True:
-            while not self._rows_left or self._line.has_message():
-                try:
-                    message = self._line.receive()
-                except (EOFError, ConnectionError):
-                    raise _HungUp from None
-                self._obey(message)
-            self._write_row()
-            if not self._rows_left or self._report.rows >= self._order.report_every:
-                self._send_report()
-
-    def _obey(self, message: Order | Pause) -> None:
-        if isinstance(message, Order):
-            agent = self._collector.actor.agent
-            if message.version != self._order.version:
-                agent.load_state_dict(self._weights, strict=False)  # they are only the tensors
-            self._order, agent.progress = message, message.progress
-            self._rows_left += message.rows
-        elif message.state is None:
-            self._rows_left = 0
-            self._send_report()
-            state = {"collector": self._collector.state_dict(), "random": randomness.capture()}
-            plain.encode(state)  # for its refusal of what no checkpoint can hold
-            self._line.send(state | {"step": self._step})
-        else:
-            self._line.send(self._collector.load_state_dict(message.state["collector"]))
-            self._step = message.state["step"]
-            randomness.restore(message.state["random"])
-
-    def _write_row(self) -> None:
-        step, episodes = self._collector.observe(self._step)
-        self._buffer.store(_envs=self._envs, **self._collector.act(self._order.at_random))
-        rows, steps, earlier, _ = self._report
-        steps += step - self._step
-        self._report = Report(rows + 1, steps, earlier + episodes, self._order.version)
-        self._step, self._rows_left = step, self._rows_left - 1
-
-    def _send_report(self) -> None:
-        if self._report.rows:
-            self._line.send(self._report)
-            self._report = Report(0, 0, [], 0)
+def _load(collector: Collector, state: dict[str, Any]) -> list[Restored]:
+    results = collector.load_state_dict(state["collector"])
+    collector.step = state["step"]
+    randomness.restore(state["random"])
+    return results

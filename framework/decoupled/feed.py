@@ -4,7 +4,6 @@ import logging
 import math
 import shutil
 from collections import deque
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,14 @@ import torch
 from rich.filesize import decimal
 
 from framework.agent import Agent, Tensors
+from framework.collector import read_rollout, rollout_rows
 from framework.config.schema import Config
 from framework.decoupled.actor_process import Order, Pause, Report, act_for_learner
 from framework.envs.observations import Arrays
 from framework.envs.stream import Restored
 from framework.errors import ActorError, FrameworkError
-from framework.feed import Episodes, Feed
 from framework.metrics import Stopwatch
-from framework.processes import Child, wait_for_any
+from framework.processes import Child, dismiss, listen
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -29,42 +28,41 @@ _REPORTS_A_ROLLOUT = 8
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-@dataclass
-class _Remote:
-    child: Child
-    envs: list[int]
-    lacks: int  # rows that the present rollout still needs from it
-    ordered: int = 0  # rows that the loop has not counted yet
-    version: int = 0  # of the weights, as far as the loop has heard
+class _Remote(Child):
+    """An actor's process, and what the learner knows of it."""
+
+    lacks = 0  # rows that the present rollout still needs from it
+    ordered = 0  # rows that the loop has not counted yet
+    version = 0  # of the weights, as far as the loop has heard
     error: FrameworkError | None = None
 
 
-class DecoupledFeed(Feed):
-    """A step counts, and earns updates, once it is reported, so the learner cannot run ahead.
+class DecoupledFeed:
+    """Stands in for a `Collector`, with the rows of actors.
 
-    Nor can an actor: no more than `actors.lead` rows, or one rollout, are ever ordered.
+    A step counts, and earns updates, once it is reported, so the learner cannot run ahead. Nor
+    can an actor: no more than `actors.lead` rows, or one rollout, are ever ordered.
     """
 
     def __init__(self, config: Config, agent: Agent, buffer: Buffer) -> None:
-        super().__init__(agent, buffer)
-        self._config, self.step = config.actors, 0
+        self._config, self._agent, self._buffer, self.step = config.actors, agent, buffer, 0
+        self._rollout_rows = rollout_rows(agent)
         self._weights = _room_for_weights(agent)
         self._version, self._updates_unshared = 0, math.inf
         self._reports: deque[tuple[_Remote, Report]] = deque()
         self._actors: list[_Remote] = []
         self._has_raised = False
-        for i, share in enumerate(np.array_split(range(buffer.n_envs), config.actors.count)):
+        self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
+        for i, share in enumerate(self._shares):
             arguments = config, agent.spaces.state_dict(), share.tolist(), self._weights, buffer
-            child = Child(f"Actor {i}", act_for_learner, *arguments)
-            self._actors.append(_Remote(child, share.tolist(), self._rollout_rows))
+            self._actors.append(actor := _Remote(f"Actor {i}", act_for_learner, *arguments))
+            actor.lacks = self._rollout_rows
 
-    def advance(self) -> Episodes:
-        if not self._reports and any(actor.ordered for actor in self._actors):
-            ready = wait_for_any({actor.child.pipe: actor.child.process for actor in self._actors})
-            for actor in self._actors:
-                if actor.child.pipe in ready:
-                    self._receive(actor)
+    def advance(self) -> list[dict[str, float]]:
         self._raise_failure()
+        while not self._reports and any(actor.ordered for actor in self._actors):
+            self._listen(self._actors)
+            self._raise_failure()
         if not self._reports:
             return []
         actor, report = self._reports.popleft()
@@ -78,7 +76,7 @@ class DecoupledFeed(Feed):
             return None  # steps from before a resume are still to be counted, and use up the lead
         rollout = None
         if self._rollout_rows and not any(actor.lacks for actor in self._actors):
-            rollout = self._read_rollout()
+            rollout = read_rollout(self._buffer)
             for actor in self._actors:
                 actor.lacks = self._rollout_rows - 1  # the ring keeps the row that opens the next
         is_new = self._share_weights()
@@ -87,7 +85,7 @@ class DecoupledFeed(Feed):
             rows = (actor.lacks if self._rollout_rows else self._config.lead) - actor.ordered
             if rows > 0 or is_new:
                 rows = max(rows, 0)
-                actor.child.send(Order(rows, every, at_random, self.agent.progress, self._version))
+                actor.send(Order(rows, every, at_random, self._agent.progress, self._version))
                 actor.ordered += rows
         watch.lap("act")
         return rollout
@@ -98,7 +96,7 @@ class DecoupledFeed(Feed):
     def state_dict(self) -> dict[str, Any]:
         """The actors stand still from here to the next `complete`, so the buffer agrees with it."""
         for actor in self._actors:
-            actor.child.send(Pause())
+            actor.send(Pause())
         states = [self._answer(actor) for actor in self._actors]
         for actor in self._actors:
             if actor.error and not self._has_raised:  # this may be the run's last checkpoint
@@ -111,50 +109,49 @@ class DecoupledFeed(Feed):
         for steps, episodes in state["uncounted"]:
             self._reports.append((self._actors[0], Report(0, steps, episodes, 0)))
         results = []
-        for actor, saved in zip(self._actors, state["actors"], strict=True):
+        for actor, share, saved in zip(self._actors, self._shares, state["actors"], strict=True):
             if saved is None:
-                results += [Restored(False, "their actor had failed")] * len(actor.envs)
+                results += [Restored(False, "their actor had failed")] * len(share)
             else:
-                actor.child.send(Pause(saved))
+                actor.send(Pause(saved))
                 results += self._answer(actor) or []
         self._raise_failure()
         return results
 
     def close(self) -> None:
-        for actor in self._actors:
-            actor.child.end(patience=5)
+        dismiss(self._actors, patience=5)
 
     def _share_weights(self) -> bool:
         is_due = self._updates_unshared >= self._config.refresh_every
         if not is_due or any(actor.version < self._version for actor in self._actors):
             return False
-        current = self.agent.state_dict()
+        current = self._agent.state_dict()
         for key, shared in self._weights.items():
             shared.copy_(current[key])
         self._version, self._updates_unshared = self._version + 1, 0
         return True
 
-    def _receive(self, actor: _Remote) -> Any:
-        """Queues a report, notes a failure, and returns any other message."""
-        message = actor.child.receive()
-        if isinstance(message, Report):
-            self._reports.append((actor, message))
-        elif isinstance(message, FrameworkError):
-            actor.error = message
-        else:
-            return message
+    def _listen(self, actors: list[_Remote]) -> Any:
+        """Queues reports, notes failures, and returns any other message."""
+        for actor, message in listen(actors).items():
+            if isinstance(message, Report):
+                self._reports.append((actor, message))
+            elif isinstance(message, FrameworkError):
+                actor.error = message
+            else:
+                return message
         return None
 
     def _answer(self, actor: _Remote) -> Any:
         answer = None
         while answer is None and actor.error is None:
-            answer = self._receive(actor)
+            answer = self._listen([actor])
         return answer
 
     def _raise_failure(self) -> None:
         for actor in self._actors:
             if actor.error:
-                text, name, self._has_raised = str(actor.error), actor.child.name, True
+                text, name, self._has_raised = str(actor.error), actor.name, True
                 raise ActorError(text if text.startswith(name) else f"{name} failed: {text}")
 
 

@@ -96,7 +96,7 @@ def test_a_killed_run_resumes_exactly_and_leaves_nothing_behind(start, tmp_path,
             "raise",
             r"(?s)Environment 0 raised Zero.*broke\nTraceback.*toys\.py.*the simulator broke",
         ),
-        ("exit", r"The process of environment \d died with exit code 7"),
+        ("exit", r"Environment \d died with exit code 7"),
     ],
 )
 def test_a_failing_worker_is_reported_and_none_is_left(fault, message):

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from framework.checkpoint_folder import (
     step_of,
     sync_folder,
 )
-from framework.display import transfer_progress
+from framework.display import TransferProgress
 from framework.errors import CheckpointError, LostRankError
 from framework.ranks import reporting_loss
 from sheeprl_buffers import Buffer
@@ -68,7 +69,7 @@ class CheckpointCallback:
             if buffer is not None:
                 earlier = list_checkpoints(self.folder)
                 previous = earlier[-1] / snapshot if earlier else None
-                with transfer_progress("Saving the buffer") as progress:
+                with closing(TransferProgress("Saving the buffer")) as progress:
                     buffer.save(partial / snapshot, link_from=previous, progress=progress)
 
         def commit() -> None:
@@ -152,7 +153,7 @@ class CheckpointCallback:
 def restore_buffer(fabric: Fabric, checkpoint: Checkpoint, buffer: Buffer) -> None:
     """This rank's own rows or, if the number of ranks has changed, its share of everyone's."""
     rank, count = fabric.global_rank, fabric.world_size
-    with transfer_progress("Loading the buffer") as progress:
+    with closing(TransferProgress("Loading the buffer")) as progress:
         if len(checkpoint.buffers) == count:
             buffer.restore(checkpoint.buffers[rank], progress=progress)
         else:

@@ -49,6 +49,15 @@ class Checkpoint:
                 ) from None
             raise CheckpointError(f"Cannot read {path}: {reason}.") from None
 
+    def config(self) -> dict[str, Any]:
+        """The config of the run that wrote it."""
+        if "config" not in self.info:
+            raise CheckpointError(
+                f"{self.path} was written by another script, which alone knows what it holds. "
+                "Load it there with CheckpointCallback.restore."
+            )
+        return self.info["config"]
+
     def state(self) -> dict[str, Any]:
         return plain.decode(torch.load(self.path / STATE, map_location="cpu", weights_only=True))
 

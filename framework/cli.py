@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
 
 import yaml
 
@@ -67,10 +66,6 @@ def _dispatch(arguments: list[str]) -> int:
     jobs = [grid.arguments(point) for point in grid.points] if grid else [words]
     for job in jobs:
         check_spelling(Command(job))
-    if grid:
-        from framework.launch import launcher_config
-
-        launcher_config(grid, Path("/"))
     if "--cfg" in flags:
         from framework.start import check_config
 

@@ -22,24 +22,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra._internal.callbacks import Callbacks
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
-from hydra.errors import HydraException
-from hydra.types import HydraContext, RunMode
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 import framework
-from framework.config.checks import refuse_unknown
 from framework.config.command import escape
 from framework.config.files import ConfigFiles
 from framework.config.grid import Grid
-from framework.errors import ConfigError, FrameworkError, suggest
-from framework.run_folder import holds_a_run
+from framework.errors import ConfigError, FrameworkError
 from framework.signals import STOP_SIGNALS, StopRequest
 
 log = logging.getLogger(__name__)
@@ -47,70 +42,24 @@ log = logging.getLogger(__name__)
 FINISHED = "finished"
 _STARTED = "lost: its process never reported back"
 _PLAN = "plan"
-_EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit"}
-# Hydra is to write no files, and to leave logging and the current folder alone.
-_QUIET = (
-    "hydra/job_logging=none",
-    "hydra/hydra_logging=none",
-    "hydra.output_subdir=null",
-    "hydra.sweep.subdir=.",
-    "hydra.job.chdir=False",
-    "hydra.job.name=sweep",
-)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     name: str
     folder: str
-    arguments: list[str]
-    is_fork: bool
-
-
-def launcher_config(grid: Grid, root: Path) -> DictConfig:
-    """Hydra's own config. `root` takes the launcher's logs, if it keeps any."""
-    files = ConfigFiles(grid.config_dir)
-    choices, options = [], []
-    for word in grid.launcher:
-        key, _, name = word.lstrip("+").partition("=")
-        if key == "hydra/launcher" and not files.has(key, name):
-            hint = suggest(name, {*files.options(key), *_EXTRAS})
-            if name in _EXTRAS:
-                hint = f'It needs an extra. In the checkout: pip install ".[{_EXTRAS[name]}]"'
-            raise ConfigError(f"There is no launcher named '{name}'. {hint}")
-        if key == "hydra/launcher":
-            choices.append(word)
-        elif key.startswith("hydra.launcher."):
-            options.append(key.split(".")[2])
-        else:
-            raise ConfigError(
-                f"Nothing reads '{key}'. A sweep takes hydra/launcher and hydra.launcher.KEY, "
-                "and run_dir says where it writes."
-            )
-    folder = QuotedString(escape(str(root.absolute())), Quote.single).with_quotes()
-    ours = [*_QUIET, f"hydra.sweep.dir={folder}"]
-    try:
-        known = files.loader.load_configuration(None, choices, RunMode.RUN).hydra.launcher
-        refuse_unknown(dict.fromkeys(options), known, "hydra.launcher.")
-        config = files.loader.load_configuration(None, ours + grid.launcher, RunMode.MULTIRUN)
-    except HydraException as error:
-        raise ConfigError(f"The launcher's config does not compose: {error}") from None
-    for key in ("nodes", "tasks_per_node"):
-        if config.hydra.launcher.get(key, 1) != 1:
-            raise ConfigError(f"'hydra.launcher.{key}' must be 1: a job starts its own ranks.")
-    logs = config.hydra.launcher.get("submitit_folder", "")
-    if logs.startswith(str(root.absolute())) and re.search(r"%[jtAa]|\$\{", str(root.absolute())):
-        raise ConfigError(
-            f"Submitit would read {root.absolute()} as a pattern. Give its logs another "
-            "folder, such as hydra.launcher.submitit_folder=logs/%j."
-        )
-    return config
+    arguments: list[str]  # given again, as after a requeue, they continue the run
 
 
 def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
     """Run the jobs, and return the outcome for each one's folder."""
     root = Path(jobs[0].folder).parent.absolute()
-    launcher_config(grid, root)  # the host could not report a mistake in it
+    grid.config.hydra.sweep.dir = escape(str(root))  # for the launcher's logs, if it keeps any
+    logs = grid.config.hydra.launcher.get("submitit_folder", "")
+    if logs.startswith(str(root)) and re.search(r"%[jtAa]|\$\{", str(root)):
+        raise ConfigError(
+            f"Submitit would read {root} as a pattern. Give its logs another folder, such as "
+            "hydra.launcher.submitit_folder=logs/%j."
+        )
     try:
         root.mkdir(parents=True, exist_ok=True)
         exchange = tempfile.TemporaryDirectory(prefix=".sweep-", dir=root)
@@ -138,8 +87,7 @@ def host(exchange: str) -> None:
     plan = Path(exchange, _PLAN)
     grid, jobs = pickle.loads(plan.read_bytes())
     _when_asked_to_stop(plan.unlink)
-    config = launcher_config(grid, plan.parent.parent)
-    target = config.hydra.launcher._target_
+    target = grid.config.hydra.launcher._target_
     if not target.endswith(".BasicLauncher"):
         os.environ["TTY_COMPATIBLE"] = "0"  # progress bars cannot share a terminal
     if "submitit" in target:
@@ -148,7 +96,7 @@ def host(exchange: str) -> None:
     launcher = Plugins.instance().instantiate_launcher(
         HydraContext(ConfigFiles(grid.config_dir).loader, Callbacks()),
         functools.partial(_supervise, plan, jobs),
-        config,
+        grid.config,
     )
     for result in launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0):
         if result is not None:
@@ -159,17 +107,14 @@ def _supervise(plan: Path, jobs: list[Job], config: DictConfig) -> None:
     if not plan.exists():
         return
     job, report = jobs[config.job], plan.with_name(str(config.job))
-    arguments = job.arguments
-    if report.exists() and holds_a_run(Path(job.folder)):  # it was requeued
-        source = f"'{job.folder}'" if job.is_fork else "auto"
-        arguments = [*arguments, f"checkpoint.resume_from={source}"]
     report.write_text(_STARTED, "utf-8")
     print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
 
     # Submitit requeues on SIGUSR2, which has to wait for the checkpoint.
     held: list[int] = []
     requeue = signal.signal(signal.SIGUSR2, lambda number, _: held.append(number))
-    code = _wait(_start("work", str(report), *arguments), lambda: bool(held) or not plan.exists())
+    child = _start("work", str(report), *job.arguments)
+    code = _wait(child, lambda: bool(held) or not plan.exists())
     signal.signal(signal.SIGUSR2, requeue)
     with suppress(FileNotFoundError):  # a sweep that is gone reads no report
         if report.read_text("utf-8") == _STARTED:

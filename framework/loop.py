@@ -5,7 +5,7 @@ import errno
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -29,7 +29,7 @@ class Loop:
         self, run: Run, metrics: MetricsLog | None, stop: StopRequest, started_at: float
     ) -> None:
         self._run, self._config, self._metrics, self._stop = run, run.config, metrics, stop
-        self._ranks, self._started_at = run.agent.ranks, started_at
+        self._ranks, self._started_at = run.ranks, started_at
         self._saved_at = time.monotonic()
         self._updates_at_start = run.learner.updates
         self._unseen_info = {f"info/{key}" for key in run.config.env.info_keys}
@@ -49,7 +49,7 @@ class Loop:
             if run.owes_evaluation:  # stopped again, with nothing new to save
                 return
         try:
-            with TrainingProgress(run.step, run.agent.settings.total_steps) as progress:
+            with closing(TrainingProgress(run.step, run.agent.settings.total_steps)) as progress:
                 self._train(progress)
         except ActorError as error:
             self.checkpoint()

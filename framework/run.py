@@ -1,29 +1,34 @@
-"""All that decides the future of a run, and how it goes into a checkpoint and comes back."""
+"""All that decides the future of a run: how it is built, saved and brought back."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning_fabric import Fabric
 
-from framework import plain, randomness
-from framework.agent import Agent, Rollouts
+from framework import plain, randomness, run_folder
+from framework.agent import Agent, Rollouts, make_agent
+from framework.buffers import BufferPlan
 from framework.checkpoint import CheckpointCallback, restore_buffer
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, list_checkpoints, step_of
 from framework.cluster import lone_fabric
 from framework.collector import Collector
 from framework.config.schema import Config
 from framework.decoupled.feed import DecoupledFeed
+from framework.envs.make import read_spaces
 from framework.envs.stream import Restored
-from framework.errors import CheckpointError, FrameworkError
+from framework.envs.vector import Environments
+from framework.errors import CheckpointError, ConfigError, FrameworkError
 from framework.learner import Learner
 from framework.metrics import Stopwatch
+from framework.ranks import Ranks
 from framework.run_folder import CHECKPOINTS
-from framework.saved_config import Changes
+from framework.saved_config import refuse_misfit
+from framework.start import Start
 from framework.trainables import Trainables
-from sheeprl_buffers import Buffer
+from framework.transfer import check_device
 
 log = logging.getLogger(__name__)
 
@@ -32,25 +37,56 @@ _HARMLESS_ENV_KEYS = ("env.sync_env", "env.info_keys", "env.capture_video")
 _ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the number of ranks"}
 
 
+def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent, BufferPlan]:
+    """Whether the environment, agent and buffer suit each other shows only on building them."""
+    seed = randomness.derive(config.seed, "globals", rank=ranks.index)
+    randomness.seed(seed)
+    spaces = read_spaces(config.env, render=config.env.capture_video)
+    randomness.seed(seed)  # whatever the environment drew
+    agent = make_agent(config.algo, spaces).to(device).eval()
+    agent.ranks, agent.rows_lag = ranks, config.actors.count > 0
+    ranks.follow_first([*agent.parameters(), *agent.buffers()])
+    if config.actors.count:
+        check_device(config.actors.device, "actors.device")
+    return agent, BufferPlan(config, agent, device)
+
+
 class Run:
     """One rank's part of a run. All ranks must make each call but `keep_if_best`."""
 
-    def __init__(
-        self,
-        config: Config,
-        folder: Path,
-        fabric: Fabric,
-        agent: Agent,
-        buffer: Buffer,
-        feed: Collector | DecoupledFeed,
-    ) -> None:
-        self.config, self.folder, self.fabric = config, folder, fabric
-        self.agent, self.feed, self.buffer = agent, feed, buffer
+    def __init__(self, start: Start, fabric: Fabric, ranks: Ranks, stack: ExitStack) -> None:
+        """`stack` takes all that must be closed. Nothing is written before the checks pass."""
+        config, folder = self.config, self.folder = start.config, start.folder
+        self.start, self.fabric, self.ranks = start, fabric, ranks
+        self._checkpoints = CheckpointCallback(folder / CHECKPOINTS, config.checkpoint.keep_last)
+        seen = list_checkpoints(self._checkpoints.folder)
+        self.agent, self.plan = try_parts(config, fabric.device, ranks)
+        self._saved = self._read_state()
+        if not config.actors.count:  # workers start before any lock, or they would inherit it
+            envs = Environments(config, range(config.env.num_envs), ranks.index)
+            stack.enter_context(closing(envs))
+        if ranks.index == 0:
+            stack.enter_context(run_folder.claim(folder))
+            self._take_over(seen)
+        parent = Path(config.buffer.memmap_dir or folder).expanduser()
+        if fabric.local_rank == 0:
+            for path in {folder, parent}:
+                run_folder.reclaim_scratch(path)
+            if not start.is_finished:
+                self.plan.check_room(parent)
+        ranks.barrier()
+        is_mapped = config.buffer.memmap
+        self.scratch = stack.enter_context(run_folder.scratch(parent)) if is_mapped else None
+        self.buffer = stack.enter_context(self.plan.build(self.scratch))
+        self.feed: Collector | DecoupledFeed = (
+            stack.enter_context(closing(DecoupledFeed(config, self.agent, self.buffer)))
+            if config.actors.count
+            else Collector(envs, self.agent, fabric.device, self.buffer)
+        )
         self.learner = Learner(self.agent, self.buffer, fabric.device, config.dry_run)
         self.watch = Stopwatch()
         self.owes_evaluation = False  # a signal does not wait for one, so the resume makes it up
-        self._checkpoints = CheckpointCallback(folder / CHECKPOINTS, config.checkpoint.keep_last)
-        self._ranks, self._trainables = self.agent.ranks, Trainables(self.agent)
+        self._trainables = Trainables(self.agent)
 
     @property
     def step(self) -> int:
@@ -65,7 +101,7 @@ class Run:
         state = self._policy_state() | {
             "trainables": self._trainables,
             "learner": self.learner,
-            "ranks": self._ranks.gather(own),
+            "ranks": self.ranks.gather(own),
             "seconds": self.watch.seconds,
             "owes_evaluation": self.owes_evaluation,
         }
@@ -77,19 +113,23 @@ class Run:
         """Find state that no checkpoint can hold now, and not when a signal asks for one."""
         plain.encode({"agent": self.agent.state_dict(), "feed": self.feed.state_dict()})
 
-    def resume(self, checkpoint: Checkpoint, state: dict[str, Any], changes: Changes) -> None:
+    def resume(self, checkpoint: Checkpoint) -> None:
+        state, self._saved = self._saved, {}
         self.agent.load_state_dict(state["agent"])
-        self._trainables.load_state_dict(state["trainables"])
         self.learner.load_state_dict(state["learner"])
         self.feed.step = checkpoint.step
+        if self.start.is_finished:
+            return  # at most the evaluation is left to do, which needs no buffer
+        self._trainables.load_state_dict(state["trainables"])
         self.watch.seconds |= state["seconds"]
         self.owes_evaluation = state["owes_evaluation"]
 
+        changes = self.start.changes
         changed = [k for k in changes if k.startswith("env.") and k not in _HARMLESS_ENV_KEYS]
         changed += changes.keys() & {"actors.count"}
-        changed += ["the number of ranks"] * (len(state["ranks"]) != self._ranks.count)
+        changed += ["the number of ranks"] * (len(state["ranks"]) != self.ranks.count)
         self._resume_buffer(checkpoint, [*changes, *changed])
-        own = state["ranks"][self._ranks.index] if self._ranks.index < len(state["ranks"]) else None
+        own = state["ranks"][self.ranks.index] if self.ranks.index < len(state["ranks"]) else None
         if own and not changed:
             self._report(self.feed.load_state_dict(own["feed"]))
         else:
@@ -99,8 +139,9 @@ class Run:
             self.learner.averages.sums = own["averages"]
             randomness.restore(own["random"])  # last, as replaying may have drawn numbers
 
-    def initialize(self, checkpoint: Checkpoint, state: dict[str, Any]) -> None:
+    def initialize(self, checkpoint: Checkpoint) -> None:
         """Start from another run's weights, and from its buffer if the config says so."""
+        state, self._saved = self._saved, {}
         self.agent.load_state_dict(state["agent"])
         if self.config.checkpoint.init_buffer:
             self.learner.schedule.warm_up_from(-self._restore_buffer(checkpoint))
@@ -127,6 +168,26 @@ class Run:
                 )
         return {"agent": weights, "spaces": self.agent.spaces}
 
+    def _read_state(self) -> dict[str, Any]:
+        """What the checkpoint to start from holds, if there is one and it suits the agent."""
+        agent, source = self.agent, self.start.resumes or self.start.initializes
+        if source is None:
+            return {}
+        state = source.state()
+        refuse_misfit(source, state, self.config, agent)
+        if self.start.resumes and "learner" not in state:
+            raise CheckpointError(f"{source.path} holds a policy only; use checkpoint.init_from.")
+        if self.config.checkpoint.init_buffer and isinstance(agent.learns_from, Rollouts):
+            raise ConfigError(f"'checkpoint.init_buffer': {type(agent).__name__} needs fresh rows.")
+        return state
+
+    def _take_over(self, seen: list[Path]) -> None:
+        """Clear away what an earlier process left unfinished."""
+        if list_checkpoints(self._checkpoints.folder) != seen:
+            raise ConfigError(f"Another process has just written to {self.folder}. Try again.")
+        self._checkpoints.tidy()
+        self._checkpoints.set_aside(after=self.start.resumes.step if self.start.resumes else 0)
+
     def _resume_buffer(self, checkpoint: Checkpoint, changed: list[str]) -> None:
         is_rollout = isinstance(self.agent.learns_from, Rollouts)
         if not checkpoint.buffers:
@@ -142,14 +203,14 @@ class Run:
 
     def _restore_buffer(self, checkpoint: Checkpoint) -> int:
         restore_buffer(self.fabric, checkpoint, self.buffer)
-        n_rows = self._ranks.add_up(self.buffer.n_stored)
+        n_rows = self.ranks.add_up(self.buffer.n_stored)
         log.info("The buffer has %s rows again.", f"{n_rows:,}")
         return n_rows
 
     def _report(self, results: list[Restored]) -> None:
         if lost := [i for i, result in enumerate(results) if not result.exact]:
             self.buffer.truncate_episodes(lost)
-        results = [result for part in self._ranks.gather(results) for result in part]
+        results = [result for part in self.ranks.gather(results) for result in part]
         if failures := [result.how for result in results if not result.exact]:
             _warn_not_exact(
                 f"{len(failures)} of {len(results)} environments could not be restored, as "

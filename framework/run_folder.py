@@ -39,18 +39,12 @@ def job_path(config: Config, swept: dict[str, str]) -> Path:
     if config.run_dir is None:
         base, named = default_path(config, unique=False), {"seed", "exp", "env.id"}
     else:
-        base, named = given_path(config.run_dir) / f"seed{config.seed}", {"seed", "run_dir"}
+        base, named = Path(config.run_dir, f"seed{config.seed}"), {"seed", "run_dir"}
     values = "".join(f"_{key}-{swept[key]}" for key in sorted(swept) if key not in named)
     safe = _UNSAFE.sub("-", values)[:120].rstrip(".")
     if safe != values:  # other values may look the same now
         safe = f"{safe.rstrip('-')}_{hashlib.sha256(ascii(values).encode()).hexdigest()[:8]}"
-    return base.with_name(base.name + safe)
-
-
-def given_path(run_dir: str) -> Path:
-    if not run_dir:
-        raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
-    return Path(run_dir).expanduser()
+    return base.expanduser().with_name(base.name + safe)
 
 
 def holds_a_run(path: Path) -> bool:

@@ -1,10 +1,9 @@
 """The config inside a checkpoint: how far it is trusted, and what may be changed in it."""
 
-import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import torch
@@ -15,14 +14,11 @@ from framework.checkpoint_folder import Checkpoint
 from framework.config.command import Command
 from framework.config.schema import Config
 from framework.config.targets import find_targets, locate
-from framework.errors import CheckpointError, ConfigError
+from framework.errors import ConfigError
 from framework.spaces import Spaces
 from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
 
-log = logging.getLogger(__name__)
-
-Changes = dict[str, tuple[Any, Any]]
-
+BUILT = ("algo", "env", "buffer")  # the groups that can name a `_target_`
 _BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,
@@ -32,18 +28,18 @@ _BASES: dict[str, Any] = {
 _NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
 
 
-def saved_config(checkpoint: Checkpoint) -> dict[str, Any]:
-    if "config" not in checkpoint.info:
-        raise CheckpointError(
-            f"{checkpoint.path} was written by another script, which alone knows what it holds. "
-            "Load it there with CheckpointCallback.restore."
-        )
-    return checkpoint.info["config"]
+class Change(NamedTuple):
+    name: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return "{}: {} -> {}".format(*("null" if value is None else value for value in self))
 
 
 def resumed_config(checkpoint: Checkpoint, command: Command, builds: Collection[str]) -> Config:
     """The saved config with the command's overrides. `builds` are the groups that will be built."""
-    config = command.config(saved_config(checkpoint))
+    config = command.config(checkpoint.config())
     for key, target in untrusted(config, builds):
         if target not in command.targets():
             raise ConfigError(
@@ -53,9 +49,7 @@ def resumed_config(checkpoint: Checkpoint, command: Command, builds: Collection[
     return config
 
 
-def untrusted(
-    config: Config, groups: Collection[str] = ("algo", "env", "buffer")
-) -> Iterator[tuple[str, Any]]:
+def untrusted(config: Config, groups: Collection[str] = BUILT) -> Iterator[tuple[str, Any]]:
     """Each `_target_` that is not a subclass of what its place in the config calls for."""
     values = config.to_dict()
     for key, target in find_targets({group: values[group] for group in groups}):
@@ -65,21 +59,14 @@ def untrusted(
             yield key, target
 
 
-def changes(old: dict[str, Any], new: dict[str, Any]) -> Changes:
-    """The old and new value of each dotted key that differs."""
+def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
+    """Each dotted key that differs."""
     before, after = _flatten(old), _flatten(new)
     return {
-        key: (before.get(key), after.get(key))
+        key: Change(key.removeprefix("choices."), before.get(key), after.get(key))
         for key in before | after
         if before.get(key) != after.get(key)
     }
-
-
-def warn_of_unused(checkpoint: Checkpoint, config: Config, prefix: str = "") -> None:
-    """For a run that is finished."""
-    if changed := changes(saved_config(checkpoint), config.to_stored()):
-        described = "; ".join(describe(key, *values) for key, values in changed.items())
-        log.warning("%sNo step is left to take, so training does not use %s.", prefix, described)
 
 
 def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *also: str) -> None:
@@ -87,7 +74,7 @@ def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *a
     differing = changes(old, new)
     for key in ("choices.exp", "seed", "algo._target_", *also):
         if key in differing:
-            (was, now), name = differing[key], key.removeprefix("choices.")
+            name, was, now = differing[key]
             raise ConfigError(
                 f"{where} is a run with {name}={was}, so it cannot go on with {name}={now}. Start "
                 "a new run in another run_dir; checkpoint.init_from can give it these weights."
@@ -98,13 +85,13 @@ def refuse_misfit(
     checkpoint: Checkpoint, state: dict[str, Any], config: Config, agent: Agent
 ) -> None:
     """Name the changed keys that keep `agent` from taking the checkpoint's weights."""
-    old = Config.from_dict(saved_config(checkpoint))
+    old = Config.from_dict(checkpoint.config())
     differing = changes(old.to_stored(), config.to_stored())
     spaces = Spaces.from_state_dict(state["spaces"], old.env)
     fixed = ("_target_", *agent.fixed_settings)
     keys = [f"algo.{name}" for name in fixed if f"algo.{name}" in differing]
     reason = "The saved weights were trained for the old value."
-    if not keys and not spaces.fits(agent.spaces):
+    if not keys and str(spaces) != str(agent.spaces):
         keys = [key for key in differing if key.startswith("env.") and key not in _NOT_ABOUT_SPACES]
         keys = keys or ["the environment"]
         reason = f"The saved weights are for {spaces}, and now there are {agent.spaces}."
@@ -117,13 +104,8 @@ def refuse_misfit(
         ] or [f"the code of {type(agent).__name__}"]
         reason = "The saved weights have other shapes."
     if keys:
-        named = [describe(key, *differing[key]) if key in differing else key for key in keys]
-        raise ConfigError(f"Cannot change {', '.join(named)}. {reason}")
-
-
-def describe(key: str, old: Any, new: Any) -> str:
-    old, new = ("null" if value is None else value for value in (old, new))
-    return f"{key.removeprefix('choices.')}: {old} -> {new}"
+        named = ", ".join(str(differing.get(key, key)) for key in keys)
+        raise ConfigError(f"Cannot change {named}. {reason}")
 
 
 def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spaces) -> Any:

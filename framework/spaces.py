@@ -42,13 +42,12 @@ class Spaces:
     def from_state_dict(state: dict[str, Any], config: EnvConfig) -> "Spaces":
         return Spaces(_rebuild(state["observations"]), _rebuild(state["actions"]), config)
 
-    def fits(self, other: "Spaces") -> bool:
-        """Whether weights made for one also work for the other."""
-        return str(self) == str(other)
+    def describe_observations(self) -> str:
+        return ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
 
     def __str__(self) -> str:
-        shapes = ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
-        return f"observations {shapes}; actions {self.actions}"
+        """All that decides whether weights made for one also work for another."""
+        return f"observations {self.describe_observations()}; actions {self.actions}"
 
 
 _ARGUMENTS: dict[type[gym.Space[Any]], tuple[str, ...]] = {

@@ -13,7 +13,7 @@ from framework.config.command import Command
 from framework.config.schema import Config
 from framework.errors import ConfigError, DamagedCheckpointError
 from framework.run_folder import CHECKPOINTS, holds_a_run
-from framework.saved_config import changes, refuse_another_run, resumed_config, saved_config
+from framework.saved_config import BUILT, Change, changes, refuse_another_run, resumed_config
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,21 @@ class Start:
         total = self.config.algo["total_steps"]
         return self.resumes is not None and not self.is_fork and self.resumes.step >= total
 
+    @property
+    def changes(self) -> dict[str, Change]:
+        return changes(self.resumes.config(), self.config.to_stored()) if self.resumes else {}
+
+    def warn_of_unused(self, prefix: str = "") -> None:
+        """For a run that is finished."""
+        if unused := "; ".join(map(str, self.changes.values())):
+            log.warning("%sNo step is left to take, so training does not use %s.", prefix, unused)
+
 
 def plan_start(command: Command) -> Start:
-    source = command.texts.get("checkpoint.resume_from")
-    if source not in (None, "auto"):
-        return _resume(command, Path(source).expanduser())
+    if command.source is not None:
+        return _resume(command, Path(command.source).expanduser())
     config = check_config(command.config())
-    source = source or config.checkpoint.resume_from  # an experiment file may set it too
+    source = config.checkpoint.resume_from  # an experiment file may set it too
     if source not in (None, "auto"):
         return _resume(command, Path(source).expanduser())
     folder = _folder(config, unique=source is None)
@@ -47,7 +55,10 @@ def plan_start(command: Command) -> Start:
     if holds_a_run(folder):
         earlier = run_folder.read_config(folder)
         if source is None or not earlier:
-            raise ConfigError(_occupied(folder))
+            raise ConfigError(
+                f"{folder} already holds a run, or files with the names of a run's. Continue it "
+                "with checkpoint.resume_from=auto, or set another run_dir."
+            )
         refuse_another_run(earlier, config.to_stored(), folder, "env.id")
         log.warning("%s has no checkpoint, so its run starts over, and so do its metrics.", folder)
     init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
@@ -60,20 +71,21 @@ def plan_start(command: Command) -> Start:
 def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:
     """`fresh` is what the command would have started, if it said `resume_from=auto`."""
     checkpoint = _find(source, needs_buffer=command.edits.get("buffer.checkpoint") is not False)
-    saved = saved_config(checkpoint)
+    saved = checkpoint.config()
     if fresh is not None:
         refuse_another_run(saved, fresh.to_stored(), source, "env.id")
-    config = resumed_config(checkpoint, command, builds=["algo", "env", "buffer"])
+    config = resumed_config(checkpoint, command, BUILT)
     refuse_another_run(saved, config.to_stored(), source)
     config = check_config(config)
     if Path(config.checkpoint.init_from or "") != Path(saved["checkpoint"]["init_from"] or ""):
         raise ConfigError("'checkpoint.init_from' starts a new run, so a resume cannot set it.")
 
     run = run_folder.run_of(checkpoint.path)
-    stays = run and (config.run_dir is None or _folder(config).resolve() == run.resolve())
-    if run and stays and (not is_checkpoint(source) or _is_newest(checkpoint, run)):
-        return Start(config, run, checkpoint)
     folder = _folder(config)
+    if run and (config.run_dir is None or folder.resolve() == run.resolve()):
+        newest = list_checkpoints(run / CHECKPOINTS)[-1:]
+        if not is_checkpoint(source) or any(map(source.samefile, newest)):
+            return Start(config, run, checkpoint)
     is_repeat = run_folder.is_fork_of(folder, checkpoint.path)
     is_repeat = is_repeat and not changes(run_folder.read_config(folder), config.to_stored())
     if is_repeat and list_checkpoints(folder / CHECKPOINTS):
@@ -98,22 +110,8 @@ def _find(source: Path, needs_buffer: bool) -> Checkpoint:
         return checkpoint
 
 
-def _is_newest(checkpoint: Checkpoint, run: Path) -> bool:
-    paths = list_checkpoints(run / CHECKPOINTS)
-    return bool(paths) and paths[-1].samefile(checkpoint.path)
-
-
 def _folder(config: Config, unique: bool = True) -> Path:
-    if config.run_dir is None:
-        return run_folder.default_path(config, unique)
-    return run_folder.given_path(config.run_dir)
-
-
-def _occupied(folder: Path) -> str:
-    return (
-        f"{folder} already holds a run, or files with the names of a run's. Continue it with "
-        "checkpoint.resume_from=auto, or set another run_dir."
-    )
+    return Path(config.run_dir or run_folder.default_path(config, unique)).expanduser()
 
 
 def check_config(config: Config) -> Config:

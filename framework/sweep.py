@@ -3,26 +3,22 @@
 import dataclasses
 import logging
 import shlex
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from framework import display, run_folder
-from framework.agent import make_agent
-from framework.buffers import BufferPlan
 from framework.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
 from framework.config.command import Command
 from framework.config.grid import Grid
 from framework.config.schema import Config
-from framework.envs.make import make_env
 from framework.errors import ConfigError, FrameworkError, UnavailableError
 from framework.launch import FINISHED, Job, launch
-from framework.saved_config import saved_config, warn_of_unused
+from framework.ranks import Ranks
+from framework.run import try_parts
 from framework.signals import StopRequest
-from framework.spaces import Spaces
 from framework.start import Start, plan_start
-from framework.transfer import check_device
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +29,8 @@ def sweep(grid: Grid) -> int:
         plans = _plan(grid)
         to_do = [job for job, start in plans if not _is_done(start)]
         for job, start in plans:
-            if start.resumes and job not in to_do:
-                warn_of_unused(start.resumes, start.config, f"{job.name}: ")
+            if job not in to_do:
+                start.warn_of_unused(f"{job.name}: ")
         log.info("Jobs to run: %d of %d.", len(to_do), len(plans))
         with StopRequest() as stop:
             outcomes = launch(grid, to_do, stop) if to_do else {}
@@ -48,7 +44,8 @@ def sweep(grid: Grid) -> int:
         table = {name: f"{folder:<{width}}  {outcome}" for name, folder, outcome in rows}
         log.info("\n%s", display.table(table))
         if not all(outcome.startswith(FINISHED) for _, _, outcome in rows[1:]):
-            how = "" if plans[0][0].is_fork else " with checkpoint.resume_from=auto"
+            forks = Command(plans[0][0].arguments).source
+            how = "" if forks else " with checkpoint.resume_from=auto"
             log.info("To finish the rest, repeat the command%s.", how)
     if stop.received:
         return 128 + stop.received
@@ -70,32 +67,23 @@ def _plan(grid: Grid) -> list[tuple[Job, Start]]:
             config = dataclasses.replace(start.config, seed=0, run_dir=None)
             if config not in tried:
                 tried.append(config)
-                _try_parts(config, "hydra/launcher=submitit_slurm" in grid.launcher)
+                _try_out(config, grid.config.hydra.launcher._target_.endswith(".SlurmLauncher"))
         except FrameworkError as error:
             raise type(error)(f"Nothing was started, because of {name}: {error}") from None
-        plans[folder] = Job(name, str(folder), words, _parent(Command(words)) is not None), start
+        words += [] if start.resumes else ["checkpoint.resume_from=auto"]
+        plans[folder] = Job(name, str(folder), words), start
     return list(plans.values())
 
 
-def _parent(command: Command) -> str | None:
-    source = command.texts.get("checkpoint.resume_from")
-    return None if source == "auto" else source
-
-
 def _config(command: Command) -> Config:
-    if (source := _parent(command)) is None:
+    if command.source is None:
         return command.config()
-    return command.config(saved_config(find_checkpoint(source, with_buffers=False)))
+    return command.config(find_checkpoint(command.source, with_buffers=False).config())
 
 
-def _try_parts(config: Config, runs_elsewhere: bool) -> None:
-    """Whether the environment, agent and buffer suit each other shows only on building them."""
+def _try_out(config: Config, runs_elsewhere: bool) -> None:
     try:
-        with closing(make_env(config.env)) as env:
-            spaces = Spaces(env.observation_space, env.action_space, config.env)
-        agent = make_agent(config.algo, spaces)
-        BufferPlan(config, agent, torch.device("cpu"))
-        check_device(config.actors.device if config.actors.count else None, "actors.device")
+        try_parts(config, torch.device("cpu"), Ranks())
     except Exception as error:  # a cluster's login node may lack what its workers have
         is_excused = runs_elsewhere and isinstance(error, UnavailableError)
         if isinstance(error, ConfigError) and not is_excused:

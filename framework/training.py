@@ -1,18 +1,23 @@
 """Sees a command through, from its arguments to its last message."""
 
+import ctypes
 import logging
+import platform
 import shlex
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+import torch
+from rich.filesize import decimal
+
 from framework import cluster, display, run_folder
-from framework.allocator import keep_freed_memory
-from framework.assembly import assemble
+from framework.compiling import compile_agent
 from framework.config.command import Command
+from framework.config.schema import Config
 from framework.loop import Loop
 from framework.metrics import MetricsLog
 from framework.ranks import Ranks
@@ -22,6 +27,8 @@ from framework.signals import StopRequest
 from framework.start import Start, plan_start
 
 log = logging.getLogger(__name__)
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the names of `mallopt`'s settings
 
 
 def train(overrides: Sequence[str]) -> Path:
@@ -33,44 +40,41 @@ def train(overrides: Sequence[str]) -> Path:
     """
     started_at = time.monotonic()
     # A launcher passes Ctrl-C on, so a rank may get it twice.
-    stop = StopRequest(patient=cluster.own_rank() is not None)
-    with display.showing_messages(quiet=bool(cluster.own_rank())), stop:
-        start = plan_start(Command(overrides))
+    with StopRequest(patient=cluster.own_rank() is not None) as stop:
+        with display.showing_messages(quiet=bool(cluster.own_rank())):
+            start = plan_start(Command(overrides))
+        work, folder = partial(_train, start, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
-            work = partial(_train_as_rank, start, started_at)
             cluster.run_ranks(start.config.fabric.devices, work, stop)
-            folder = start.folder
         else:
-            folder = _train(start, started_at, stop)
+            folder = work(stop)
     if stop.received:
         raise SystemExit(128 + stop.received)
     return folder
 
 
-def _train_as_rank(start: Start, started_at: float, stop: StopRequest) -> None:
-    with display.showing_messages(quiet=bool(cluster.own_rank())):
-        _train(start, started_at, stop)
-
-
 def _train(start: Start, started_at: float, stop: StopRequest) -> Path:
-    keep_freed_memory()
-    with ExitStack() as stack:
+    """One rank's work."""
+    _keep_freed_memory()
+    with display.showing_messages(quiet=bool(cluster.own_rank())) as messages, ExitStack() as stack:
         fabric = cluster.join_ranks(start.config.fabric, stack)
         ranks = Ranks(fabric.global_rank, fabric.world_size)
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
-        run = assemble(start, fabric, ranks, stack)
-        metrics = stack.enter_context(closing(_open_log(run, start))) if ranks.index == 0 else None
+        torch.set_num_threads(start.config.num_threads)
+        run = Run(start, fabric, ranks, stack)
+        _begin(run)
+        metrics = stack.enter_context(closing(_open_log(run))) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
         if start.is_fork:
             loop.checkpoint()  # from here on, it can be resumed as a run of its own
+        messages.rank = ranks.index
         if loop.is_finished():
             log.info("This run is finished: it has reached algo.total_steps.")
         else:
-            own = display.showing_messages(True, ranks.index) if ranks.index else nullcontext()
-            with fabric.autocast(), own:
+            with fabric.autocast():
                 loop.train()
         if loop.is_finished():
-            if run.learner.updates == 0:
+            if run.learner.updates == 0 and ranks.index == 0:
                 log.warning("The run ended before its first update, so the agent is untrained.")
             run.feed.close()  # some simulators allow only so many instances
             if scores := loop.evaluate():
@@ -82,9 +86,53 @@ def _train(start: Start, started_at: float, stop: StopRequest) -> Path:
     return run.folder
 
 
-def _open_log(run: Run, start: Start) -> MetricsLog:
-    parent = run_folder.run_of(start.resumes.path) if start.resumes and start.is_fork else None
+def _keep_freed_memory() -> None:
+    """Otherwise glibc returns each update's tensors to the kernel, and faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _begin(run: Run) -> None:
+    """Bring the run to where its command starts."""
+    start = run.start
+    if start.resumes and start.is_finished:
+        start.warn_of_unused()
+        run.resume(start.resumes)
+        return
+    log.info("%s", _summary(run))
+    _warn_of_idle_keys(run.config)
+    if start.resumes:
+        log.info("%s from %s.", "Forking" if start.is_fork else "Resuming", start.resumes.path)
+        _list_changes(start)
+        run.resume(start.resumes)
+    elif start.initializes:
+        log.info("Starting from the weights of %s.", start.initializes.path)
+        run.initialize(start.initializes)
+    elif (needed := run.learner.first_update_step()) > run.agent.settings.total_steps:
+        log.warning("algo.total_steps is too short: the first update is due near step %d.", needed)
+    if run.ranks.index == 0:
+        if start.resumes and start.is_fork:
+            run_folder.note_origin(run.folder, start.resumes.path)
+        run_folder.write_config(run.folder, run.config.to_stored())
+    if run.agent.settings.compile:
+        compile_agent(run.agent, run.fabric.device)
+
+
+def _open_log(run: Run) -> MetricsLog:
+    source = run.start.resumes
+    parent = run_folder.run_of(source.path) if source and run.start.is_fork else None
     return MetricsLog(run.folder, run.config.logger, run.step, parent)
+
+
+def _list_changes(start: Start) -> None:
+    config = start.config
+    anneals = any(key.startswith("anneal") and value for key, value in config.algo.items())
+    anneals |= (config.buffer.sampler or {}).get("final_beta") is not None
+    for key, change in start.changes.items():
+        note = " (annealing follows the new total)" if key == "algo.total_steps" and anneals else ""
+        log.info("  %s%s", change, note)
 
 
 def _next_commands(run: Run) -> str:
@@ -100,3 +148,40 @@ def _next_commands(run: Run) -> str:
     return display.table(
         {name: f"python -m framework {shlex.join(words)}" for name, words in commands.items()}
     )
+
+
+def _summary(run: Run) -> str:
+    env, agent, plan = run.config.env, run.agent, run.plan
+    n_parameters = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    place = f"mapped in {run.scratch}" if run.scratch else "in RAM"
+    if elsewhere := run.config.buffer.device or run.config.buffer.options.get("hdf5_dir"):
+        place = f"kept on {elsewhere}"
+    n_ranks, n_actors = run.ranks.count, run.config.actors.count
+    on_each = f", on each of {n_ranks} ranks" * (n_ranks > 1)
+    where = ", in subprocesses" * (not env.sync_env) + f", by {n_actors} actor(s)" * (n_actors > 0)
+    place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
+    rows = {
+        "Environment": f"{env.id} x {env.num_envs}{where}{on_each}",
+        "Observations": agent.spaces.describe_observations(),
+        "Actions": " ".join(str(agent.spaces.action_space).split()),
+        "Agent": f"{type(agent).__name__}, {n_parameters:,} parameters, on {run.fabric.device}",
+        "Buffer": f"{plan.cls.__name__}, {plan.rows:,} rows, {decimal(plan.n_bytes)}, {place}",
+        "Run folder": run.folder,
+    }
+    return display.table(rows)
+
+
+def _warn_of_idle_keys(config: Config) -> None:
+    for key, is_set, needed, is_on in [
+        ("buffer.memmap_dir", config.buffer.memmap_dir, "buffer.memmap", config.buffer.memmap),
+        ("eval.every", config.eval.every, "eval.episodes", config.eval.episodes),
+        ("env.capture_video", config.env.capture_video, "eval.episodes", config.eval.episodes),
+        ("actors.device", config.actors.device != "cpu", "actors.count", config.actors.count),
+    ]:
+        if is_set and not is_on:
+            log.warning("'%s' has no effect without %s.", key, needed)
+    if any(str(w.get("_target_")).endswith(".NormalizeObservation") for w in config.env.wrappers):
+        log.warning(
+            "The statistics of NormalizeObservation are not part of the policy, so evaluation and "
+            "load_policy go without them. PPO's algo.normalize_observations=True keeps its own."
+        )

@@ -62,6 +62,9 @@ class Command:
                 self.edits[key] = escape(self.texts[key])
             else:
                 self.edits[key] = _value(key, text)
+        source = self.texts.get("checkpoint.resume_from")
+        #: The run or checkpoint that it names to resume from.
+        self.source = None if source == "auto" else source
         self.files = ConfigFiles(config_dir)
         for group, option in self.choices.items():
             if not self.files.has(group, option):

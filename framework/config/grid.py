@@ -6,26 +6,41 @@ from collections.abc import Sequence
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
+from framework.config.checks import refuse_unknown
 from framework.config.command import PATH_KEYS, take_config_dir
 from framework.config.files import GROUPS, ConfigFiles
-from framework.errors import ConfigError
+from framework.errors import ConfigError, suggest
+
+_EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit"}
+# Hydra is to write no files, and to leave logging and the current folder alone.
+_QUIET = (
+    "hydra/job_logging=none",
+    "hydra/hydra_logging=none",
+    "hydra.output_subdir=null",
+    "hydra.sweep.dir=.",
+    "hydra.sweep.subdir=.",
+    "hydra.job.chdir=False",
+    "hydra.job.name=sweep",
+)
 
 
 class Grid:
-    """`points` holds the swept values of each job; `launcher` holds the overrides for Hydra."""
+    """`points` holds the swept values of each job; `config` is Hydra's, for the launcher."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self.config_dir, words = take_config_dir(arguments)
         files = ConfigFiles(self.config_dir)
-        self.launcher: list[str] = []
+        for_hydra = []
         self._fixed = [] if self.config_dir is None else [f"--config-dir={self.config_dir}"]
         axes: dict[str, list[str]] = {}
         for word in words:
             name, _, text = word.partition("=")
             key = name.lstrip("+")
             if key.startswith(("hydra/", "hydra.")):
-                self.launcher.append(word)
+                for_hydra.append(word)
             elif (values := _values(key, text, files)) is None:
                 self._fixed.append(word)
                 axes.pop(key, None)  # the last one wins, as in a single run
@@ -33,6 +48,7 @@ class Grid:
                 axes[key] = values
             else:
                 raise ConfigError(f"'{word}' leaves no value to sweep over.")
+        self.config = _launcher_config(for_hydra, files)
         self.points = [
             dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
         ]
@@ -62,3 +78,33 @@ def _values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
     if is_name or key in PATH_KEYS:
         return [str(getattr(value, "text", value)) for value in override.sweep_iterator()]
     return list(override.sweep_string_iterator())
+
+
+def _launcher_config(words: list[str], files: ConfigFiles) -> DictConfig:
+    choices, options = [], []
+    for word in words:
+        key, _, name = word.lstrip("+").partition("=")
+        if key == "hydra/launcher" and not files.has(key, name):
+            hint = suggest(name, {*files.options(key), *_EXTRAS})
+            if name in _EXTRAS:
+                hint = f'It needs an extra. In the checkout: pip install ".[{_EXTRAS[name]}]"'
+            raise ConfigError(f"There is no launcher named '{name}'. {hint}")
+        if key == "hydra/launcher":
+            choices.append(word)
+        elif key.startswith("hydra.launcher."):
+            options.append(key.split(".")[2])
+        else:
+            raise ConfigError(
+                f"Nothing reads '{key}'. A sweep takes hydra/launcher and hydra.launcher.KEY, "
+                "and run_dir says where it writes."
+            )
+    try:
+        known = files.loader.load_configuration(None, choices, RunMode.RUN).hydra.launcher
+        refuse_unknown(dict.fromkeys(options), known, "hydra.launcher.")
+        config = files.loader.load_configuration(None, [*_QUIET, *words], RunMode.MULTIRUN)
+    except HydraException as error:
+        raise ConfigError(f"The launcher's config does not compose: {error}") from None
+    for key in ("nodes", "tasks_per_node"):
+        if config.hydra.launcher.get(key, 1) != 1:
+            raise ConfigError(f"'hydra.launcher.{key}' must be 1: a job starts its own ranks.")
+    return config

@@ -103,6 +103,8 @@ class Config:
     logger: LoggerConfig
 
     def __post_init__(self) -> None:
+        if self.run_dir == "":
+            raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
         if self.actors.count > self.env.num_envs:
             raise ConfigError(
                 f"'actors.count' is {self.actors.count}, and each actor needs an environment of "

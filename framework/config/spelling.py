@@ -15,8 +15,7 @@ from framework.errors import ConfigError
 
 def check_spelling(command: Command, source: str | None = None) -> None:
     """Raise early what the run would raise. `source` is the checkpoint to read, if not resumed."""
-    source = source or command.texts.get("checkpoint.resume_from")
-    if source in (None, "auto"):
+    if (source := source or command.source) is None:
         _check(command.config())
         return
     path = Path(source).expanduser()

@@ -4,6 +4,7 @@ import inspect
 import logging
 import re
 import sys
+from contextlib import closing
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,6 +17,7 @@ from framework.envs.suites import load_suite
 from framework.envs.suites.repairs import repair
 from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score
 from framework.errors import ConfigError, suggest
+from framework.spaces import Spaces
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,11 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
     except gym.error.DependencyNotInstalled as error:
         raise ConfigError(f"{config.id} needs another package: {error}") from None
     return env
+
+
+def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:
+    with closing(make_env(config, render)) as env:
+        return Spaces(env.observation_space, env.action_space, config)
 
 
 def _find_spec(env_id: str) -> EnvSpec:

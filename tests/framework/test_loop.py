@@ -1,5 +1,6 @@
 import re
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -231,7 +232,7 @@ def test_a_terminal_gets_a_bar(monkeypatch, capsys):
 
 
 def test_a_long_transfer_shows_its_progress_and_a_short_one_does_not(monkeypatch, capsys):
-    with display.transfer_progress("Saving") as progress:
+    with closing(display.TransferProgress("Saving")) as progress:
         progress(1, 4)
         later = time.monotonic() + 60
         monkeypatch.setattr(time, "monotonic", lambda: later)

@@ -33,20 +33,11 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {
-    "agent": ("Agent", "Rollouts", "Sequences", "Transitions"),
-    "checkpoint": ("CheckpointCallback",),
-    "compiling": ("compilable",),
-    "errors": ("CheckpointError", "ConfigError", "FrameworkError"),
-    "policy": ("Policy", "load_policy"),
-    "spaces": ("Spaces",),
-    "training": ("train",),
-}
-
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` does not wait for torch."""
-    for module, names in _MODULES.items():
-        if name in names:
-            return getattr(import_module(f"framework.{module}"), name)
+    lightest_first = ("errors", "spaces", "compiling", "agent", "checkpoint", "policy", "training")
+    for module in lightest_first if name in __all__ else ():
+        if found := getattr(import_module(f"framework.{module}"), name, None):
+            return found
     raise AttributeError(f"module 'framework' has no attribute {name!r}")

@@ -44,18 +44,16 @@ class Actor:
     def act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:
         """The actions `[n_envs, size]` for stacked rows, and the agent's extra columns."""
         with torch.inference_mode():
-            return self._act(rows, explore)
-
-    def _act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:
-        observation = {key: torch.from_numpy(rows[key]).to(self._device) for key in self._keys}
-        state = self.state
-        if state and rows["is_first"].any():
-            first = observation["is_first"]
-            state = {
-                key: torch.where(first.view(-1, *[1] * (fresh.ndim - 1)), fresh, state[key])
-                for key, fresh in self._initial_state().items()
-            }
-        action, self.state, extras = self.agent.act(observation, state, explore)
+            # Twice as quick as `to_tensors`, which also has to take tensors.
+            observation = {key: torch.from_numpy(rows[key]).to(self._device) for key in self._keys}
+            state = self.state
+            if state and rows["is_first"].any():
+                first = observation["is_first"]
+                state = {
+                    key: torch.where(first.view(-1, *[1] * (fresh.ndim - 1)), fresh, state[key])
+                    for key, fresh in self._initial_state().items()
+                }
+            action, self.state, extras = self.agent.act(observation, state, explore)
         expected = (self.n_envs, self.agent.spaces.actions.size)
         if action.shape != expected:
             raise FrameworkError(

@@ -13,13 +13,9 @@ from rich.filesize import decimal
 from framework import randomness
 from framework.actor import Actor
 from framework.agent import Agent, Replay, Rollouts, Sequences
-from framework.config.buffer_keys import OURS, buffer_class
+from framework.config.keys import OURS, buffer_class
 from framework.config.schema import Config
-from framework.config.targets import (
-    check_arguments,
-    constructor_arguments,
-    instantiate,
-)
+from framework.config.targets import check_arguments, constructor_arguments, instantiate
 from framework.envs.observations import Arrays
 from framework.errors import ConfigError
 from framework.transfer import check_device

@@ -4,8 +4,8 @@ import itertools
 import logging
 import os
 import shutil
-from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,10 @@ import torch
 from lightning_fabric import Fabric
 
 from framework import checkpoint_folder
-from framework.checkpoint_folder import (
-    Checkpoint,
-    list_checkpoints,
-    newest_whole,
-    step_of,
-    sync_folder,
-)
+from framework.checkpoint_folder import Checkpoint, list_checkpoints, newest_whole, step_of
 from framework.display import TransferProgress
 from framework.errors import CheckpointError, LostRankError
-from framework.ranks import reporting_loss
+from framework.ranks import talk
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -57,42 +51,23 @@ class CheckpointCallback:
         """
         if int(step) != step or step < 0:
             raise ValueError(f"step must be a whole number that is not negative, not {step!r}.")
-        final = self.folder / f"step_{int(step)}"
-        partial = self.folder / f".partial_{final.name}"
-        snapshot = f"buffer_{fabric.global_rank}"
-
-        def prepare() -> None:
-            self.tidy()
-            partial.mkdir(parents=True)
-
-        def save_buffer() -> None:
-            if buffer is not None:
-                earlier = list_checkpoints(self.folder)
-                previous = earlier[-1] / snapshot if earlier else None
-                with closing(TransferProgress("Saving the buffer")) as progress:
-                    buffer.save(partial / snapshot, link_from=previous, progress=progress)
-
-        def commit() -> None:
-            values = {
-                key: value.state_dict() if hasattr(value, "state_dict") else value
-                for key, value in state.items()
-            }
-            buffers = 0 if buffer is None else fabric.world_size
-            checkpoint_folder.write(partial, int(step), values, info or {}, buffers)
-            if final.exists():
-                final.rename(self.folder / f".replaced_{final.name}")
-            partial.rename(final)
-            sync_folder(self.folder)
-            older = [path for path in list_checkpoints(self.folder) if step_of(path) <= step]
-            if (newest := list_checkpoints(self.folder)[-1]) != final:
-                log.warning("%s is later than step %d, so a restore would take it.", newest, step)
-            for path in older[: -self.keep_last] if self.keep_last else ():
-                self.remove(path)
-
+        step = int(step)
+        partial, snapshot = self.folder / f".partial_step_{step}", f"buffer_{fabric.global_rank}"
         try:
-            _on_first_rank(fabric, prepare)
-            together(fabric, save_buffer)
-            _on_first_rank(fabric, commit)
+            with together(fabric):
+                if fabric.is_global_zero:
+                    self.tidy()
+                    partial.mkdir(parents=True)
+            with together(fabric), closing(TransferProgress("Saving the buffer")) as progress:
+                if buffer is not None:
+                    earlier = list_checkpoints(self.folder)
+                    previous = earlier[-1] / snapshot if earlier else None
+                    buffer.save(partial / snapshot, link_from=previous, progress=progress)
+            with together(fabric):
+                if fabric.is_global_zero:
+                    buffers = 0 if buffer is None else fabric.world_size
+                    checkpoint_folder.write(partial, step, state, info or {}, buffers)
+                    self._commit(partial, step)
         finally:
             if fabric.is_global_zero:
                 self.tidy()
@@ -105,7 +80,9 @@ class CheckpointCallback:
         Values of `state` that have a `load_state_dict` are loaded, tensors are overwritten in
         place, and the others are replaced. Another number of ranks shares out the buffers' rows.
         """
-        _on_first_rank(fabric, self.tidy)
+        with together(fabric):
+            if fabric.is_global_zero:
+                self.tidy()
         paths = list_checkpoints(self.folder)
         if not paths:
             return None
@@ -114,7 +91,9 @@ class CheckpointCallback:
         if missing := sorted(state.keys() - saved.keys()):
             raise CheckpointError(f"{checkpoint.path} has no {missing}, only {sorted(saved)}.")
         fabric.barrier()
-        _on_first_rank(fabric, lambda: self.set_aside(after=checkpoint.step))
+        with together(fabric):
+            if fabric.is_global_zero:
+                self.set_aside(after=checkpoint.step)
         for key, value in state.items():
             if hasattr(value, "load_state_dict"):
                 value.load_state_dict(saved[key])
@@ -149,6 +128,19 @@ class CheckpointCallback:
         for path in self.folder.glob(".partial_step_*"):
             shutil.rmtree(path, ignore_errors=True)
 
+    def _commit(self, partial: Path, step: int) -> None:
+        final = self.folder / f"step_{step}"
+        if final.exists():
+            final.rename(self.folder / f".replaced_{final.name}")
+        partial.rename(final)
+        checkpoint_folder.sync_folder(self.folder)
+        paths = list_checkpoints(self.folder)
+        if paths[-1] != final:
+            log.warning("%s is later than step %d, so a restore would take it.", paths[-1], step)
+        older = [path for path in paths if step_of(path) <= step]
+        for path in older[: -self.keep_last] if self.keep_last else ():
+            self.remove(path)
+
 
 def restore_buffer(fabric: Fabric, checkpoint: Checkpoint, buffer: Buffer) -> None:
     """This rank's own rows or, if the number of ranks has changed, its share of everyone's."""
@@ -160,29 +152,23 @@ def restore_buffer(fabric: Fabric, checkpoint: Checkpoint, buffer: Buffer) -> No
             buffer.restore(checkpoint.buffers, share=(rank, count), progress=progress)
 
 
-def together(fabric: Fabric, work: Callable[[], None] | None) -> None:
-    """Do `work` and wait for all ranks. If one fails they all raise, so that none waits forever.
+@contextmanager
+def together(fabric: Fabric) -> Iterator[None]:
+    """Waits for all ranks on leaving. If one fails they all raise, so that none waits forever.
 
     An error of the system, such as a full disk, is the same on all, so that they react alike.
     """
     failure = _NOT_THE_SYSTEMS
     try:
-        if work:
-            work()
+        yield
         failure = 0
     except OSError as error:
         failure = error.errno or failure
         raise
     finally:
         if fabric.world_size > 1:
-            with reporting_loss():
-                worst: Any = fabric.all_reduce(torch.tensor(failure), reduce_op="max")
-            failure = int(worst)
+            failure = int(talk(fabric.all_reduce, torch.tensor(failure), reduce_op="max"))
     if failure == _NOT_THE_SYSTEMS:
         raise LostRankError("Another rank failed to write its part of the checkpoint.")
     if failure:
         raise OSError(failure, f"{os.strerror(failure)} on another rank")
-
-
-def _on_first_rank(fabric: Fabric, work: Callable[[], None]) -> None:
-    together(fabric, work if fabric.is_global_zero else None)

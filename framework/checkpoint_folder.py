@@ -1,10 +1,11 @@
 """One checkpoint on disk: a manifest of checksums, `state.pt`, and a buffer snapshot per rank."""
 
+import hashlib
 import json
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +45,7 @@ class Checkpoint:
         except (OSError, ValueError, RecursionError, sheeprl_buffers.SnapshotError) as error:
             reason = str(error).removesuffix(".")
             if _is_damage(error):
-                raise DamagedCheckpointError(
-                    f"The checkpoint {path} is damaged: {reason}."
-                ) from None
+                raise DamagedCheckpointError(f"Checkpoint {path} is damaged: {reason}.") from None
             raise CheckpointError(f"Cannot read {path}: {reason}.") from None
 
     def config(self) -> dict[str, Any]:
@@ -74,11 +73,12 @@ class Checkpoint:
         return manifest
 
 
-def write(path: Path, step: int, state: dict[str, Any], info: dict[str, Any], buffers: int) -> None:
+def write(path: Path, step: int, state: Mapping[str, Any], info: Any, buffers: int) -> None:
     """Add the state and the manifest to a folder that already holds the buffers' snapshots."""
+    values = {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in state.items()}
     with (path / STATE).open("wb") as file:
         try:
-            torch.save(plain.encode(state), file)
+            torch.save(plain.encode(values), file)
         except RuntimeError as error:  # torch hides a failed write behind an error of its own
             raise error.__context__ or error from None
         file.flush()
@@ -153,8 +153,5 @@ def _checksum(manifest: dict[str, Any]) -> str:
 
 
 def _file_checksum(path: Path) -> str:
-    digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while chunk := file.read(2**22):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -3,16 +3,15 @@
 import gc
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import yaml
 
 from framework.config.command import Command, take_config_dir
-from framework.config.eval_options import take_eval_options
 from framework.config.files import GROUPS, ConfigFiles
 from framework.config.grid import Grid
-from framework.config.spelling import check_spelling
+from framework.config.keys import check_spelling
 from framework.errors import ConfigError, FrameworkError
 
 _HELP = """\
@@ -76,22 +75,13 @@ def _dispatch(arguments: list[str]) -> int:
 
         return sweep(grid)
     else:
-        with _loading_for_good():
-            from framework.training import train
+        gc.disable()  # spares a second of searching torch's modules, on loading and on exit
+        from framework.training import train
 
-        train(words)
-    return 0
-
-
-@contextmanager
-def _loading_for_good() -> Iterator[None]:
-    """Spares a second of searching torch's modules for garbage, on loading and again on exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
         gc.freeze()
         gc.enable()
+        train(words)
+    return 0
 
 
 def _evaluate(words: list[str]) -> str:
@@ -99,7 +89,7 @@ def _evaluate(words: list[str]) -> str:
         raise ConfigError("Name a run or a checkpoint: python -m framework eval PATH")
     path, *overrides = words
     command = Command(overrides)
-    take_eval_options(command)
+    command.take_eval_options()
     check_spelling(command, path)
     from framework.display import showing_messages
     from framework.evaluation import evaluate_checkpoint

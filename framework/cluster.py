@@ -21,6 +21,7 @@ from framework.errors import ConfigError, FrameworkError, LostRankError
 from framework.processes import Child, Death, Line, dismiss, listen
 from framework.signals import StopRequest
 
+Work = Callable[[StopRequest], Any]
 _SECONDS_TO_CLEAN_UP = 5.0  # for the other ranks, once one has failed
 
 
@@ -64,7 +65,7 @@ def join_ranks(config: FabricConfig, stack: ExitStack) -> Fabric:
     return fabric
 
 
-def run_ranks(count: int, work: Callable[[StopRequest], Any], stop: StopRequest) -> None:
+def run_ranks(count: int, work: Work, stop: StopRequest) -> None:
     """Do `work` in `count` processes. This one passes signals on, and reports the first failure.
 
     Fabric's own launcher would run `sys.argv` again, which is not the run in a sweep or a script.
@@ -90,9 +91,7 @@ def run_ranks(count: int, work: Callable[[StopRequest], Any], stop: StopRequest)
     stop.received = stop.received or max(outcomes.values())
 
 
-def _rank(
-    line: Line, index: int, count: int, meeting: str, work: Callable[[StopRequest], Any]
-) -> None:
+def _rank(line: Line, index: int, count: int, meeting: str, work: Work) -> None:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)

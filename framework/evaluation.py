@@ -4,9 +4,8 @@ import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,28 +15,25 @@ from framework import randomness
 from framework.agent import make_agent
 from framework.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
-from framework.config.eval_options import take_eval_options
 from framework.config.schema import EnvConfig, EvalConfig
-from framework.envs.make import make_env
+from framework.envs.make import make_env, read_spaces
 from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
 from framework.policy import Policy
 from framework.saved_config import refuse_misfit, resumed_config
-from framework.spaces import Spaces
 
 log = logging.getLogger(__name__)
 
 _MAX_VIDEO_FRAMES = 2000  # a GIF is held in memory until it is written
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     returns: list[float]
     lengths: list[int]
 
     def summary(self) -> dict[str, float]:
-        statistics: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
-        return {name: float(function(self.returns)) for name, function in statistics.items()}
+        names = "mean", "std", "min", "max"
+        return {name: float(getattr(np, name)(self.returns)) for name in names}
 
     def metrics(self) -> dict[str, float]:
         summary = self.summary()
@@ -45,10 +41,8 @@ class Scores:
         return means | {f"eval/return_{name}": value for name, value in summary.items()}
 
     def __str__(self) -> str:
-        text = (
-            "Return over {n} episodes: mean {mean:.1f}, std {std:.1f}, min {min:.1f}, max {max:.1f}"
-        )
-        return text.format(n=len(self.returns), **self.summary())
+        figures = ", ".join(f"{name} {value:.1f}" for name, value in self.summary().items())
+        return f"Return over {len(self.returns)} episodes: {figures}"
 
 
 class Interrupted(Exception):
@@ -110,12 +104,11 @@ def _save_gif(path: Path, frames: list[Image.Image], fps: float) -> None:
 def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
     """What `python -m framework eval` prints."""
     command = Command(arguments)
-    options, video = take_eval_options(command)
+    options = command.take_eval_options()
     checkpoint = find_checkpoint(path, with_buffers=False)
     config = resumed_config(checkpoint, command, builds=["algo", "env"])
     torch.set_num_threads(config.num_threads)
-    with closing(make_env(config.env)) as env:
-        agent = make_agent(config.algo, Spaces(env.observation_space, env.action_space, config.env))
+    agent = make_agent(config.algo, read_spaces(config.env)).eval()
     state = checkpoint.state()
     refuse_misfit(checkpoint, state, config, agent)
     agent.load_state_dict(state["agent"])
@@ -123,11 +116,10 @@ def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
     episodes = options.episodes or config.eval.episodes or 20
     seed = config.eval.seed if options.seed is None else options.seed
     settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
-    scores = evaluate(
-        Policy(agent.eval(), options.deterministic, seed), config.env, settings, video
-    )
+    video = Path(options.video).expanduser() if options.video else None
+    scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
     if not options.json:
         return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
     record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}
     record |= {"episodes": episodes, "seed": seed}
-    return json.dumps(record | scores.summary() | vars(scores))
+    return json.dumps(record | scores.summary() | scores._asdict())

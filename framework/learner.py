@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -17,35 +18,21 @@ from sheeprl_buffers import Buffer, NotEnoughData, Prioritized
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class Schedule:
     """Earns `replay_ratio` updates for each of a rank's steps after the warm-up."""
 
-    def __init__(self, replay: Replay, n_ranks: int) -> None:
-        self._replay, self._ratio = replay, replay.replay_ratio / n_ranks
-        self._filling_since = 0  # the step at which the buffer was last empty
-        self._counted = 0
-        self._owed = 0.0
+    filling_since: int = 0  # the step at which the buffer was last empty
+    counted: int = 0
+    owed: float = 0.0
 
-    def due(self, step: int) -> int:
-        warm_at = self._filling_since + self._replay.learning_starts
-        self._owed += self._ratio * max(step - max(self._counted, warm_at), 0)
-        self._counted = step
-        due = int(self._owed + 1e-9)  # ten times 0.1 must make one
-        self._owed -= due
+    def due(self, step: int, replay: Replay, n_ranks: int) -> int:
+        warm_at = self.filling_since + replay.learning_starts
+        self.owed += replay.replay_ratio / n_ranks * max(step - max(self.counted, warm_at), 0)
+        self.counted = step
+        due = int(self.owed + 1e-9)  # ten times 0.1 must make one
+        self.owed -= due
         return due
-
-    def is_first_warm_up(self, step: int) -> bool:
-        return step < self._replay.learning_starts + min(self._filling_since, 0)
-
-    def warm_up_from(self, step: int) -> None:
-        self._filling_since = step
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"filling_since": self._filling_since, "counted": self._counted, "owed": self._owed}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._filling_since, self._counted = state["filling_since"], state["counted"]
-        self._owed = state["owed"]
 
 
 class _Outcome(NamedTuple):
@@ -65,16 +52,17 @@ class Learner:
     def __init__(self, agent: Agent, buffer: Buffer, device: torch.device, dry_run: bool) -> None:
         self._agent, self._buffer, self._device, self._dry_run = agent, buffer, device, dry_run
         self._source, self._n_envs = agent.learns_from, buffer.n_envs * agent.ranks.count
-        replay = self._source if isinstance(self._source, Replay) else Replay(batch_size=0)
-        self.schedule, self._random_start = Schedule(replay, agent.ranks.count), replay.random_start
-        self.averages = Averages()
+        self._replay = self._source if isinstance(self._source, Replay) else Replay(batch_size=0)
+        self.schedule, self.averages = Schedule(), Averages()
         self.updates = 0
         self._set_training = _mode_switch(agent)
         self._has_starved = False
         self._unsettled: _Outcome | None = None
 
     def acts_at_random(self, step: int) -> bool:
-        return self._random_start and self.schedule.is_first_warm_up(step)
+        """Only in the first warm-up, which rows from another run shorten."""
+        warm_at = self._replay.learning_starts + min(self.schedule.filling_since, 0)
+        return self._replay.random_start and step < warm_at
 
     def learn(self, step: int, rollout: Arrays | None, watch: Stopwatch) -> int:
         """Make the updates that are due at `step`, and return how many they were."""
@@ -116,14 +104,13 @@ class Learner:
         return max(source.learning_starts + first, window)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"updates": self.updates, "schedule": self.schedule.state_dict()}
+        return {"updates": self.updates, "schedule": asdict(self.schedule)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.updates = state["updates"]
-        self.schedule.load_state_dict(state["schedule"])
+        self.updates, self.schedule = state["updates"], Schedule(**state["schedule"])
 
     def _replayed(self, step: int) -> Iterator[Arrays]:
-        due = self.schedule.due(step)
+        due = self.schedule.due(step, self._replay, self._agent.ranks.count)
         for _ in range(1 if self._dry_run else due):
             batch = self._sample(step)
             if any(self._agent.ranks.highest(not batch)):  # all ranks update, or none does

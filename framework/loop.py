@@ -14,7 +14,7 @@ from framework.checkpoint import together
 from framework.display import TrainingProgress
 from framework.errors import ActorError, CheckpointError
 from framework.evaluation import Interrupted, Scores, evaluate
-from framework.metrics import Averages, MetricsLog
+from framework.metrics import MetricsLog
 from framework.policy import Policy
 from framework.run import Run
 from framework.signals import StopRequest
@@ -75,7 +75,9 @@ class Loop:
         run.learner.settle()
         try:
             with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
-                together(run.fabric, self._metrics.sync if self._metrics else None)
+                with together(run.fabric):
+                    if self._metrics:
+                        self._metrics.sync()
                 run.save()
         except OSError as error:
             raise CheckpointError(
@@ -156,7 +158,7 @@ class Loop:
     def _log(self) -> None:
         run = self._run
         run.learner.settle()
-        means = Averages.merge(self._ranks.gather(run.learner.averages.pop()))
+        means = run.learner.averages.pop(self._ranks)
         values = {"updates": run.learner.updates} | means | run.watch.metrics()
         if self._metrics:
             self._metrics.write(run.step, values)

@@ -4,43 +4,35 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_fabric.loggers.logger import Logger
 from lightning_fabric.loggers.tensorboard import TensorBoardLogger
 
 from framework.config.schema import LoggerConfig
+from framework.ranks import Ranks
 from framework.run_folder import METRICS
 
 log = logging.getLogger(__name__)
-
-
-Sums = dict[str, tuple[float, int]]  # each metric's total, and how many values that is of
 
 
 class Averages:
     """Sums each metric since the last `pop`."""
 
     def __init__(self) -> None:
-        self.sums: Sums = {}
+        self.sums: dict[str, tuple[float, int]] = {}  # a total, and how many values it is of
 
     def add(self, values: Mapping[str, float], count: int = 1) -> None:
         for key, value in values.items():
             total, earlier = self.sums.get(key, (0.0, 0))
             self.sums[key] = total + value, earlier + count
 
-    def pop(self) -> Sums:
-        sums, self.sums = self.sums, {}
-        return sums
-
-    @staticmethod
-    def merge(parts: Iterable[Sums]) -> dict[str, float]:
+    def pop(self, ranks: Ranks) -> dict[str, float]:
         """The means over all ranks' values, and the count of episodes."""
-        merged = Averages()
-        for sums in parts:
+        merged, own, self.sums = Averages(), self.sums, {}
+        for sums in ranks.gather(own):
             for key, (total, count) in sums.items():
                 merged.add({key: total}, count)
         means = {key: total / count for key, (total, count) in merged.sums.items()}
@@ -76,21 +68,20 @@ class MetricsLog:
         self, folder: Path, config: LoggerConfig, step: int, parent: Path | None = None
     ) -> None:
         """A fork begins with the history of the run in `parent`."""
-        self._loggers: list[Logger] = []
+        self._board: TensorBoardLogger | None = None
         if config.name == "tensorboard":
             # `purge_step` makes TensorBoard forget the events from that step on.
-            logger = TensorBoardLogger(folder, "", "", purge_step=step + 1 if step else 0)
-            self._loggers.append(logger)
+            self._board = TensorBoardLogger(folder, "", "", purge_step=step + 1 if step else 0)
         (folder / METRICS).touch()
         self._file = (folder / METRICS).open("r+b", buffering=0)
         # The file's lines from `_offset` on. The last may still grow, and others wait for space.
         self._open: list[dict[str, Any]] = []
         self._offset = end = 0
-        for offset, length, record in _read((parent or folder) / METRICS, step):
+        for offset, after, record in _read((parent or folder) / METRICS, step):
             if parent:
                 self.write(record["step"], record)
             else:
-                self._open, self._offset, end = [record], offset, offset + length
+                self._open, self._offset, end = [record], offset, after
         if not parent:
             self._file.truncate(end)
 
@@ -106,18 +97,18 @@ class MetricsLog:
         self._open[-1] |= new
         with suppress(OSError):  # `sync` tries again, and reports it
             self._flush()
-        self._tell_loggers(lambda logger: logger.log_metrics(new, step))
+        self._tell_board(lambda board: board.log_metrics(new, step))
 
     def sync(self) -> None:
         """Make the lines so far at least as durable as the checkpoint that follows them."""
         self._flush()
         self._file.truncate()
         os.fsync(self._file.fileno())
-        self._tell_loggers(lambda logger: logger.save())
+        self._tell_board(lambda board: board.save())
 
     def close(self) -> None:
         self._file.close()
-        self._tell_loggers(lambda logger: logger.finalize("success"))
+        self._tell_board(lambda board: board.finalize("success"))
 
     def _flush(self) -> None:
         lines = [json.dumps(record).encode() + b"\n" for record in self._open]
@@ -128,27 +119,23 @@ class MetricsLog:
         self._offset += sum(map(len, lines[:-1]))
         del self._open[:-1]
 
-    def _tell_loggers(self, action: Callable[[Logger], None]) -> None:
-        for logger in list(self._loggers):
-            try:
-                action(logger)
-            except (OSError, ValueError) as raised:
-                error = raised.__cause__ or raised  # Lightning calls a failed write a bad value
-                if not isinstance(error, OSError):
-                    raise
-                self._loggers.remove(logger)
-                log.warning(
-                    "%s has stopped (%s). %s goes on.", type(logger).__name__, error, METRICS
-                )
+    def _tell_board(self, action: Callable[[TensorBoardLogger], None]) -> None:
+        try:
+            if self._board:
+                action(self._board)
+        except (OSError, ValueError) as raised:
+            error = raised.__cause__ or raised  # Lightning calls a failed write a bad value
+            if not isinstance(error, OSError):
+                raise
+            self._board = None
+            log.warning("TensorBoard logging has stopped (%s). %s goes on.", error, METRICS)
 
 
-def _read(path: Path, up_to: int) -> list[tuple[int, int, dict[str, Any]]]:
-    """The offset, length and content of the readable lines up to a step."""
-    records, offset = [], 0
+def _read(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """The start, end and content of the readable lines up to a step."""
+    end = 0
     for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():
+        end += len(line)
         with suppress(ValueError, LookupError, TypeError):  # a kill or a person has torn it
-            record = json.loads(line)
-            if record["step"] <= up_to and line.endswith(b"\n"):
-                records.append((offset, len(line), record))
-        offset += len(line)
-    return records
+            if (record := json.loads(line))["step"] <= up_to and line.endswith(b"\n"):
+                yield end - len(line), end, record

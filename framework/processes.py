@@ -55,14 +55,13 @@ class Child(Line):
         super().__init__(ours)
         self.name = name
         self.process = context.Process(target=_serve, args=(name, theirs, work, arguments))
-        if context.get_start_method() != "fork":
-            multiprocessing.resource_tracker.ensure_running()  # starting it would undo the mask
-        # Signals wait until the child has handlers, which may be seconds away.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        if context.get_start_method() != "fork" and os.name == "posix":
+            multiprocessing.resource_tracker.ensure_running()  # starting it lets signals through
+        _hold_signals(True)  # until the child has handlers, which may be seconds away
         try:
             self.process.start()
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            _hold_signals(False)
             theirs.close()
 
     def death(self) -> Death:
@@ -104,7 +103,7 @@ def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> N
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     line = Line(pipe)
     line.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    _hold_signals(False)
     try:
         work(line, *arguments)
     except FrameworkError as error:
@@ -112,6 +111,11 @@ def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> N
     except Exception as error:
         summary = f"{name} raised {type(error).__name__}: {error}".splitlines()[0]
         line.send(FrameworkError(f"{summary}\n{traceback.format_exc().rstrip()}"))
+
+
+def _hold_signals(are_held: bool) -> None:
+    if os.name == "posix":
+        signal.pthread_sigmask(signal.SIG_BLOCK if are_held else signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def _exit_with_parent() -> None:

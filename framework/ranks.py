@@ -1,7 +1,6 @@
 """What the ranks of a run tell each other. With one rank, every call returns what it is given."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -33,8 +32,7 @@ class Ranks:
         """Replace each tensor with its mean over the ranks, in one message."""
         if self.count > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
-            with reporting_loss():
-                distributed.all_reduce(flat)
+            talk(distributed.all_reduce, flat)
             means = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
             for tensor, mean in zip(tensors, means, strict=True):
                 tensor.copy_(mean.view(tensor.shape))
@@ -45,15 +43,13 @@ class Ranks:
             return tensor
         tensor = tensor.detach().contiguous()
         parts = [torch.empty_like(tensor) for _ in range(self.count)]
-        with reporting_loss():
-            distributed.all_gather(parts, tensor)
+        talk(distributed.all_gather, parts, tensor)
         return torch.cat(parts, dim)
 
     def follow_first(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite each tensor with rank 0's."""
         for tensor in tensors if self.count > 1 else ():
-            with reporting_loss():
-                distributed.broadcast(tensor.detach(), 0)
+            talk(distributed.broadcast, tensor.detach(), 0)
 
     def add_up(self, count: int) -> int:
         return count if self.count == 1 else self._reduce([count], distributed.ReduceOp.SUM)[0]
@@ -66,8 +62,7 @@ class Ranks:
         """Each rank's `value`."""
         values = [value] * self.count
         if self.count > 1:
-            with reporting_loss():
-                distributed.all_gather_object(values, value, group=self._cpus)
+            talk(distributed.all_gather_object, values, value, group=self._cpus)
         return values
 
     def barrier(self) -> None:
@@ -75,15 +70,14 @@ class Ranks:
 
     def _reduce(self, values: Sequence[int], how: Any) -> list[int]:
         tensor = torch.tensor(values, dtype=torch.int64)
-        with reporting_loss():
-            distributed.all_reduce(tensor, how, self._cpus)
+        talk(distributed.all_reduce, tensor, how, self._cpus)
         return tensor.tolist()
 
 
-@contextmanager
-def reporting_loss() -> Iterator[None]:
+def talk(collective: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Make a call in which all ranks take part."""
     try:
-        yield
+        return collective(*arguments, **options)
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
         raise LostRankError(

@@ -144,7 +144,7 @@ class Run:
         state, self._saved = self._saved, {}
         self.agent.load_state_dict(state["agent"])
         if self.config.checkpoint.init_buffer:
-            self.learner.schedule.warm_up_from(-self._restore_buffer(checkpoint))
+            self.learner.schedule.filling_since = -self._restore_buffer(checkpoint)
             self.buffer.truncate_episodes()
 
     def keep_if_best(self, mean_return: float) -> None:
@@ -191,7 +191,7 @@ class Run:
     def _resume_buffer(self, checkpoint: Checkpoint, changed: list[str]) -> None:
         is_rollout = isinstance(self.agent.learns_from, Rollouts)
         if not checkpoint.buffers:
-            self.learner.schedule.warm_up_from(self.step)
+            self.learner.schedule.filling_since = self.step
             log.warning(
                 "This resume is not exact: the buffer was not saved, or was left out. "
                 "It is refilled before learning goes on."

@@ -90,9 +90,7 @@ def claim(path: Path) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"'run_dir': cannot make the folder {path}: {error.strerror}.") from None
-    with _lock(path / ".lock") as locked:
-        if not locked:
-            raise ConfigError(f"Another process is using {path}. Stop it, or set another run_dir.")
+    with _lock(path / ".lock"):
         try:
             yield
         except Exception:
@@ -127,22 +125,21 @@ def reclaim_scratch(parent: Path) -> None:
     """Remove the scratch folders in `parent` whose process has died."""
     for path in {path.with_suffix("") for path in parent.glob(_SCRATCH + "[0-9a-f]" * 16 + "*")}:
         # Those of other users cannot be removed, and are none of our business.
-        with suppress(PermissionError), _lock(path.with_suffix(".lock")) as locked:
-            if locked:
-                shutil.rmtree(path, ignore_errors=True)
+        with suppress(ConfigError, PermissionError), _lock(path.with_suffix(".lock")):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[bool]:
-    """Whether we got the lock, which the kernel releases if this process dies."""
+def _lock(path: Path) -> Iterator[None]:
+    """The kernel releases it if this process dies."""
     lock = FileLock(path, blocking=False)
     try:
         lock.acquire()
     except Timeout:
-        yield False
-        return
+        advice = "Stop it, or set another run_dir."
+        raise ConfigError(f"Another process is using {path.parent}. {advice}") from None
     try:
-        yield True
+        yield
     finally:
         with suppress(OSError):
             path.unlink()

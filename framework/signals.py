@@ -5,7 +5,8 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")  # not every system has all
+STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 
 class StopRequest:

@@ -8,8 +8,8 @@ from pathlib import Path
 from framework import run_folder
 from framework.agent import read_settings
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
-from framework.config.buffer_keys import buffer_class
 from framework.config.command import Command
+from framework.config.keys import buffer_class
 from framework.config.schema import Config
 from framework.errors import ConfigError, DamagedCheckpointError
 from framework.run_folder import CHECKPOINTS, holds_a_run

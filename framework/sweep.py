@@ -70,7 +70,8 @@ def _plan(grid: Grid) -> list[tuple[Job, Start]]:
                 _try_out(config, grid.config.hydra.launcher._target_.endswith(".SlurmLauncher"))
         except FrameworkError as error:
             raise type(error)(f"Nothing was started, because of {name}: {error}") from None
-        words += [] if start.resumes else ["checkpoint.resume_from=auto"]
+        if not start.resumes:  # a scheduler may start it more than once
+            words.append("checkpoint.resume_from=auto")
         plans[folder] = Job(name, str(folder), words), start
     return list(plans.values())
 

@@ -10,9 +10,9 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from framework.config.checks import convert
+from framework.config.checks import build, convert
 from framework.config.files import GROUPS, ConfigFiles
-from framework.config.schema import Config
+from framework.config.schema import Config, EvalOptions
 from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
 
@@ -24,8 +24,10 @@ PATH_KEYS = (
     "checkpoint.init_from",
     "video",
 )
+_TEXT_KEYS = (*PATH_KEYS, "env.id")  # neither parsed nor interpolated
 # What makes a group's other keys meaningful.
 _IDENTITY = {"algo": "_target_", "buffer": "_target_", "env": "id"}
+_EVAL_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
 _DELETE = object()
 _SWEEP_HINT = "For a run with each, add -m."
 
@@ -39,8 +41,6 @@ class Command:
         config_dir, words = take_config_dir(arguments)
         self.choices: dict[str, str] = {}
         self.edits: dict[str, Any] = {}
-        #: The overrides that name a path or an id, which no grammar interprets.
-        self.texts: dict[str, str | None] = {}
         for word in words:
             name, equals, text = word.partition("=")
             key = name.lstrip("+~")
@@ -57,14 +57,11 @@ class Command:
                 raise ConfigError(f"'{word}' names several values. {_SWEEP_HINT}")
             elif key in GROUPS:
                 self.choices[key] = text
-            elif key in (*PATH_KEYS, "env.id"):
-                self.texts[key] = _text(text)
-                self.edits[key] = escape(self.texts[key])
             else:
-                self.edits[key] = _value(key, text)
-        source = self.texts.get("checkpoint.resume_from")
+                self.edits[key] = _text(text) if key in _TEXT_KEYS else _value(key, text)
+        source = self.edits.get("checkpoint.resume_from")
         #: The run or checkpoint that it names to resume from.
-        self.source = None if source == "auto" else source
+        self.source: str | None = None if source in ("auto", _DELETE) else source
         self.files = ConfigFiles(config_dir)
         for group, option in self.choices.items():
             if not self.files.has(group, option):
@@ -94,6 +91,16 @@ class Command:
         sources = [self.edits, self.files.compose(self.choices)]
         return named + [target for _, target in find_targets(sources)]
 
+    def take_eval_options(self) -> EvalOptions:
+        """What stays in this command overrides the run's config."""
+        names = vars(EvalOptions()).keys()
+        options = build(EvalOptions, {key: self.edits.pop(key) for key in names & self.edits})
+        for key in (*self.edits, *self.choices):
+            is_about_env = key.split(".")[0] == "env" or key.endswith("._target_")
+            if not is_about_env and key not in _EVAL_KEYS:
+                raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
+        return options
+
     def _compose(self, saved: dict[str, Any] | None) -> dict[str, Any]:
         values = self.files.compose(self.choices if saved is None else {})
         if saved is not None:  # a key that is newer than the checkpoint has its default
@@ -109,7 +116,7 @@ class Command:
             known = {*self.files.own("config")["buffer"], *constructor_arguments(cls)}
             values["buffer"] = _keep(values["buffer"], dict.fromkeys(known))
         for key, value in self.edits.items():
-            _edit(values, key, value)
+            _edit(values, key, escape(value) if key in _TEXT_KEYS else value)
         return values
 
     def _choose(

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from framework.config.checks import Count, Natural, Positive, Rule, build, convert
 from framework.errors import ConfigError
 
+_Gif = Annotated[str, Rule("the path of a .gif file", lambda path: path.lower().endswith(".gif"))]
+
 
 @dataclass(frozen=True)
 class EnvConfig:
@@ -56,6 +58,17 @@ class EvalConfig:
     episodes: Natural
     seed: Natural
     max_episode_steps: Count
+
+
+@dataclass(frozen=True)
+class EvalOptions:
+    """The keys that `python -m framework eval` takes. None keeps the run's own setting."""
+
+    episodes: Count | None = None
+    seed: Natural | None = None
+    deterministic: bool | None = None
+    video: _Gif | None = None
+    json: bool = False
 
 
 @dataclass(frozen=True)

@@ -74,16 +74,11 @@ def check_arguments(
 ) -> dict[str, Any]:
     """`values` as keyword arguments of `function`, beside `skip` positional ones and `given`."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())[skip:]
+        named, takes_more = parameters(function, skip)
     except (TypeError, ValueError):  # compiled functions may have no signature
         return dict(values)
-    named = {
-        parameter.name: parameter
-        for parameter in parameters
-        if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        and parameter.name not in given
-    }
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+    named = {name: parameter for name, parameter in named.items() if name not in given}
+    if not takes_more:
         refuse_unknown(values, named, f"{key}.")
     checked = dict(values)
     for name, parameter in named.items():
@@ -101,11 +96,18 @@ def constructor_arguments(cls: type) -> set[str]:
     """The names that a class takes, itself or by handing **kwargs to its parent."""
     names: set[str] = set()
     for parent in (parent for parent in getattr(cls, "__mro__", ()) if "__init__" in vars(parent)):
-        parameters = inspect.signature(parent).parameters.values()
-        names |= {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        named, takes_more = parameters(parent)
+        names |= named.keys()
+        if not takes_more:
             break
     return names
+
+
+def parameters(function: Any, skip: int = 0) -> tuple[dict[str, inspect.Parameter], bool]:
+    """Those that have names, and whether there is a **kwargs."""
+    found = list(inspect.signature(function).parameters.values())[skip:]
+    named = {p.name: p for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return named, any(p.kind == p.VAR_KEYWORD for p in found)
 
 
 def find_targets(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

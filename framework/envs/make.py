@@ -12,10 +12,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from framework.config.schema import EnvConfig
-from framework.config.targets import check_arguments, import_module, instantiate
+from framework.config.targets import check_arguments, import_module, instantiate, parameters
 from framework.envs.suites import load_suite
-from framework.envs.suites.repairs import repair
-from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score
+from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score, repair
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
 
@@ -92,8 +91,8 @@ def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]
 def _can_render(creator: Any) -> bool:
     if inspect.isclass(creator):
         return "rgb_array" in getattr(creator, "metadata", {}).get("render_modes", ())
-    parameters = inspect.signature(creator).parameters.values()
-    return any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
+    named, takes_more = parameters(creator)
+    return takes_more or "render_mode" in named
 
 
 def _quieten_simulators() -> None:

@@ -1,21 +1,51 @@
-"""One environment as an endless stream of rows, which can be saved and resumed."""
+"""One environment as an endless stream of rows, which can be saved and resumed.
 
+Layers (the environment and its wrappers) that have `state_dict` and `load_state_dict` are loaded.
+If any layer has neither, the open episode is replayed from the random state before its reset, and
+a digest of all that the environment returned shows whether it came out the same.
+"""
+
+import copy
 import math
 import struct
+from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 import xxhash
+from gymnasium import wrappers
 from numpy.typing import NDArray
 
 from framework.config.schema import EnvConfig
 from framework.envs.make import make_env
 from framework.envs.observations import Arrays
-from framework.envs.restore import Layers
-from framework.envs.wrappers import as_number
+from framework.envs.wrappers import ActionRepeat, CheckResults, Env, OwnRenderer, Score, as_number
 from framework.randomness import PrivateGlobals
 from framework.spaces import Spaces
+
+_MOMENTS = ("mean", "var", "count")
+# Wrappers that we know, with the attributes that hold their state.
+_KNOWN: dict[type, tuple[str, ...]] = {
+    wrappers.TimeLimit: ("_elapsed_steps",),
+    wrappers.OrderEnforcing: ("_has_reset",),
+    wrappers.NormalizeObservation: tuple(f"obs_rms.{name}" for name in _MOMENTS),
+    wrappers.NormalizeReward: (*(f"return_rms.{name}" for name in _MOMENTS), "discounted_reward"),
+    wrappers.AddRenderObservation: (),
+    wrappers.ClipAction: (),
+    wrappers.ClipReward: (),
+    wrappers.FilterObservation: (),
+    wrappers.FlattenObservation: (),
+    wrappers.RescaleAction: (),
+    wrappers.RescaleObservation: (),
+    ActionRepeat: (),
+    CheckResults: (),
+    OwnRenderer: (),
+    Score: ("episode_score",),
+}
 
 
 class Step(NamedTuple):
@@ -39,7 +69,7 @@ class Stream:
         with (private := PrivateGlobals(seed)):
             self.env = make_env(config)
         self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
-        self._layers = Layers(self.env, private)
+        self._layers = _Layers(self.env, private)
         self._globals = self._layers.globals or nullcontext()
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
         self._seed: int | None = seed  # for the next reset
@@ -144,6 +174,83 @@ class Stream:
             if key in info and math.isfinite(value := as_number(info[key], f"info['{key}']")):
                 metrics[f"info/{key}"] = value
         return metrics
+
+
+class _Layers:
+    """The state that an environment and its wrappers give away."""
+
+    def __init__(self, env: Env, private: PrivateGlobals) -> None:
+        self._base = env.unwrapped
+        self._layers: list[Any] = list(_unwrap(env))
+        self._emulator = getattr(self._base, "ale", None)  # Atari keeps its own generator
+        #: Whether `load` alone restores everything.
+        self.complete = all(_has_state(layer) or type(layer) in _KNOWN for layer in self._layers)
+        #: The global generators of these layers. Gymnasium's own layers never draw from any.
+        self.globals = None if all(map(_is_from_gymnasium, self._layers)) else private
+
+    def capture(self) -> dict[str, Any]:
+        state = {
+            "layers": {
+                f"{i}:{type(layer).__name__}": _capture(layer)
+                for i, layer in enumerate(self._layers)
+            },
+            "generator": _generator_of(self._base).state,
+        }
+        if self.globals:
+            state["globals"] = self.globals.state_dict()
+        if self._emulator is not None:
+            state["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
+        return state
+
+    def load(self, state: dict[str, Any]) -> None:
+        for i, layer in enumerate(self._layers):
+            saved = copy.deepcopy(state["layers"].get(f"{i}:{type(layer).__name__}"))
+            if saved is not None and _has_state(layer):
+                layer.load_state_dict(saved)
+            elif saved:
+                for name, value in saved.items():
+                    *path, last = name.split(".")
+                    setattr(reduce(getattr, path, layer), last, value)
+        _generator_of(self._base).state = state["generator"]
+        if self.globals and "globals" in state:
+            self.globals.load_state_dict(state["globals"])
+
+    def rewind(self, state: dict[str, Any]) -> None:
+        """Load a state from just before a reset, the only moment when an emulator's is whole."""
+        self.load(state)
+        if self._emulator is not None:
+            self._emulator.restoreState(type(self._emulator.cloneState())(state["emulator"]))
+
+
+def _capture(layer: Any) -> Any:
+    if _has_state(layer):
+        return copy.deepcopy(layer.state_dict())
+    return {
+        name: copy.copy(attrgetter(name)(layer)) for name in _KNOWN.get(type(layer), ())
+    } or None
+
+
+def _generator_of(env: Env) -> Any:
+    # Older environments replace `np_random` with a `RandomState`.
+    generator: Any = env.np_random
+    return getattr(generator, "bit_generator", None) or generator._bit_generator
+
+
+def _is_from_gymnasium(layer: Any) -> bool:
+    runs_users_code = type(layer).__name__.startswith("Transform")
+    package = type(layer).__module__.partition(".")[0]
+    return package in ("gymnasium", "ale_py", "framework") and not runs_users_code
+
+
+def _has_state(layer: Any) -> bool:
+    return hasattr(layer, "state_dict") and hasattr(layer, "load_state_dict")
+
+
+def _unwrap(env: Env) -> Iterator[Env]:
+    """The environment, then its wrappers from the inside out."""
+    if isinstance(env, gym.Wrapper):
+        yield from _unwrap(env.env)
+    yield env
 
 
 def _digest(step: Step, so_far: int) -> int:

@@ -12,7 +12,7 @@ from framework.config.schema import Config
 from framework.envs.observations import Arrays
 from framework.envs.stream import Stream
 from framework.errors import FrameworkError
-from framework.processes import Child, Line, dismiss, listen
+from framework.processes import Child, Death, Line, dismiss, listen
 
 
 class Environments:
@@ -44,21 +44,24 @@ class Environments:
         """Call a method of each stream, with its own item of each of the `arguments`."""
         if self._streams:
             return list(map(method, self._streams, *arguments))
-        answers, self._busy = {}, set(self._workers)
         for worker, *own in zip(self._workers, *arguments, strict=True):
             worker.send((method, own))
+        answers, self._busy = dict.fromkeys(self._workers), set(self._workers)
         while self._busy:
             for worker, answer in listen(self._busy).items():
-                if isinstance(answer, FrameworkError):
+                if isinstance(answer, Death):  # it must not wait behind a slow worker
                     raise answer
                 answers[worker] = answer
-            self._busy -= answers.keys()
-        return [answers[worker] for worker in self._workers]
+                self._busy.remove(worker)
+        for answer in answers.values():
+            if isinstance(answer, FrameworkError):
+                raise answer
+        return list(answers.values())
 
     def close(self) -> None:
         while self._streams:
             self._streams.pop().close()
-        dismiss(self._workers, patience=1 if self._busy else 60)  # an error must not wait long
+        dismiss(self._workers, patience=1 if self._busy else 60)  # no answer is needed now
 
 
 def _host(line: Line, *arguments: Any) -> None:

@@ -18,7 +18,7 @@ from framework.checkpoint_folder import find_checkpoint
 from framework.cli import main
 from framework.config.command import Command
 from framework.config.files import ConfigFiles
-from framework.config.spelling import built_in_keys, check_spelling
+from framework.config.keys import built_in_keys, check_spelling
 from framework.evaluation import evaluate_checkpoint
 from tests.runs import COUNTING, ROOT, TINY, metrics, steps
 

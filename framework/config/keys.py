@@ -1,4 +1,4 @@
-"""Finds mistyped built-in keys without importing torch, which takes seconds."""
+"""Which keys the classes in a config read, found without importing torch, which takes seconds."""
 
 import functools
 from pathlib import Path
@@ -9,8 +9,13 @@ from framework.config.checks import refuse_unknown
 from framework.config.command import Command
 from framework.config.files import ConfigFiles
 from framework.config.schema import Config
-from framework.config.targets import constructor_arguments, locate
+from framework.config.targets import constructor_arguments, locate, locate_subclass
 from framework.errors import ConfigError
+
+OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
+# The loop decides the columns and their stacking, and has no use for the library's other options.
+_COLUMNS = ("fields", "meta_fields", "default_dtype", "frame_stack")
+_UNUSED = ("index", "shared", "validation")
 
 
 def check_spelling(command: Command, source: str | None = None) -> None:
@@ -37,12 +42,26 @@ def built_in_keys(target: str) -> dict[str, Any] | None:
     return None
 
 
+def buffer_class(config: Config) -> Any:
+    """The class that the config names, if it reads all of the config's keys."""
+    from sheeprl_buffers import Buffer, EpisodeBuffer  # most typos need not wait for NumPy
+
+    cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
+    allowed = constructor_arguments(cls) - {*OURS, *_COLUMNS, *_UNUSED}
+    allowed |= vars(config.buffer).keys() - {"options"}
+    refuse_unknown(config.buffer.options, allowed, "buffer.")
+    if config.buffer.options.get("eviction") == "random" and not issubclass(cls, EpisodeBuffer):
+        raise ConfigError(
+            "'buffer.eviction': learning needs neighbouring rows, which a ring loses if it evicts "
+            "at random. With buffer=episode, whole episodes are evicted."
+        )
+    return cls
+
+
 def _check(config: Config) -> None:
     if known := built_in_keys(str(config.algo["_target_"])):
         _compare(config.algo, known, "algo.")
     if config.buffer.options and _is_built_in(config.buffer._target_):
-        from framework.config.buffer_keys import buffer_class  # it imports NumPy
-
         buffer_class(config)
     sampler = config.buffer.sampler or {}
     if _is_built_in(target := sampler.get("_target_")):

@@ -5,7 +5,7 @@ import errno
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import torch
@@ -14,7 +14,7 @@ from framework.checkpoint import together
 from framework.display import TrainingProgress
 from framework.errors import ActorError, CheckpointError
 from framework.evaluation import Interrupted, Scores, evaluate
-from framework.metrics import Averages, MetricsLog
+from framework.metrics import MetricsLog
 from framework.policy import Policy
 from framework.run import Run
 from framework.signals import StopRequest
@@ -29,7 +29,7 @@ class Loop:
         self, run: Run, metrics: MetricsLog | None, stop: StopRequest, started_at: float
     ) -> None:
         self._run, self._config, self._metrics, self._stop = run, run.config, metrics, stop
-        self._ranks, self._started_at = run.agent.ranks, started_at
+        self._ranks, self._started_at = run.ranks, started_at
         self._saved_at = time.monotonic()
         self._updates_at_start = run.learner.updates
         self._unseen_info = {f"info/{key}" for key in run.config.env.info_keys}
@@ -49,7 +49,7 @@ class Loop:
             if run.owes_evaluation:  # stopped again, with nothing new to save
                 return
         try:
-            with TrainingProgress(run.step, run.agent.settings.total_steps) as progress:
+            with closing(TrainingProgress(run.step, run.agent.settings.total_steps)) as progress:
                 self._train(progress)
         except ActorError as error:
             self.checkpoint()
@@ -75,7 +75,9 @@ class Loop:
         run.learner.settle()
         try:
             with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
-                together(run.fabric, self._metrics.sync if self._metrics else None)
+                with together(run.fabric):
+                    if self._metrics:
+                        self._metrics.sync()
                 run.save()
         except OSError as error:
             raise CheckpointError(
@@ -128,12 +130,11 @@ class Loop:
         now, limit = time.monotonic(), self._config.max_time
         minutes = self._config.checkpoint.every_minutes
         signal, is_out_of_time, is_old = self._ranks.highest(
-            self._stop.received or 0,
+            self._stop.received,
             limit is not None and now - self._started_at >= limit,
             minutes is not None and now - self._saved_at >= 60 * minutes,
         )
-        if signal and not self._stop.received:
-            self._stop.received = signal
+        self._stop.received = self._stop.received or signal
         return bool(signal or is_out_of_time), bool(is_old)
 
     def _score(self, metrics: MetricsLog) -> Scores:
@@ -157,7 +158,7 @@ class Loop:
     def _log(self) -> None:
         run = self._run
         run.learner.settle()
-        means = Averages.merge(self._ranks.gather(run.learner.averages.pop()))
+        means = run.learner.averages.pop(self._ranks)
         values = {"updates": run.learner.updates} | means | run.watch.metrics()
         if self._metrics:
             self._metrics.write(run.step, values)

@@ -39,18 +39,12 @@ def job_path(config: Config, swept: dict[str, str]) -> Path:
     if config.run_dir is None:
         base, named = default_path(config, unique=False), {"seed", "exp", "env.id"}
     else:
-        base, named = given_path(config.run_dir) / f"seed{config.seed}", {"seed", "run_dir"}
+        base, named = Path(config.run_dir, f"seed{config.seed}"), {"seed", "run_dir"}
     values = "".join(f"_{key}-{swept[key]}" for key in sorted(swept) if key not in named)
     safe = _UNSAFE.sub("-", values)[:120].rstrip(".")
     if safe != values:  # other values may look the same now
         safe = f"{safe.rstrip('-')}_{hashlib.sha256(ascii(values).encode()).hexdigest()[:8]}"
-    return base.with_name(base.name + safe)
-
-
-def given_path(run_dir: str) -> Path:
-    if not run_dir:
-        raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
-    return Path(run_dir).expanduser()
+    return base.expanduser().with_name(base.name + safe)
 
 
 def holds_a_run(path: Path) -> bool:
@@ -96,9 +90,7 @@ def claim(path: Path) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"'run_dir': cannot make the folder {path}: {error.strerror}.") from None
-    with _lock(path / ".lock") as locked:
-        if not locked:
-            raise ConfigError(f"Another process is using {path}. Stop it, or set another run_dir.")
+    with _lock(path / ".lock"):
         try:
             yield
         except Exception:
@@ -133,22 +125,21 @@ def reclaim_scratch(parent: Path) -> None:
     """Remove the scratch folders in `parent` whose process has died."""
     for path in {path.with_suffix("") for path in parent.glob(_SCRATCH + "[0-9a-f]" * 16 + "*")}:
         # Those of other users cannot be removed, and are none of our business.
-        with suppress(PermissionError), _lock(path.with_suffix(".lock")) as locked:
-            if locked:
-                shutil.rmtree(path, ignore_errors=True)
+        with suppress(ConfigError, PermissionError), _lock(path.with_suffix(".lock")):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[bool]:
-    """Whether we got the lock, which the kernel releases if this process dies."""
+def _lock(path: Path) -> Iterator[None]:
+    """The kernel releases it if this process dies."""
     lock = FileLock(path, blocking=False)
     try:
         lock.acquire()
     except Timeout:
-        yield False
-        return
+        advice = "Stop it, or set another run_dir."
+        raise ConfigError(f"Another process is using {path.parent}. {advice}") from None
     try:
-        yield True
+        yield
     finally:
         with suppress(OSError):
             path.unlink()

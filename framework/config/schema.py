@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from framework.config.checks import Count, Natural, Positive, Rule, build, convert
 from framework.errors import ConfigError
 
+_Gif = Annotated[str, Rule("the path of a .gif file", lambda path: path.lower().endswith(".gif"))]
+
 
 @dataclass(frozen=True)
 class EnvConfig:
@@ -59,6 +61,17 @@ class EvalConfig:
 
 
 @dataclass(frozen=True)
+class EvalOptions:
+    """The keys that `python -m framework eval` takes. None keeps the run's own setting."""
+
+    episodes: Count | None = None
+    seed: Natural | None = None
+    deterministic: bool | None = None
+    video: _Gif | None = None
+    json: bool = False
+
+
+@dataclass(frozen=True)
 class FabricConfig:
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
     strategy: Literal["auto", "ddp"]
@@ -103,6 +116,8 @@ class Config:
     logger: LoggerConfig
 
     def __post_init__(self) -> None:
+        if self.run_dir == "":
+            raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
         if self.actors.count > self.env.num_envs:
             raise ConfigError(
                 f"'actors.count' is {self.actors.count}, and each actor needs an environment of "

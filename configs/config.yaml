@@ -11,6 +11,7 @@ defaults:
 seed: 0
 num_threads: 1 # torch's CPU threads
 dry_run: False # the shortest run that updates and checkpoints
+offline: False # learn from buffer.load_from alone; then each step is one update
 run_dir: null # null: a new folder under runs/
 max_time: null # checkpoint and stop after this long: seconds, 90m, 2h or HH:MM:SS
 
@@ -41,6 +42,7 @@ buffer:
   device: null # keep the rows on this torch device, such as cuda
   sampler: null # null: uniform; see buffer/prioritized.yaml
   checkpoint: True # save the buffer in checkpoints
+  load_from: null # begin with the rows of a run, a snapshot, an HDF5 export or minari:ID
 
 actors:
   count: 0 # processes that share out the environments and act while the learner trains; 0: none
@@ -50,6 +52,6 @@ actors:
 
 eval:
   every: null # also evaluate every this many steps, and keep the best policy
-  episodes: 20 # 0: no evaluation, not even at the end
+  episodes: null # 0: no evaluation, not even at the end; null: 20, or 0 offline without eval.every
   seed: 0 # episode i resets with seed + i
   max_episode_steps: 30_000 # ends an episode that the environment never would

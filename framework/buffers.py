@@ -31,7 +31,7 @@ class BufferPlan:
         self._config, self._agent = config, agent
         self.cls: Any = buffer_class(config)  # each subclass has a constructor of its own
         self.rows = _count_rows(self.cls, config, agent)  # on each rank
-        row = _blank_row(Actor(agent, 1, device))
+        row = self.blank_row = _blank_row(Actor(agent, 1, device))
         self.n_bytes = self.rows * sum(column.nbytes for column in row.values())
         self._features = _features(config, agent)
         if config.actors.count:

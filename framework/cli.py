@@ -5,13 +5,15 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pathlib import Path
 
 import yaml
 
-from framework.config.command import Command, take_config_dir
+from framework.config.command import COMMANDS, Command, take_config_dir, take_options
 from framework.config.files import GROUPS, ConfigFiles
 from framework.config.grid import Grid
 from framework.config.keys import check_spelling
+from framework.config.options import ExportOptions, InspectOptions, PlotOptions
 from framework.errors import ConfigError, FrameworkError
 
 _HELP = """\
@@ -26,8 +28,13 @@ Sweep     python -m framework -m exp=ppo seed=0,1,2 algo.lr=1e-3,3e-4 run_dir=ru
           with hydra/launcher=joblib, submitit_local or submitit_slurm, and hydra.launcher.KEY=VALUE
 Evaluate  python -m framework eval PATH episodes=20 seed=0
           with json=True, video=FILE.gif, deterministic=True or any env.KEY=VALUE
+Plot      python -m framework plot PATH... metric=eval/return x=time to=curves.png
+Inspect   python -m framework inspect PATH verify=True json=True
+Export    python -m framework export PATH to=policy.onnx
+          the policy to .onnx or .pt2, or the buffer to .h5, .npz or minari:NAME-v0
+Offline   python -m framework exp=sac buffer.load_from=PATH offline=True
 
-PATH is a run folder or one of its checkpoints.
+PATH is a run folder or one of its checkpoints; to plot, also a folder of runs.
 
 --config-dir DIR  also look in DIR/exp, DIR/algo, DIR/env and DIR/buffer for your own files
 -m, --multirun    run one job for each combination of the values that are listed
@@ -55,11 +62,18 @@ def _dispatch(arguments: list[str]) -> int:
     if flags & {"--help", "-h"} or not arguments:
         print(_help(words))
         return 0
-    if words[:1] == ["eval"]:
+    if words and (name := words[0]) in COMMANDS:
         if flags:
-            raise ConfigError(f"eval does not take {min(flags)}.")
-        print(_evaluate(words[1:]))
-        return 0
+            raise ConfigError(f"{name} does not take {min(flags)}.")
+        if len(words) == 1:
+            raise ConfigError(f"Name a run or a checkpoint: python -m framework {name} PATH")
+        from framework.display import showing_messages
+
+        # What an environment prints must not get into the JSON.
+        with showing_messages(), redirect_stdout(sys.stderr):
+            text, status = _COMMANDS[name](words[1:])
+        print(text)
+        return status
 
     grid = Grid(words) if flags & {"--multirun", "-m"} else None
     jobs = [grid.arguments(point) for point in grid.points] if grid else [words]
@@ -84,19 +98,45 @@ def _dispatch(arguments: list[str]) -> int:
     return 0
 
 
-def _evaluate(words: list[str]) -> str:
-    if not words:
-        raise ConfigError("Name a run or a checkpoint: python -m framework eval PATH")
+def _evaluate(words: list[str]) -> tuple[str, int]:
     path, *overrides = words
     command = Command(overrides)
     command.take_eval_options()
     check_spelling(command, path)
-    from framework.display import showing_messages
     from framework.evaluation import evaluate_checkpoint
 
-    # What an environment prints must not get into the JSON.
-    with showing_messages(), redirect_stdout(sys.stderr):
-        return evaluate_checkpoint(path, overrides)
+    return evaluate_checkpoint(path, overrides), 0
+
+
+def _plot(words: list[str]) -> tuple[str, int]:
+    options, paths, _ = take_options(PlotOptions, words)
+    from framework.commands.plot import plot
+
+    return str(plot(paths or [_only(paths)], options)), 0
+
+
+def _inspect(words: list[str]) -> tuple[str, int]:
+    options, paths, _ = take_options(InspectOptions, words)
+    from framework.commands.inspect import inspect
+
+    text, is_whole = inspect(_only(paths), options)
+    return text, 0 if is_whole else 1
+
+
+def _export(words: list[str]) -> tuple[str, int]:
+    options, paths, targets = take_options(ExportOptions, words)
+    from framework.commands.export import export
+
+    return export(_only(paths), options, targets), 0
+
+
+def _only(paths: list[Path]) -> Path:
+    if len(paths) != 1:
+        raise ConfigError(f"One PATH is needed, and there are {len(paths)}. See --help.")
+    return paths[0]
+
+
+_COMMANDS = dict(zip(COMMANDS, (_evaluate, _plot, _inspect, _export), strict=True))
 
 
 def _help(words: list[str]) -> str:

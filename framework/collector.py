@@ -99,6 +99,28 @@ class Collector:
                 )
 
 
+class NoFeed:
+    """Stands in for the environments of an offline run, in which each step is an update."""
+
+    step = 0
+
+    def advance(self) -> list[dict[str, float]]:
+        self.step += 1
+        return []
+
+    def complete(self, at_random: bool, watch: Stopwatch) -> None: ...
+
+    def updated(self, updates: int) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
+        return []
+
+    def close(self) -> None: ...
+
+
 def rollout_rows(agent: Agent) -> int:
     """How many rows of each environment make a rollout, or 0 for an agent that replays."""
     return agent.learns_from.steps + 1 if isinstance(agent.learns_from, Rollouts) else 0

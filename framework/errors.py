@@ -1,7 +1,10 @@
 """Errors whose message says it all, so that the command line shows them without a traceback."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Any
 
 
 class FrameworkError(Exception):
@@ -41,3 +44,13 @@ def suggest(wrong: object, choices: Iterable[object]) -> str:
     if 0 < len(names) <= 30:
         hints.append(f"The choices are: {', '.join(names)}.")
     return " ".join(hints)
+
+
+def require(module: str, extra: str, user: str) -> Any:
+    """Import a module that one of our extras installs."""
+    if find_spec(module) is None:
+        raise UnavailableError(
+            f"{user} needs the '{extra}' extra. In the checkout, install it with: "
+            f'pip install ".[{extra}]"'
+        )
+    return importlib.import_module(module)

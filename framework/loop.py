@@ -12,7 +12,7 @@ import torch
 
 from framework.checkpoint import together
 from framework.display import TrainingProgress
-from framework.errors import ActorError, CheckpointError
+from framework.errors import ActorError, CheckpointError, ConfigError
 from framework.evaluation import Interrupted, Scores, evaluate
 from framework.metrics import MetricsLog
 from framework.policy import Policy
@@ -124,6 +124,10 @@ class Loop:
                 learner.settle()
             feed.updated(updates)
             watch.lap("act")
+        elif self._config.offline:
+            raise ConfigError(
+                "The data cannot make a batch. It may be shorter than algo.per_rank_sequence_length."
+            )
 
     def _agree(self) -> tuple[bool, bool]:
         """Whether to stop, and whether the last checkpoint is old, if any rank finds it so."""

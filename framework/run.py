@@ -2,19 +2,20 @@
 
 import logging
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning_fabric import Fabric
 
-from framework import plain, randomness, run_folder
-from framework.agent import Agent, Rollouts, make_agent
+from framework import data, plain, randomness, run_folder
+from framework.agent import Agent, Replay, Rollouts, make_agent
 from framework.buffers import BufferPlan
 from framework.checkpoint import CheckpointCallback, restore_buffer
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, list_checkpoints, step_of
 from framework.cluster import lone_fabric
-from framework.collector import Collector
+from framework.collector import Collector, NoFeed
 from framework.config.schema import Config
 from framework.decoupled.feed import DecoupledFeed
 from framework.envs.make import read_spaces
@@ -45,6 +46,12 @@ def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent
     randomness.seed(seed)  # whatever the environment drew
     agent = make_agent(config.algo, spaces).to(device).eval()
     agent.ranks, agent.rows_lag = ranks, config.actors.count > 0
+    if config.buffer.load_from or config.checkpoint.init_buffer:
+        if not isinstance(source := agent.learns_from, Replay):
+            key = "buffer.load_from" if config.buffer.load_from else "checkpoint.init_buffer"
+            raise ConfigError(f"'{key}': {type(agent).__name__} needs fresh rows.")
+        if config.offline:  # each step is one update of all ranks
+            agent.learns_from = replace(source, replay_ratio=ranks.count, learning_starts=0)
     ranks.follow_first([*agent.parameters(), *agent.buffers()])
     if config.actors.count:
         check_device(config.actors.device, "actors.device")
@@ -62,7 +69,8 @@ class Run:
         seen = list_checkpoints(self._checkpoints.folder)
         self.agent, self.plan = try_parts(config, fabric.device, ranks)
         self._saved = self._read_state()
-        if not config.actors.count:  # workers start before any lock, or they would inherit it
+        # Workers start before any lock is taken, or they would inherit it.
+        if not config.actors.count and not config.offline:
             envs = Environments(config, range(config.env.num_envs), ranks.index)
             stack.enter_context(closing(envs))
         if ranks.index == 0:
@@ -78,11 +86,11 @@ class Run:
         is_mapped = config.buffer.memmap
         self.scratch = stack.enter_context(run_folder.scratch(parent)) if is_mapped else None
         self.buffer = stack.enter_context(self.plan.build(self.scratch))
-        self.feed: Collector | DecoupledFeed = (
-            stack.enter_context(closing(DecoupledFeed(config, self.agent, self.buffer)))
-            if config.actors.count
-            else Collector(envs, self.agent, fabric.device, self.buffer)
-        )
+        self.feed: Collector | DecoupledFeed | NoFeed = NoFeed()
+        if config.actors.count:
+            self.feed = stack.enter_context(closing(DecoupledFeed(config, self.agent, self.buffer)))
+        elif not config.offline:
+            self.feed = Collector(envs, self.agent, fabric.device, self.buffer)
         self.learner = Learner(self.agent, self.buffer, fabric.device, config.dry_run)
         self.watch = Stopwatch()
         self.owes_evaluation = False  # a signal does not wait for one, so the resume makes it up
@@ -147,6 +155,12 @@ class Run:
             self.learner.schedule.filling_since = -self._restore_buffer(checkpoint)
             self.buffer.truncate_episodes()
 
+    def load_data(self) -> None:
+        """Fill the buffer from `buffer.load_from`. The rows count towards the warm-up."""
+        scratch = self.scratch.parent if self.scratch else self.folder
+        n_rows = data.fill(self.buffer, self.config, self.agent, self.plan.blank_row, scratch)
+        self.learner.schedule.filling_since = self.step - n_rows
+
     def keep_if_best(self, mean_return: float) -> None:
         """Keep the policy in `best/` if no earlier one, even of a killed process, scored higher."""
         best = CheckpointCallback(self.folder / "best", keep_last=1)
@@ -177,8 +191,6 @@ class Run:
         refuse_misfit(source, state, self.config, agent)
         if self.start.resumes and "learner" not in state:
             raise CheckpointError(f"{source.path} holds a policy only; use checkpoint.init_from.")
-        if self.config.checkpoint.init_buffer and isinstance(agent.learns_from, Rollouts):
-            raise ConfigError(f"'checkpoint.init_buffer': {type(agent).__name__} needs fresh rows.")
         return state
 
     def _take_over(self, seen: list[Path]) -> None:
@@ -196,6 +208,8 @@ class Run:
                 "This resume is not exact: the buffer was not saved, or was left out. "
                 "It is refilled before learning goes on."
             )
+            if self.config.buffer.load_from:
+                self.load_data()
         elif is_rollout and (self.config.actors.count or _ROLLOUT_KEYS.intersection(changed)):
             log.info("A new rollout begins, in place of the unfinished one.")
         else:
@@ -216,7 +230,7 @@ class Run:
                 f"{len(failures)} of {len(results)} environments could not be restored, as "
                 f"{failures[0]}."
             )
-        else:
+        elif results:
             log.info("The environments were restored %s.", results[0].how)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import re
 import secrets
 import shutil
@@ -20,6 +21,7 @@ from framework.errors import ConfigError
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
+CURVE = "curve.png"
 ORIGIN = "forked_from"
 _SCRATCH = "buffer-scratch-"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.-]+")
@@ -66,6 +68,25 @@ def read_config(path: Path) -> dict[str, Any]:
         if isinstance(values, dict) and "choices" in values:
             return values
     return {}
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config under its dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        is_nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def read_metrics(path: Path) -> list[dict[str, Any]]:
+    """The whole lines of `metrics.jsonl`. A live run may be writing the last one."""
+    lines = []
+    for text in (path / METRICS).read_bytes().splitlines() if (path / METRICS).exists() else ():
+        with suppress(ValueError, TypeError):
+            if "step" in (line := json.loads(text)):
+                lines.append(line)
+    return lines
 
 
 def note_origin(path: Path, checkpoint: Path) -> None:

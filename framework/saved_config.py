@@ -72,7 +72,7 @@ def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
 def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *also: str) -> None:
     """Refuse a difference in the keys that make a run the one it is, or in those of `also`."""
     differing = changes(old, new)
-    for key in ("choices.exp", "seed", "algo._target_", *also):
+    for key in ("choices.exp", "seed", "algo._target_", "offline", *also):
         if key in differing:
             name, was, now = differing[key]
             raise ConfigError(

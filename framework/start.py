@@ -1,6 +1,7 @@
 """Works out what a command means: a new run, a continued one or a fork. It writes nothing."""
 
 import dataclasses
+import glob
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,10 +63,24 @@ def plan_start(command: Command) -> Start:
         refuse_another_run(earlier, config.to_stored(), folder, "env.id")
         log.warning("%s has no checkpoint, so its run starts over, and so do its metrics.", folder)
     init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
-    initializes = find_checkpoint(init_from, with_buffer) if init_from else None
+    initializes = find_checkpoint(_newest(init_from), with_buffer) if init_from else None
     if with_buffer and not (initializes and initializes.buffers):
         raise ConfigError("'checkpoint.init_buffer' needs a checkpoint.init_from with a buffer.")
     return Start(config, folder, initializes=initializes)
+
+
+def _newest(pattern: str) -> str:
+    """Unless a folder has this very name, `*` stands for any text."""
+    if "*" not in pattern or Path(pattern).expanduser().exists():
+        return pattern
+    literal = "*".join(map(glob.escape, str(Path(pattern).expanduser()).split("*")))
+    runs = glob.glob(literal)  # noqa: PTH207 - `Path.glob` takes no absolute pattern
+    if not (saved := [path for run in runs for path in list_checkpoints(Path(run, CHECKPOINTS))]):
+        raise ConfigError(
+            f"'checkpoint.init_from': no run with a checkpoint matches {pattern}. Make that run "
+            "first, or name its folder."
+        )
+    return str(max(saved, key=lambda path: path.stat().st_mtime).parent.parent)
 
 
 def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:
@@ -77,8 +92,10 @@ def _resume(command: Command, source: Path, fresh: Config | None = None) -> Star
     config = resumed_config(checkpoint, command, BUILT)
     refuse_another_run(saved, config.to_stored(), source)
     config = check_config(config)
-    if Path(config.checkpoint.init_from or "") != Path(saved["checkpoint"]["init_from"] or ""):
-        raise ConfigError("'checkpoint.init_from' starts a new run, so a resume cannot set it.")
+    before, now = run_folder.flatten(saved), run_folder.flatten(config.to_stored())
+    for key in ("checkpoint.init_from", "buffer.load_from"):
+        if Path(now[key] or "") != Path(before.get(key) or ""):
+            raise ConfigError(f"'{key}' starts a new run, so a resume cannot set it.")
 
     run = run_folder.run_of(checkpoint.path)
     folder = _folder(config)

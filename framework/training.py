@@ -17,7 +17,9 @@ from rich.filesize import decimal
 from framework import cluster, display, run_folder
 from framework.compiling import compile_agent
 from framework.config.command import Command
+from framework.config.options import PlotOptions
 from framework.config.schema import Config
+from framework.errors import ConfigError
 from framework.loop import Loop
 from framework.metrics import MetricsLog
 from framework.ranks import Ranks
@@ -79,6 +81,8 @@ def _train(start: Start, started_at: float, stop: StopRequest) -> Path:
             run.feed.close()  # some simulators allow only so many instances
             if scores := loop.evaluate():
                 log.info("%s", scores)
+            if metrics and not run.config.dry_run:
+                _leave_curve(run.folder)
         if stop.received or not loop.is_finished():
             cause = signal.Signals(stop.received).name if stop.received else "max_time"
             log.info("Stopped by %s, with a checkpoint at step %d.", cause, run.step)
@@ -110,14 +114,26 @@ def _begin(run: Run) -> None:
     elif start.initializes:
         log.info("Starting from the weights of %s.", start.initializes.path)
         run.initialize(start.initializes)
-    elif (needed := run.learner.first_update_step()) > run.agent.settings.total_steps:
-        log.warning("algo.total_steps is too short: the first update is due near step %d.", needed)
+    if run.config.buffer.load_from and not start.resumes:
+        run.load_data()
+    elif not (start.resumes or start.initializes):
+        if (needed := run.learner.first_update_step()) > run.agent.settings.total_steps:
+            log.warning("algo.total_steps is too short: the first update is near step %d.", needed)
     if run.ranks.index == 0:
         if start.resumes and start.is_fork:
             run_folder.note_origin(run.folder, start.resumes.path)
         run_folder.write_config(run.folder, run.config.to_stored())
     if run.agent.settings.compile:
         compile_agent(run.agent, run.fabric.device)
+
+
+def _leave_curve(folder: Path) -> None:
+    from framework.commands.plot import plot  # matplotlib is slow to import
+
+    try:
+        plot([folder], PlotOptions())
+    except ConfigError as error:
+        log.warning("The run's curve was not drawn. %s", error)
 
 
 def _open_log(run: Run) -> MetricsLog:
@@ -159,6 +175,7 @@ def _summary(run: Run) -> str:
     n_ranks, n_actors = run.ranks.count, run.config.actors.count
     on_each = f", on each of {n_ranks} ranks" * (n_ranks > 1)
     where = ", in subprocesses" * (not env.sync_env) + f", by {n_actors} actor(s)" * (n_actors > 0)
+    where += ", never stepped" * run.config.offline
     place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
     rows = {
         "Environment": f"{env.id} x {env.num_envs}{where}{on_each}",

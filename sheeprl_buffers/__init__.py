@@ -12,7 +12,7 @@ from .draws import WithoutReplacement
 from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .errors import NewerFormatError, NotEnoughData, SnapshotError
-from .loading import load, verify
+from .loading import describe, load, verify
 from .memmap import MemmapArray
 from .options import Field
 from .priorities import Prioritized
@@ -32,6 +32,7 @@ __all__ = [
     "SequentialReplayBuffer",
     "SnapshotError",
     "WithoutReplacement",
+    "describe",
     "get_tensor",
     "load",
     "verify",

@@ -1,7 +1,8 @@
 """The base of every buffer class."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,6 +104,25 @@ class Buffer(Samplers, Storing, Saving):
         own = options.keys() & {"by", "fields", "meta_fields", "n_step", "gamma"}
         dataset = self.dataset(**{name: options.pop(name) for name in own})
         return dataset.loader(batch_size, shuffle, drop_last, **options)
+
+    def iter_episodes(self, keys: Sequence[str] | None = None) -> Iterator[Batch]:
+        """Every live row once, as stored, in `[rows, ...]` pieces: an episode, or what is left of one.
+
+        A piece ends with its episode, at a break or at the newest row. Do not add rows meanwhile.
+        """
+        index, storage = self._index, self._storage
+        storage.check_open()
+        ids, runs = index.live_ids(), index.runs()
+        ends = self._ends_episode(ids)
+        if "is_first" in storage.types:
+            ends[:-1] |= storage.read(index.slots(ids[1:]), ["is_first"])["is_first"].ravel() != 0
+        pieces = [
+            (runs.age[run] + span.stop - span.start - stop, ids[span][start:stop])
+            for run, span in runs.oldest_first()
+            for start, stop in pairwise([0, *ends[span][:-1].nonzero()[0] + 1, runs.length[run]])
+        ]
+        for _, piece in sorted(pieces, key=lambda aged: -aged[0]):
+            yield storage.read(index.slots(piece), storage.types if keys is None else keys)
 
     @in_turn
     def export_hdf5(self, path: PathLike, compression: str | None = None) -> None:

@@ -12,6 +12,7 @@ from .env_independent import EnvIndependentReplayBuffer
 from .episode import EpisodeBuffer
 from .episode_index import EpisodeIndex
 from .errors import SnapshotError
+from .neighbours import END_FLAGS
 from .options import Field
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
@@ -56,6 +57,27 @@ def verify(path: PathLike) -> None:
     saved = Snapshot(path)
     _constructor(saved)
     saved.verify()
+
+
+def describe(path: PathLike) -> dict[str, Any]:
+    """A snapshot's `class`, `n_envs`, `capacity`, `rows`, finished `episodes` and `columns`.
+
+    Of the rows, only the flags that end episodes are read.
+    """
+    saved = Snapshot(path)
+    _constructor(saved)
+    index = saved.index
+    return {
+        "class": saved.options["class"],
+        "n_envs": index.n_envs,
+        "capacity": index.size * (1 if index.by_episode else index.n_envs),
+        "rows": int(index.n_stored),
+        "episodes": int(saved.flag(index.slots(index.live_ids()), END_FLAGS).sum()),
+        "columns": {
+            key: {"shape": list(shape), "dtype": dtype.name}
+            for key, (dtype, shape) in saved.types.items()
+        },
+    }
 
 
 def _constructor(saved: Snapshot) -> Callable[..., Buffer]:

@@ -1,6 +1,5 @@
 """Moving rows between layouts: another kind of index, size or number of environments."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -67,12 +66,12 @@ def _own_part(rows: Arrivals, share: Share, target: Index) -> slice:
 
 def _arrivals(saved: Snapshot, slots: Array, same_streams: bool) -> Arrivals:
     source, runs = saved.index, saved.index.runs()
-    ends, lasts = _flag(saved, slots, END_FLAGS), runs.length.cumsum() - 1
+    ends, lasts = saved.flag(slots, END_FLAGS), runs.length.cumsum() - 1
     ends_stream = np.diff(runs.stream, append=-1) != 0
     joined = np.zeros(len(lasts), bool)  # whether a run follows on from the one before it
     if source.by_episode:
         # Each episode is a run of its own here, but whole ones can follow each other in a ring.
-        begins = _flag(saved, slots, ("is_first",))[lasts[:-1] + 1]
+        begins = saved.flag(slots, ("is_first",))[lasts[:-1] + 1]
         joined[1:] = (ends[lasts] & ~ends_stream)[:-1] & (begins | ("is_first" not in saved.types))
     goes_on = np.zeros(len(slots), bool)
     goes_on[lasts] = same_streams & ends_stream & ~runs.closed
@@ -85,12 +84,3 @@ def _arrivals(saved: Snapshot, slots: Array, same_streams: bool) -> Arrivals:
         goes_on=goes_on,
         name=np.repeat(names, runs.length),
     )
-
-
-def _flag(saved: Snapshot, live: Array, keys: tuple[str, ...]) -> Array:
-    flag = np.zeros(saved.n_slots, bool)
-    for key in keys:
-        if key in saved.types and math.prod(saved.types[key][1]) == 1:
-            for slots, rows in saved.rows(key):
-                flag[slots] |= rows.reshape(-1) != 0
-    return flag[live]

@@ -126,6 +126,15 @@ class Snapshot:
         elif key == "_priorities" and "priorities" in self.arrays:
             yield self.index.occupied_slots(), self.arrays["priorities"]
 
+    def flag(self, live: Array, keys: tuple[str, ...]) -> Array:
+        """Whether any of these one-number columns is set, for each of the slots."""
+        flag = np.zeros(self.n_slots, bool)
+        for key in keys:
+            if key in self.types and math.prod(self.types[key][1]) == 1:
+                for slots, rows in self.rows(key):
+                    flag[slots] |= rows.reshape(-1) != 0
+        return flag[live]
+
     def verify(self) -> None:
         for key in self.columns:
             for _ in self.rows(key):

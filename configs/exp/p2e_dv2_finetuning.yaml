@@ -1,6 +1,6 @@
 # @package _global_
 # The maze of p2e_dv2_exploration, whose goal now pays. It starts from that run's weights and
-# buffer, so give checkpoint.init_from, and the same algo.
+# buffer: the newest in runs/, or the one that checkpoint.init_from names.
 defaults:
   - override /algo: p2e_dv2_tiny
   - override /env: maze
@@ -14,5 +14,5 @@ buffer:
   size: 200_000
 checkpoint:
   every: 2000
-  init_from: ???
+  init_from: runs/p2e_dv2_exploration_*
   init_buffer: True

@@ -1,9 +1,11 @@
 """A command line, and the config that it gives by itself or on top of a saved one."""
 
 import copy
+import difflib
 import re
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -12,14 +14,19 @@ from omegaconf.errors import OmegaConfBaseException
 
 from framework.config.checks import build, convert
 from framework.config.files import GROUPS, ConfigFiles
-from framework.config.schema import Config, EvalOptions
+from framework.config.options import EvalOptions
+from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
 
+T = TypeVar("T")
+
+COMMANDS = ("eval", "plot", "inspect", "export")
 # Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
 PATH_KEYS = (
     "run_dir",
     "buffer.memmap_dir",
+    "buffer.load_from",
     "checkpoint.resume_from",
     "checkpoint.init_from",
     "video",
@@ -47,7 +54,8 @@ class Command:
             if name.startswith("~"):
                 self.edits[key] = _DELETE
             elif not equals or name.startswith("-"):
-                hint = "Did you mean 'eval'?" if word.startswith("eval") else "See --help."
+                close = difflib.get_close_matches(word, COMMANDS, n=1, cutoff=0.55)
+                hint = f"Did you mean '{close[0]}'?" if close else "See --help."
                 raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
             elif key.startswith("choices"):
                 raise ConfigError(f"'{key}' only records a choice, such as buffer=episode.")
@@ -147,6 +155,22 @@ def take_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
         else:
             others.append(word)
     return config_dir, others
+
+
+def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path], list[str]]:
+    """A command's own `key=value` options, its paths, and the `_target_`s that it names again."""
+    values, paths, targets = {}, [], []
+    for word in arguments:
+        key, equals, text = word.partition("=")
+        if word.startswith("-"):
+            raise ConfigError(f"'{word}' is not of the form key=value, as in json=True.")
+        if not equals or Path(word).exists():
+            paths.append(Path(word).expanduser())
+        elif key.endswith("._target_"):
+            targets.append(word)
+        else:
+            values[key] = _text(text) if key in ("to", "metric") else _value(key, text)
+    return build(cls, values), paths, targets
 
 
 def _text(text: str) -> str | None:

@@ -8,8 +8,6 @@ from typing import Annotated, Any, Literal
 from framework.config.checks import Count, Natural, Positive, Rule, build, convert
 from framework.errors import ConfigError
 
-_Gif = Annotated[str, Rule("the path of a .gif file", lambda path: path.lower().endswith(".gif"))]
-
 
 @dataclass(frozen=True)
 class EnvConfig:
@@ -38,6 +36,7 @@ class BufferConfig:
     device: str | None
     sampler: dict[str, Any] | None
     checkpoint: bool
+    load_from: str | None
     options: dict[str, Any]  # the group's other keys, which go to the class's constructor
 
 
@@ -58,17 +57,6 @@ class EvalConfig:
     episodes: Natural
     seed: Natural
     max_episode_steps: Count
-
-
-@dataclass(frozen=True)
-class EvalOptions:
-    """The keys that `python -m framework eval` takes. None keeps the run's own setting."""
-
-    episodes: Count | None = None
-    seed: Natural | None = None
-    deterministic: bool | None = None
-    video: _Gif | None = None
-    json: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,6 +92,7 @@ class Config:
     seed: Annotated[Natural, Rule("below 2**63", lambda value: value < 2**63)]
     num_threads: Count
     dry_run: bool
+    offline: bool
     run_dir: str | None
     max_time: Positive | None
     algo: dict[str, Any]  # checked against the `Settings` of the class that it names
@@ -128,6 +117,13 @@ class Config:
                 "'actors.count' cannot go with fabric.devices or fabric.num_nodes above 1: actors "
                 "serve one learner."
             )
+        has_data = bool(self.buffer.load_from), self.checkpoint.init_buffer
+        if all(has_data):
+            raise ConfigError("Give 'buffer.load_from' or 'checkpoint.init_buffer', and not both.")
+        if self.offline and not any(has_data):
+            raise ConfigError("'offline' needs data to learn from. Name it in buffer.load_from.")
+        if self.offline and self.actors.count:
+            raise ConfigError("'offline' takes no steps, so there is no work for actors.count.")
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Config":
@@ -135,7 +131,10 @@ class Config:
         ours = [field.name for field in dataclasses.fields(BufferConfig) if field.name != "options"]
         buffer = {key: options.pop(key) for key in ours if key in options} | {"options": options}
         max_time = _seconds(values.get("max_time"))
-        return build(Config, values | {"buffer": buffer, "max_time": max_time})
+        evaluation = convert(dict, values.get("eval"), "eval")
+        if evaluation.get("episodes") is None:
+            evaluation["episodes"] = 0 if values.get("offline") and not evaluation.get("every") else 20
+        return build(Config, values | {"buffer": buffer, "max_time": max_time, "eval": evaluation})
 
     def to_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)

@@ -28,12 +28,24 @@ class Actions:
         self.n_continuous = 0
         self.categories: tuple[int, ...] = ()
         self.bounded = True
+        self._space = space
+        self._scales: list[tuple[Any, Any]] = []  # for each leaf: its zero, and a Box's radius
         self._decode = self._add(space)
         self.size = self.n_continuous + len(self.categories)
 
     def decode(self, action: NDArray[Any]) -> Any:
         """The member of the space nearest to an agent's action."""
         return self._decode(action[: self.n_continuous], action[self.n_continuous :])
+
+    def encode(self, member: Any) -> NDArray[np.float32]:
+        """The reverse of `decode`."""
+        values, choices = [], []
+        for leaf, (zero, radius) in zip(_leaves(self._space, member), self._scales, strict=True):
+            if radius is None:
+                choices.append(np.ravel(leaf - zero))
+            else:
+                values.append((np.ravel(leaf) - zero) / np.where(radius, radius, 1))
+        return np.concatenate([*values, *choices], dtype=np.float32)
 
     def from_uniform(self, uniform: NDArray[Any]) -> NDArray[np.float32]:
         """Uniformly random actions, from `[..., size]` numbers in [0, 1)."""
@@ -51,6 +63,7 @@ class Actions:
         if isinstance(space, spaces.Discrete):
             i, last, start = len(self.categories), int(space.n) - 1, int(space.start)
             self.categories += (last + 1,)
+            self._scales.append((start, None))
             scalar = np.dtype(space.dtype).type
             return lambda _, choices: scalar(start + min(max(int(choices[i]), 0), last))
         if isinstance(space, spaces.MultiDiscrete):
@@ -71,6 +84,7 @@ class Actions:
     def _add_choices(self, counts: NDArray[Any], start: Any, dtype: Any) -> Decoder:
         part = slice(len(self.categories), len(self.categories) + counts.size)
         self.categories += tuple(counts.ravel().tolist())
+        self._scales.append((start, None))
         return lambda _, choices: (
             choices[part].reshape(counts.shape).clip(0, counts - 1).astype(dtype) + start
         )
@@ -85,6 +99,7 @@ class Actions:
         top = np.where(has_high, high, bottom + 2)
         low, high = low.clip(min=-_NO_BOUND), high.clip(max=_NO_BOUND)
         centre, radius = (top + bottom) / 2, (top - bottom) / 2
+        self._scales.append((centre, radius))
         is_whole = not np.issubdtype(box.low.dtype, np.floating)
 
         def decode(values: NDArray[Any], _: NDArray[Any]) -> NDArray[Any]:
@@ -92,3 +107,10 @@ class Actions:
             return (np.rint(scaled) if is_whole else scaled).astype(box.dtype).reshape(box.shape)
 
         return decode
+
+
+def _leaves(space: gym.Space[Any], member: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return [leaf for key, part in parts for leaf in _leaves(part, member[key])]
+    return [member]

@@ -106,13 +106,16 @@ class Stream:
     def state_dict(self) -> dict[str, Any]:
         if self._seed is not None:  # not yet reset, so there is nothing to save
             return {}
+        actions = np.frombuffer(bytes(self._actions), np.float32)
+        can_replay = self._digest is not None and len(actions) >= self._length * self.spaces.actions.size
         return {
+            "method": "state_dict" if self._layers.complete else "replay" if can_replay else "none",
             "now": self._layers.capture(),
             "ended": self._ended,
             "length": self._length,
             "next_life": self._next_life,
             "start": self._start,
-            "actions": np.frombuffer(bytes(self._actions), np.float32),
+            "actions": actions,
             "digest": self._digest,
         }
 

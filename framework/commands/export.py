@@ -1,0 +1,67 @@
+"""Writes a policy or a saved buffer in the formats of other programs."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from framework import data, minari_data
+from framework.checkpoint_folder import find_checkpoint
+from framework.config.command import Command
+from framework.config.options import ExportOptions
+from framework.errors import ConfigError, FrameworkError, require
+from framework.spaces import Spaces
+from sheeprl_buffers import Buffer, SnapshotError
+
+
+def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
+    """Returns what to tell the user."""
+    file = Path(options.to).expanduser()
+    try:
+        if options.to.startswith(minari_data.PREFIX):
+            return _export_minari(path, options.to.removeprefix(minari_data.PREFIX))
+        if file.exists() and not options.overwrite:
+            raise ConfigError(f"{file} exists already. To replace it, add overwrite=True.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return _export_rows(path, file)
+    except (OSError, SnapshotError) as error:
+        raise FrameworkError(f"Cannot export {path} to {options.to}: {error}") from None
+
+
+def _export_rows(path: Path, file: Path) -> str:
+    if is_hdf5 := file.suffix != ".npz":
+        require("h5py", "hdf5", "HDF5")
+    with data.open_snapshots(data.snapshots_of(path), file.parent) as buffer:
+        buffer.export_hdf5(file, "gzip") if is_hdf5 else _write_npz(buffer, file)
+        return f"Wrote {buffer.n_stored:,} rows to {file}."
+
+
+def _export_minari(path: Path, dataset_id: str) -> str:
+    if data.is_snapshot(path):
+        raise ConfigError(
+            f"A Minari dataset needs the environment's spaces, and {path} is only a snapshot. Name "
+            "its run or checkpoint."
+        )
+    checkpoint = find_checkpoint(path)
+    config = Command([]).config(checkpoint.config())
+    spaces = Spaces.from_state_dict(checkpoint.state()["spaces"], config.env)
+    with data.open_snapshots(data.snapshots_of(checkpoint.path)) as buffer:
+        episodes = data.fitted(buffer.iter_episodes(), spaces, str(path))
+        return minari_data.write(dataset_id, episodes, spaces, config)
+
+
+def _write_npz(buffer: Buffer, file: Path) -> None:
+    """A column at a time, and that in pieces. `numpy.savez` would need all rows in memory."""
+    partial = file.with_name(f"{file.name}.partial")
+    try:
+        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for key, rows in next(buffer.iter_episodes(), {}).items():
+                header = np.lib.format.header_data_from_array_1_0(rows)
+                header |= {"shape": (buffer.n_stored, *rows.shape[1:]), "fortran_order": False}
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array_header_2_0(member, header)
+                    for episode in buffer.iter_episodes([key]):
+                        member.write(episode[key].tobytes())
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,130 @@
+"""Describes a run, a checkpoint or a snapshot, without loading its rows."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+import sheeprl_buffers
+from framework import display, run_folder
+from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
+from framework.config.options import InspectOptions
+from framework.data import is_snapshot
+from framework.errors import CheckpointError
+
+Report = dict[str, Any]
+
+
+def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
+    """The description, and whether all that was read is whole."""
+    if not path.is_dir():
+        raise CheckpointError(f"There is no folder '{path}'. Name a run, checkpoint or snapshot.")
+    is_one = is_snapshot(path) or is_checkpoint(path)
+    saved = [path] if is_one else list_checkpoints(path / run_folder.CHECKPOINTS)
+    saved = saved or list_checkpoints(path)
+    if not saved and not run_folder.holds_a_run(path):
+        raise CheckpointError(f"'{path}' is not a run, a checkpoint or a snapshot.")
+    kind = "snapshot" if is_snapshot(path) else "checkpoint" if is_one else "run"
+    report: Report = {"kind": kind, "path": str(path), "bytes": _size(path)}
+    if kind == "run":
+        lines = run_folder.read_metrics(path)
+        report["logged_step"] = lines[-1]["step"] if lines else 0
+        report["checkpoints"] = [each.name for each in saved]
+
+    damage = []
+    try:
+        if kind == "snapshot":
+            report["buffers"] = [sheeprl_buffers.describe(path)]
+        elif saved:
+            report |= _checkpoint(find_checkpoint(path, with_buffers=False))
+        else:
+            report |= _config(run_folder.read_config(path))
+    except (CheckpointError, sheeprl_buffers.SnapshotError) as error:
+        damage = [str(error)]
+    if options.verify:
+        damage = list(_damage([*saved, *list_checkpoints(path / "best")])) or damage
+    report |= {"verified": options.verify and not damage, "damage": damage}
+    return json.dumps(report) if options.json else _text(report), not damage
+
+
+def _checkpoint(checkpoint: Checkpoint) -> Report:
+    state = checkpoint.state()
+    report: Report = {"step": checkpoint.step} | _config(checkpoint.info.get("config", {}))
+    if "learner" in state:
+        report["updates"] = state["learner"]["updates"]
+    report["exact_resume"], report["resume"] = _outlook(checkpoint, state)
+    return report | {"buffers": [sheeprl_buffers.describe(each) for each in checkpoint.buffers]}
+
+
+def _config(config: dict[str, Any]) -> Report:
+    if not config:
+        return {}
+    return {
+        "experiment": config["choices"]["exp"],
+        "algorithm": config["algo"]["_target_"],
+        "environment": config["env"]["id"],
+        "seed": config["seed"],
+        "total_steps": config["algo"]["total_steps"],
+    }
+
+
+def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[bool | None, str]:
+    """Whether a resume with the same settings would be exact, and why."""
+    if "config" not in checkpoint.info:
+        return None, "another script wrote it, and only that can tell"
+    if "learner" not in state:
+        return False, "it holds a policy only, for checkpoint.init_from"
+    if not checkpoint.buffers:
+        return False, "the buffer was not saved"
+    if checkpoint.config()["actors"]["count"]:
+        return False, "actors run at their own pace"
+    methods = {env.get("method") for rank in state["ranks"] for env in rank["feed"].get("envs", [])}
+    if "none" in methods:
+        return False, "an open episode cannot be replayed, as when it passes checkpoint.replay_limit"
+    if "replay" in methods:
+        return True, "if the environments repeat their open episodes, which the resume checks"
+    return True, "all state is saved"
+
+
+def _damage(paths: list[Path]) -> Iterator[str]:
+    for path in paths:
+        try:
+            sheeprl_buffers.verify(path) if is_snapshot(path) else Checkpoint(path)
+        except (CheckpointError, sheeprl_buffers.SnapshotError) as error:
+            yield str(error)
+
+
+def _size(path: Path) -> int:
+    """A block that several checkpoints link to counts once. A live run may delete any file."""
+    sizes = {}
+    for folder, _, names in os.walk(path):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = Path(folder, name).lstat()
+                sizes[status.st_dev, status.st_ino] = status.st_size
+    return sum(sizes.values())
+
+
+def _text(report: Report) -> str:
+    rows = {report["kind"].capitalize(): report["path"], "On disk": decimal(report["bytes"])}
+    for key in ("experiment", "algorithm", "environment", "seed", "total_steps", "logged_step"):
+        rows[key.replace("_", " ").capitalize()] = report.get(key)
+    if "checkpoints" in report:
+        rows["Checkpoints"] = ", ".join(report["checkpoints"]) or "none yet"
+    rows |= {"Step": report.get("step"), "Updates": report.get("updates")}
+    if "resume" in report:
+        verdict = {True: "yes", False: "no", None: "unknown"}[report["exact_resume"]]
+        rows["Exact resume"] = f"{verdict}: {report['resume']}"
+    for rank, buffer in enumerate(buffers := report.get("buffers", [])):
+        rows["Buffer" + f" {rank}" * (len(buffers) > 1)] = (
+            "{class}, {rows:,} of {capacity:,} rows, {episodes:,} episodes, {n_envs} environment(s)"
+        ).format(**buffer)
+    for key, column in buffers[0]["columns"].items() if buffers else ():
+        rows[f"  {key}"] = f"{column['dtype']} {column['shape']}"
+    rows["Checksums"] = "all match" if report["verified"] else None
+    rows["Damaged"] = "\n".join(report["damage"]) or None
+    return display.table({name: value for name, value in rows.items() if value is not None})

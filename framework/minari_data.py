@@ -1,0 +1,124 @@
+"""Between Minari's episodes, which hold the environment's own values, and our rows."""
+
+import re
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from framework.config.schema import Config, EnvConfig
+from framework.envs.observations import Arrays, Observations
+from framework.errors import ConfigError, require
+from framework.spaces import Spaces
+
+PREFIX = "minari:"
+
+
+def is_dataset(path: Path) -> bool:
+    return (path / "data" / "metadata.json").exists()
+
+
+def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
+    """`source` is `minari:ID`, or a dataset's folder. Nothing is downloaded."""
+    minari = require("minari", "minari", "A Minari dataset")
+    path = Path(source).expanduser()
+    if source.startswith(PREFIX):
+        path = minari.storage.get_dataset_path(name := source.removeprefix(PREFIX))
+        if not is_dataset(path):
+            raise ConfigError(f"There is no dataset in {path}. Fetch it: minari download {name}")
+    dataset = minari.MinariDataset(path / "data")
+    if dataset.action_space != spaces.action_space:
+        raise ConfigError(
+            f"'actions' are {dataset.action_space} in {source}, and the environment's are "
+            f"{spaces.action_space}."
+        )
+    preprocess = Observations(dataset.observation_space, config)
+    for episode in dataset.iterate_episodes():
+        length = len(episode.rewards)
+        seen = list(map(preprocess, _split(dataset.observation_space, episode.observations, length + 1)))
+        taken = list(map(spaces.actions.encode, _split(spaces.action_space, episode.actions, length)))
+        is_last = np.arange(length + 1)[:, None] == length
+        yield {key: np.stack([each[key] for each in seen]) for key in preprocess.shapes} | {
+            "actions": np.stack([*taken, np.zeros(spaces.actions.size, np.float32)]),
+            "rewards": np.append(0, episode.rewards).astype(np.float32)[:, None],
+            "is_first": is_last[::-1],
+            "terminated": is_last & np.any(episode.terminations[-1:]),
+            "truncated": is_last & np.any(episode.truncations[-1:]),
+        }
+
+
+def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: Config) -> str:
+    """Into Minari's own folder of datasets, where `minari.load_dataset` finds it."""
+    minari = require("minari", "minari", "A Minari dataset")
+    if not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", dataset_id, re.ASCII):
+        raise ConfigError(f"'{dataset_id}' is no Minari id, such as pendulum/sac-v0.")
+    path, space = minari.storage.get_dataset_path(dataset_id), _stored_space(spaces)
+    if path.exists():
+        raise ConfigError(f"{path} exists already. Choose another name or version.")
+
+    def convert(rows: Arrays) -> Any:
+        ends = {key: rows[key][1:, 0].astype(bool) for key in ("terminated", "truncated")}
+        ends["truncated"][-1] |= not ends["terminated"][-1]  # an episode that was still open
+        return minari.data_collector.EpisodeBuffer(
+            observations=_observations(space, rows),
+            actions=_join(spaces.action_space, map(spaces.actions.decode, rows["actions"][:-1])),
+            rewards=rows["rewards"][1:, 0],
+            terminations=ends["terminated"],
+            truncations=ends["truncated"],
+            infos={},
+        )
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a missing author
+            dataset = minari.create_dataset_from_buffers(
+                dataset_id,
+                map(convert, episodes),
+                observation_space=space,
+                action_space=spaces.action_space,
+                algorithm_name=config.algo["_target_"],
+                description=f"The replay buffer of a run on {config.env.id}.",
+                jpeg_encoding=False,
+            )
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+    return f"Wrote {dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps, to {path}."
+
+
+def _stored_space(spaces: Spaces) -> gym.Space[Any]:
+    """The environment's own if its observations were only flattened, or else that of the rows."""
+    shapes, own = spaces.preprocess.shapes, spaces.observation_space
+    if list(shapes) == ["state"] and isinstance(own, gym.spaces.Box | gym.spaces.Discrete):
+        return own
+    root = gym.spaces.Dict()
+    for key, shape in shapes.items():
+        *parents, name = key.split("/")
+        node = root
+        for parent in parents:
+            node = node.spaces.setdefault(parent, gym.spaces.Dict())  # type: ignore[assignment]
+        is_image = len(shape) == 3
+        box = (0, 255, shape, np.uint8) if is_image else (-np.inf, np.inf, shape, np.float32)
+        node[name] = gym.spaces.Box(*box)
+    is_bare = not isinstance(own, gym.spaces.Dict) and list(shapes) in (["state"], ["rgb"])
+    return next(iter(root.values())) if is_bare else root
+
+
+def _observations(space: gym.Space[Any], rows: Arrays, key: str = "") -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {name: _observations(part, rows, f"{key}/{name}") for name, part in space.items()}
+    column = rows[key[1:]] if key else next(iter(rows.values()))  # observations come first
+    return _join(space, (gym.spaces.unflatten(space, row.ravel()) for row in column))
+
+
+def _join(space: gym.Space[Any], values: Iterable[Any]) -> Any:
+    items = list(values)
+    return concatenate(space, items, create_empty_array(space, len(items)))
+
+
+def _split(space: gym.Space[Any], values: Any, count: int) -> Iterator[Any]:
+    return iterate(batch_space(space, count), values) if count else iter(())

@@ -91,7 +91,8 @@ def dismiss(children: Collection[Child], patience: float) -> None:
             child.pipe.close()
     deadline = time.monotonic() + patience
     for child in children:
-        child.process.join(max(deadline - time.monotonic(), 0))
+        while child.process.is_alive() and time.monotonic() < deadline:
+            child.process.join(0.1)  # it may not notice the exit, for the reason in `listen`
         child.process.kill()
         child.process.join()
 

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,9 +28,9 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
     """
     source, ranks = str(config.buffer.load_from), agent.ranks
     filled = np.zeros(buffer.n_envs, int)
+    episodes = _read(source, config, agent.spaces, scratch)
     try:
-        episodes = fitted(_read(source, config, agent.spaces, scratch), agent.spaces, source)
-        for i, episode in enumerate(episodes):
+        for i, episode in enumerate(fitted(episodes, agent.spaces, source)):
             if i % ranks.count == ranks.index:
                 length, env = len(episode["actions"]), int(filled.argmin())
                 zeros = {key: np.zeros_like(row).repeat(length, 0) for key, row in blank.items()}
@@ -38,6 +38,8 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
                 filled[env] += length
     except (OSError, SnapshotError, ValueError) as error:
         raise ConfigError(f"'buffer.load_from': {error}") from None
+    finally:
+        episodes.close()  # it has files in `scratch`
     if any(ranks.highest(not buffer.n_stored)):
         raise ConfigError(f"'buffer.load_from': {source} has no episode that fits, for some rank.")
     read, kept = ranks.add_up(int(filled.sum())), ranks.add_up(buffer.n_stored)
@@ -98,7 +100,7 @@ def open_snapshots(paths: list[Path], scratch: Path | None = None) -> Iterator[B
             yield buffer
 
 
-def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Iterator[Arrays]:
+def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Generator[Arrays]:
     path = Path(source).expanduser()
     if source.startswith(minari_data.PREFIX) or minari_data.is_dataset(path):
         yield from minari_data.read(source, config.env, spaces)

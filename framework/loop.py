@@ -126,7 +126,7 @@ class Loop:
             watch.lap("act")
         elif self._config.offline:
             raise ConfigError(
-                "The data cannot make a batch. It may be shorter than algo.per_rank_sequence_length."
+                "The data cannot make a batch. Is it shorter than algo.per_rank_sequence_length?"
             )
 
     def _agree(self) -> tuple[bool, bool]:

@@ -40,8 +40,12 @@ def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
     preprocess = Observations(dataset.observation_space, config)
     for episode in dataset.iterate_episodes():
         length = len(episode.rewards)
-        seen = list(map(preprocess, _split(dataset.observation_space, episode.observations, length + 1)))
-        taken = list(map(spaces.actions.encode, _split(spaces.action_space, episode.actions, length)))
+        seen = list(
+            map(preprocess, _split(dataset.observation_space, episode.observations, length + 1))
+        )
+        taken = list(
+            map(spaces.actions.encode, _split(spaces.action_space, episode.actions, length))
+        )
         is_last = np.arange(length + 1)[:, None] == length
         yield {key: np.stack([each[key] for each in seen]) for key in preprocess.shapes} | {
             "actions": np.stack([*taken, np.zeros(spaces.actions.size, np.float32)]),
@@ -87,7 +91,9 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise
-    return f"Wrote {dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps, to {path}."
+    return (
+        f"Wrote {dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps, to {path}."
+    )
 
 
 def _stored_space(spaces: Spaces) -> gym.Space[Any]:

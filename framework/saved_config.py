@@ -15,6 +15,7 @@ from framework.config.command import Command
 from framework.config.schema import Config
 from framework.config.targets import find_targets, locate
 from framework.errors import ConfigError
+from framework.run_folder import flatten
 from framework.spaces import Spaces
 from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
 
@@ -61,7 +62,7 @@ def untrusted(config: Config, groups: Collection[str] = BUILT) -> Iterator[tuple
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
     """Each dotted key that differs."""
-    before, after = _flatten(old), _flatten(new)
+    before, after = flatten(old), flatten(new)
     return {
         key: Change(key.removeprefix("choices."), before.get(key), after.get(key))
         for key in before | after
@@ -121,11 +122,3 @@ def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spa
 
 def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:
     return {key: value.shape for key, value in weights.items() if isinstance(value, torch.Tensor)}
-
-
-def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        is_nested = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
-    return flat

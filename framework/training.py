@@ -116,9 +116,9 @@ def _begin(run: Run) -> None:
         run.initialize(start.initializes)
     if run.config.buffer.load_from and not start.resumes:
         run.load_data()
-    elif not (start.resumes or start.initializes):
-        if (needed := run.learner.first_update_step()) > run.agent.settings.total_steps:
-            log.warning("algo.total_steps is too short: the first update is near step %d.", needed)
+    needed = run.learner.first_update_step()
+    if not (start.resumes or run.buffer.n_stored) and needed > run.agent.settings.total_steps:
+        log.warning("algo.total_steps is too short: the first update is due near step %d.", needed)
     if run.ranks.index == 0:
         if start.resumes and start.is_fork:
             run_folder.note_origin(run.folder, start.resumes.path)

@@ -106,7 +106,7 @@ class Buffer(Samplers, Storing, Saving):
         return dataset.loader(batch_size, shuffle, drop_last, **options)
 
     def iter_episodes(self, keys: Sequence[str] | None = None) -> Iterator[Batch]:
-        """Every live row once, as stored, in `[rows, ...]` pieces: an episode, or what is left of one.
+        """Every live row once, as stored, in `[rows, ...]` pieces: episodes, or parts of them.
 
         A piece ends with its episode, at a break or at the newest row. Do not add rows meanwhile.
         """

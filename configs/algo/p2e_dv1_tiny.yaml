@@ -12,7 +12,7 @@ horizon: 8
 gamma: 0.95
 lr: 3e-3
 anneal_lr: False
-reward_scale: 0.2
+reward_scale: 0.05
 epsilon: 0.4
 ensemble_hidden_sizes: [64]
 intrinsic_scale: 20.0

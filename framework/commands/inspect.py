@@ -56,7 +56,7 @@ def _checkpoint(checkpoint: Checkpoint) -> Report:
     report: Report = {"step": checkpoint.step} | _config(checkpoint.info.get("config", {}))
     if "learner" in state:
         report["updates"] = state["learner"]["updates"]
-    report["exact_resume"], report["resume"] = _outlook(checkpoint, state)
+    report["exact_resume"], report["reason"] = _outlook(checkpoint, state)
     return report | {"buffers": [sheeprl_buffers.describe(each) for each in checkpoint.buffers]}
 
 
@@ -72,22 +72,25 @@ def _config(config: dict[str, Any]) -> Report:
     }
 
 
-def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[bool | None, str]:
+def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[str, str]:
     """Whether a resume with the same settings would be exact, and why."""
     if "config" not in checkpoint.info:
-        return None, "another script wrote it, and only that can tell"
+        return "unknown", "another script wrote it, and only that can tell"
     if "learner" not in state:
-        return False, "it holds a policy only, for checkpoint.init_from"
+        return "no", "it holds a policy only, for checkpoint.init_from"
     if not checkpoint.buffers:
-        return False, "the buffer was not saved"
+        return "no", "the buffer was not saved"
     if checkpoint.config()["actors"]["count"]:
-        return False, "actors run at their own pace"
+        return "no", "actors run at their own pace"
     methods = {env.get("method") for rank in state["ranks"] for env in rank["feed"].get("envs", [])}
     if "none" in methods:
-        return False, "an open episode cannot be replayed, as when it passes checkpoint.replay_limit"
+        return (
+            "no",
+            "an open episode cannot be replayed, as when it passes checkpoint.replay_limit",
+        )
     if "replay" in methods:
-        return True, "if the environments repeat their open episodes, which the resume checks"
-    return True, "all state is saved"
+        return "likely", "the environments must repeat their open episodes, which the resume checks"
+    return "yes", "all state is saved"
 
 
 def _damage(paths: list[Path]) -> Iterator[str]:
@@ -116,9 +119,8 @@ def _text(report: Report) -> str:
     if "checkpoints" in report:
         rows["Checkpoints"] = ", ".join(report["checkpoints"]) or "none yet"
     rows |= {"Step": report.get("step"), "Updates": report.get("updates")}
-    if "resume" in report:
-        verdict = {True: "yes", False: "no", None: "unknown"}[report["exact_resume"]]
-        rows["Exact resume"] = f"{verdict}: {report['resume']}"
+    if "reason" in report:
+        rows["Exact resume"] = f"{report['exact_resume']}: {report['reason']}"
     for rank, buffer in enumerate(buffers := report.get("buffers", [])):
         rows["Buffer" + f" {rank}" * (len(buffers) > 1)] = (
             "{class}, {rows:,} of {capacity:,} rows, {episodes:,} episodes, {n_envs} environment(s)"

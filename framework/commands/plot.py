@@ -72,7 +72,9 @@ def _choose_metrics(wanted: str | None, lines: Lines) -> list[str]:
         raise ConfigError("Nothing has been logged yet.")
     if wanted is None:  # an offline run has no episodes
         losses = (key for key in logged if key.startswith("loss/"))
-        return [next(filter(logged.__contains__, ["episode/return", "eval/return", *losses, "step"]))]
+        return [
+            next(filter(logged.__contains__, ["episode/return", "eval/return", *losses, "step"]))
+        ]
     for metric in wanted.split(","):
         if metric not in logged:
             raise ConfigError(f"No run has logged '{metric}'. {suggest(metric, logged)}")
@@ -88,7 +90,10 @@ def _differing(settings: list[Settings]) -> list[str]:
 
     keys, pairs = sorted(set().union(*settings)), list(itertools.combinations(settings, 2))
     named = [key for key in keys if any(differs(key, *pair) for pair in pairs)]
-    return sorted(named, key=lambda key: not key.startswith("choices.")) or ["choices.exp", "env.id"]
+    return sorted(named, key=lambda key: not key.startswith("choices.")) or [
+        "choices.exp",
+        "env.id",
+    ]
 
 
 def _label(settings: Settings, keys: list[str]) -> str:

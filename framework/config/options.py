@@ -43,7 +43,7 @@ class ExportOptions:
     to: Annotated[
         str,
         Rule(
-            "a .onnx or .pt2 file for the policy, or a .h5 or .npz file or minari:ID for the buffer",
+            "a .onnx or .pt2 file for the policy, or .h5, .npz or minari:ID for the buffer",
             lambda to: to.startswith("minari:") or to.endswith(POLICY_FORMATS + BUFFER_FORMATS),
         ),
     ]

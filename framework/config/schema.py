@@ -133,7 +133,9 @@ class Config:
         max_time = _seconds(values.get("max_time"))
         evaluation = convert(dict, values.get("eval"), "eval")
         if evaluation.get("episodes") is None:
-            evaluation["episodes"] = 0 if values.get("offline") and not evaluation.get("every") else 20
+            evaluation["episodes"] = (
+                0 if values.get("offline") and not evaluation.get("every") else 20
+            )
         return build(Config, values | {"buffer": buffer, "max_time": max_time, "eval": evaluation})
 
     def to_dict(self) -> dict[str, Any]:

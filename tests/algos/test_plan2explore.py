@@ -78,3 +78,12 @@ def test_finetuning_starts_from_the_explorations_weights_and_buffer(algo):
     old, new = rows(explored)["state"], rows(tuned)["state"]
     assert len(new) == len(old) + 20
     assert (new[:31] == old[:31]).all()
+
+
+def test_a_bare_finetuning_takes_the_newest_exploration(capsys):
+    small = TINY["p2e_dv3"][1:]
+    with pytest.raises(framework.ConfigError, match="matches runs/p2e_dv3_exploration_"):
+        framework.train(["exp=p2e_dv3_finetuning", *small])
+    runs = [framework.train([*TINY["p2e_dv3"], "dry_run=True", f"seed={n}"]) for n in (1, 0)]
+    framework.train(["exp=p2e_dv3_finetuning", *small, "dry_run=True"])
+    assert f"Starting from the weights of {runs[1]}" in capsys.readouterr().out

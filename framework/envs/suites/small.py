@@ -77,7 +77,7 @@ class Maze(gym.Env[Any, Any]):
     over all episodes.
     """
 
-    def __init__(self, layout: str = MAZE, goal_reward: float = 1.0) -> None:
+    def __init__(self, layout: str = MAZE, goal_reward: float = 10.0) -> None:
         rows = layout.split()
         self._cells = {(y, x): c for y, row in enumerate(rows) for x, c in enumerate(row)}
         if layout.count("S") != 1:

@@ -1,0 +1,201 @@
+"""Exporting a buffer, and training from data."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import h5py
+import minari
+import numpy as np
+import pytest
+
+import framework
+import sheeprl_buffers
+from framework import ConfigError
+from framework.cli import main
+from framework.envs.actions import Actions
+from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows
+from tests.toys import AWKWARD_SPACES, Counting
+
+PENDULUM = [*TINY["sac"], "env.max_episode_steps=9", "buffer.size=400"]
+ROW = ("actions", "rewards", "is_first", "terminated", "truncated")
+
+
+@pytest.fixture(autouse=True)
+def _own_datasets(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+
+
+def export(run, to):
+    assert main(["export", str(run), f"to={to}"]) == 0
+    return to
+
+
+def episodes(columns, keys):
+    """In any order, and with an open one closed."""
+    columns["truncated"] |= np.roll(columns["is_first"], -1) & ~columns["terminated"]
+    columns["actions"][(columns["terminated"] | columns["truncated"])[:, 0]] = 0
+    table = np.hstack([columns[key].reshape(len(columns[key]), -1) for key in (*keys, *ROW)])
+    parts = np.split(table, columns["is_first"].nonzero()[0][1:])
+    return np.concatenate(
+        sorted((p for p in parts if len(p) > 1), key=lambda p: p.round(3).tolist())
+    )
+
+
+@pytest.mark.parametrize("to", [None, "a, b=1.h5", "minari:pendulum/test-v0"])
+@pytest.mark.parametrize("buffer", ["prioritized", "episode"])
+def test_rows_arrive_whole_and_the_source_is_unchanged(to, buffer, tmp_path):
+    source = framework.train([*PENDULUM, "algo.total_steps=50", "run_dir=source"])
+    data = export(source, to) if to else source
+    before = files(tmp_path)
+    offline = f"buffer.load_from={data}", "offline=True", "algo.total_steps=3"
+    run = framework.train([*PENDULUM, f"buffer={buffer}", "env.num_envs=3", *offline])
+    np.testing.assert_allclose(*(episodes(rows(r), ["state"]) for r in (run, source)), atol=1e-6)
+    assert before.items() <= files(tmp_path).items()
+
+
+def test_minari_loads_the_environments_own_values():
+    source = framework.train([*PENDULUM, "env.num_envs=1", "algo.total_steps=22"])
+    export(source, "minari:pendulum/test-v0")
+    dataset, stored = minari.load_dataset("pendulum/test-v0"), rows(source)
+    env = gym.make("Pendulum-v1")
+    assert (dataset.total_episodes, dataset.total_steps) == (3, 22)
+    assert (dataset.observation_space, dataset.action_space) == (
+        env.observation_space,
+        env.action_space,
+    )
+    np.testing.assert_array_equal(dataset[0].observations, stored["state"][:10])
+    np.testing.assert_allclose(dataset[0].actions, 2 * stored["actions"][:9], rtol=1e-6)
+    np.testing.assert_array_equal(dataset[0].rewards, stored["rewards"][1:10, 0])
+    assert dataset[2].truncations.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "env.id=tests.toys:Recall-v0 env.kwargs.observe=both env.screen_size=8 env.frame_stack=2",
+        "env.id=tests.toys:Recall-v0 env.kwargs.observe=image env.grayscale=True",
+        *(
+            pytest.param(f"env.id=tests.toys:Echo-v0 env.kwargs.space={name}", marks=marks)
+            for name in AWKWARD_SPACES
+            for marks in [[pytest.mark.slow] * (name != "dict")]
+        ),
+    ],
+)
+def test_any_space_goes_through_minari(env):
+    command = [*TINY["dreamer_v3"], *env.split()]
+    source = framework.train([*command, "algo.total_steps=20"])
+    data = export(source, "minari:test-v0")
+    run = framework.train([*command, f"buffer.load_from={data}", "offline=True", "dry_run=True"])
+    sent, got = rows(source), rows(run)
+    if "integers" in env:  # the environment got them rounded
+        sent["actions"] = got["actions"] = 0 * sent["actions"]
+    keys = sorted(sent.keys() - {*ROW, "latent_h", "latent_z"})
+    if "half_open" in env:
+        sent["actions"] = sent["actions"].clip(min=-1)
+    np.testing.assert_allclose(episodes(got, keys), episodes(sent, keys), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", AWKWARD_SPACES)
+def test_encoding_an_action_undoes_decoding_it(name):
+    space = AWKWARD_SPACES[name]
+    actions, _ = Actions(space), space.seed(0)
+    member = space.sample()
+    again = actions.decode(actions.encode(member))
+    np.testing.assert_allclose(*(gym.spaces.flatten(space, m) for m in (again, member)), atol=1e-6)
+
+
+def test_hdf5_and_npz_hold_the_rows_and_replace_nothing_unasked(capsys):
+    run = framework.train(COUNTING)
+    with h5py.File(export(run, "new/a.h5")) as file, np.load(export(run, "a.npz")) as archive:
+        for key, column in rows(run).items():
+            assert file["rows"][key][:].tolist() == archive[key].tolist() == column.tolist()
+    export(run, "minari:a-v0")
+    for to in ("a.npz", "minari:a-v0"):
+        assert main(["export", str(run), f"to={to}"]) == 2
+        assert "exists already" in capsys.readouterr().err
+    assert main(["export", str(run), "to=a.npz", "overwrite=True"]) == 0
+    assert main(["export", str(run), "to=minari:../escape-v0"]) == 2
+    assert not Path("escape-v0").exists()
+
+
+@pytest.mark.slow
+def test_the_rows_of_two_ranks_go_out_and_are_shared_out():
+    source = framework.train([*COUNTING, "fabric.devices=2"])
+    data = f"buffer.load_from={export(source, 'a.h5')}"
+    run = framework.train([*COUNTING, "fabric.devices=2", data, "offline=True"])
+    assert [len(rows(run, rank)["state"]) for rank in (0, 1)] == [24, 24]
+    assert metrics(run)[-1]["updates"] == 40
+
+
+def test_an_offline_run_counts_updates_and_evaluates_only_if_asked(monkeypatch):
+    source = framework.train([*COUNTING, "algo.total_steps=50"])
+    command = [word for word in COUNTING if not word.startswith("eval")]
+    command += [f"buffer.load_from={source}", "offline=True", "algo.total_steps=50"]
+    command += ["algo.replay_ratio=0.1", "algo.learning_starts=999"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Counting, "step", None), patch.setattr(Counting, "reset", None)
+        line = metrics(framework.train(command))[-1]
+    assert (line["step"], line["updates"], "eval/return" in line) == (50, 50, False)
+    for asked in ("eval.episodes=1", "eval.every=25"):
+        assert metrics(framework.train([*command, asked]))[-1]["eval/return"] == 15
+
+
+@pytest.mark.parametrize("algo", [each for each in ALGOS if each.values[0] not in ON_POLICY])
+def test_every_off_policy_algorithm_trains_offline_and_resumes_exactly(algo):
+    source = framework.train([*TINY[algo], "algo.total_steps=30"])
+    command = [*TINY[algo], f"buffer.load_from={source}", "offline=True", "algo.total_steps=6"]
+    whole = framework.train([*command, "checkpoint.every=3"])
+    source.rename("gone")
+    resumed = framework.train([f"checkpoint.resume_from={whole}/checkpoints/step_3"])
+    assert differences(whole, resumed) == []
+    assert metrics(whole)[-1]["updates"] == 6
+
+
+def test_loaded_rows_count_towards_the_warm_up_and_an_overflow_is_reported(capsys):
+    data = f"buffer.load_from={framework.train(COUNTING)}"
+    run = framework.train([*COUNTING, data, "algo.learning_starts=50", "algo.total_steps=10"])
+    assert (metrics(run)[-1]["updates"], len(rows(run)["state"])) == (8, 48 + 12)
+    framework.train([*COUNTING, data, "buffer.size=30", "dry_run=True"])
+    assert "18 rows did not fit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"state": np.zeros((2, 1, 3))}, r"'state' has the shape \[3\].*has \[1\]"),
+        ({"state": None}, "no column 'state'"),
+        ({"rewards": np.full((2, 1, 1), np.nan)}, "'rewards' has NaN"),
+        ({"actions": np.full((2, 1, 1), 2)}, "'actions'.*not choices of Discrete"),
+        ({"truncated": np.ones((2, 1, 1))}, "no episode that fits"),
+    ],
+)
+def test_data_that_does_not_fit_is_refused_by_key(change, message):
+    columns = dict.fromkeys(("state", *ROW), np.zeros((2, 1, 1))) | change
+    buffer = sheeprl_buffers.ReplayBuffer(4)
+    buffer.add({key: value for key, value in columns.items() if value is not None})
+    buffer.save("data")
+    with pytest.raises(ConfigError, match=message):
+        framework.train([*COUNTING, "buffer.load_from=data", "run_dir=run"])
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("offline=True", "needs data"),
+        ("buffer.load_from=nowhere", "There is no 'nowhere'"),
+        ("buffer.load_from=minari:absent-v0", "minari download absent-v0"),
+        ("buffer.load_from=source/config.yaml", "buffer.load_from"),
+        ("buffer.load_from=minari:a-v0 env.id=Acrobot-v1", "'actions' are Discrete.2."),
+        ("buffer.load_from=source algo.source=rollouts", "needs fresh rows"),
+        (
+            "buffer.load_from=source offline=True algo.source=sequences algo.length=99",
+            "make a batch",
+        ),
+        ("checkpoint.resume_from=source buffer.load_from=source", "a resume cannot set it"),
+    ],
+)
+def test_other_mistakes_are_named(words, message):
+    export(framework.train([*COUNTING, "run_dir=source"]), "minari:a-v0")
+    with pytest.raises(ConfigError, match=message):
+        framework.train([*COUNTING, *words.split()])

@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from matplotlib.figure import Figure
+from PIL import Image
+
+import framework
+from framework.cli import main
+from framework.config.command import Command
+from tests.runs import COUNTING
+
+
+def fake_run(folder, returns, *overrides):
+    Path(folder).mkdir(parents=True)
+    config = Command(["exp=sac", *overrides]).config().to_stored()
+    Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
+    lines = [
+        {"step": 10 * i, "episode/return": value, "time/total": i / 2}
+        for i, value in enumerate(returns, 1)
+    ]
+    Path(folder, "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Plots, and returns the panels."""
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *a, **k: figures.append(a[0]) or save(*a, **k))
+
+    def draw(*words):
+        assert main(["plot", *words]) == 0
+        return figures[-1].axes
+
+    return draw
+
+
+def curves(panel):
+    return {line.get_label(): line.get_xydata().T.tolist() for line in panel.lines}
+
+
+def test_seeds_become_a_mean_with_a_band_and_the_legend_names_what_differs(drawn, capsys):
+    fake_run("sweep/a", [1, 2, 3], "seed=0", "algo.lr=0.1")
+    fake_run("sweep/b", [3, 6], "seed=1", "algo.lr=0.1", "checkpoint.every=7")
+    fake_run("sweep/deeper/c", [5], "seed=0", "algo.lr=0.2")
+    (panel,) = drawn("sweep", "sweep/a")
+    assert curves(panel) == {
+        "algo.lr=0.1 (2 seeds)": [[10, 20, 30], [2, 4, 3]],
+        "algo.lr=0.2": [[10], [5]],
+    }
+    band = set(map(tuple, panel.collections[0].get_paths()[0].vertices))
+    assert band == {(10, 1), (10, 3), (20, 2), (20, 6), (30, 3)}
+    assert Image.open(capsys.readouterr().out.strip()).format == "PNG"
+
+
+def test_keys_that_follow_from_a_choice_are_not_named(drawn):
+    fake_run("a", [1])
+    fake_run("b", [1], "buffer=episode")
+    fake_run("c", [1], "exp=ppo")
+    labels = ["buffer=replay exp=sac", "buffer=episode exp=sac", "buffer=replay exp=ppo"]
+    assert list(curves(drawn("a", "b", "c")[0])) == labels
+
+
+def test_any_metrics_against_time_on_a_run_that_is_writing_a_line(drawn):
+    fake_run("odd, $name=1$", [1, 2])
+    with Path("odd, $name=1$/metrics.jsonl").open("a") as file:
+        file.write('{"step": 25, "eval/return": 7}\n{"step": 30, "episo')
+    panels = drawn("odd, $name=1$", "metric=episode/return,eval/return", "x=time", "to=new/a.svg")
+    assert [[*curves(panel).values()] for panel in panels] == [[[[0.5, 1], [1, 2]]], [[[1], [7]]]]
+    assert Path("new/a.svg").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("a metric=episode/retrun", "Did you mean 'episode/return'"),
+        ("a metrics=x", "Did you mean 'metric'"),
+        ("a x=steps", "'x'"),
+        ("a to=a.txt", ".png"),
+        ("a --json", "key=value"),
+        ("nowhere", "not a run"),
+        ("x=time", "One PATH"),
+        ("empty", "Nothing has been logged"),
+    ],
+)
+def test_mistakes_are_named(words, message, capsys):
+    fake_run("a", [1])
+    fake_run("empty", [])
+    assert main(["plot", *words.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_finished_run_leaves_its_curve():
+    assert Image.open(framework.train(COUNTING) / "curve.png").width > 500

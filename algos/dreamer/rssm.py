@@ -48,7 +48,7 @@ class RSSM(nn.Module):
     def advance(self, h: Tensor, z: Tensor, action: Tensor) -> Tensor:
         """The next `h`, `[batch, ...]`. `action` has been through `from_action`."""
         shared = torch.cat([self.from_h(h), self.from_z(z.flatten(-2)), action], -1)
-        h = h.view(len(h), self.blocks, -1)
+        h = h.view(h.shape[0], self.blocks, -1)  # `len` would fix the batch size of an export
         x = self.hidden_shared(shared).view_as(h) + self.hidden_own(h)
         x = self.hidden_norm(x.flatten(-2)).view_as(h)
         proposal_and_reset, update = self.gates(x).float().split(2 * h.shape[-1], -1)

@@ -78,13 +78,8 @@ class Actions:
     def _add_box(self, box: spaces.Box) -> Decoder:
         part = slice(self.n_continuous, self.n_continuous + box.low.size)
         self.n_continuous = part.stop
-        low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
-        has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
-        self.bounded &= bool((has_low & has_high).all())
-        bottom = np.where(has_low, low, np.where(has_high, high - 2, -1))
-        top = np.where(has_high, high, bottom + 2)
-        low, high = low.clip(min=-_NO_BOUND), high.clip(max=_NO_BOUND)
-        centre, radius = (top + bottom) / 2, (top - bottom) / 2
+        centre, radius, low, high = scale_of(box)
+        self.bounded &= bool(((low > -_NO_BOUND) & (high < _NO_BOUND)).all())
         is_whole = not np.issubdtype(box.low.dtype, np.floating)
 
         def decode(values: NDArray[Any], _: NDArray[Any]) -> NDArray[Any]:
@@ -92,3 +87,13 @@ class Actions:
             return (np.rint(scaled) if is_whole else scaled).astype(box.dtype).reshape(box.shape)
 
         return decode
+
+
+def scale_of(box: spaces.Box) -> tuple[NDArray[np.float64], ...]:
+    """The centre and radius that 0 and 1 stand for, then the lowest and highest values, flat."""
+    low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)
+    has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
+    bottom = np.where(has_low, low, np.where(has_high, high - 2, -1))
+    top = np.where(has_high, high, bottom + 2)
+    centre, radius = (top + bottom) / 2, (top - bottom) / 2
+    return centre, radius, low.clip(min=-_NO_BOUND), high.clip(max=_NO_BOUND)

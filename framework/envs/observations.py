@@ -17,7 +17,7 @@ Arrays = dict[str, NDArray[Any]]
 Leaf = tuple[tuple[Any, ...], gym.Space[Any]]  # the way to a part of an observation, and its space
 
 ROW_KEYS = ("actions", "rewards", "is_first", "terminated", "truncated")
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SMALLEST_IMAGE = 5
 
 
@@ -25,23 +25,23 @@ class Observations:
     """Chooses keys, flattens vectors, and resizes and greys images. It keeps no state."""
 
     def __init__(self, space: gym.Space[Any], config: EnvConfig) -> None:
-        self._size, self._grayscale = config.screen_size, config.grayscale
-        self._leaves = _choose(_name_leaves(space), config.obs_keys)
-        self.shapes = {key: self._shape(key, leaf) for key, (_, leaf) in self._leaves.items()}
+        self.size, self.grayscale = config.screen_size, config.grayscale
+        self.leaves = _choose(_name_leaves(space), config.obs_keys)
+        self.shapes = {key: self._shape(key, leaf) for key, (_, leaf) in self.leaves.items()}
         self._convert: dict[str, Callable[[Any], NDArray[Any]]] = {
-            key: self._image if _is_image(leaf) else _to_vector(leaf)
-            for key, (_, leaf) in self._leaves.items()
+            key: self._image if is_image(leaf) else _to_vector(leaf)
+            for key, (_, leaf) in self.leaves.items()
         }
         has_image = any(len(shape) == 3 for shape in self.shapes.values())
-        if (self._size or self._grayscale) and not has_image:
+        if (self.size or self.grayscale) and not has_image:
             raise ConfigError(
-                f"'env.{'screen_size' if self._size else 'grayscale'}' needs a uint8 image, and "
+                f"'env.{'screen_size' if self.size else 'grayscale'}' needs a uint8 image, and "
                 f"{space} has none. To observe rendered frames, set env.pixels=True."
             )
 
     def __call__(self, observation: Any) -> Arrays:
         arrays = {}
-        for key, (path, space) in self._leaves.items():
+        for key, (path, space) in self.leaves.items():
             try:
                 value = observation
                 for name in path:
@@ -56,7 +56,7 @@ class Observations:
         return arrays
 
     def _shape(self, key: str, space: gym.Space[Any]) -> tuple[int, ...]:
-        if _is_image(space):
+        if is_image(space):
             return self._image(np.zeros(space.shape or (), np.uint8)).shape
         try:
             return (spaces.flatdim(space),)
@@ -76,14 +76,14 @@ class Observations:
 
     def _frame(self, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
         image = _channels_last(frame)
-        if self._size and image.shape[:2] != (self._size, self._size):
-            size, planes = (self._size, self._size), np.moveaxis(image, -1, 0)
+        if self.size and image.shape[:2] != (self.size, self.size):
+            size, planes = (self.size, self.size), np.moveaxis(image, -1, 0)
             resized = [Image.fromarray(p).resize(size, Image.Resampling.BOX) for p in planes]
             image = np.stack([np.asarray(plane) for plane in resized], axis=-1)
-        if self._grayscale and image.shape[-1] not in (1, 3, 4):
+        if self.grayscale and image.shape[-1] not in (1, 3, 4):
             raise ConfigError(f"'env.grayscale' needs RGB or RGBA, not {image.shape[-1]} channels.")
-        if self._grayscale and image.shape[-1] > 1:
-            image = np.rint(image[..., :3] @ _LUMA)[..., None]
+        if self.grayscale and image.shape[-1] > 1:
+            image = np.rint(image[..., :3] @ LUMA)[..., None]
         return np.ascontiguousarray(image, np.uint8)
 
 
@@ -110,7 +110,7 @@ def _channels_last(image: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(image, 0, -1) if image.shape[0] < min(image.shape[1:]) else image
 
 
-def _is_image(space: gym.Space[Any]) -> bool:
+def is_image(space: gym.Space[Any]) -> bool:
     return (
         isinstance(space, spaces.Box)
         and space.dtype == np.uint8
@@ -119,17 +119,17 @@ def _is_image(space: gym.Space[Any]) -> bool:
     )
 
 
-def _walk(space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+def walk(space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for name, item in space.items() if isinstance(space, Mapping) else enumerate(space):
-            yield from _walk(item, (*path, name))
+            yield from walk(item, (*path, name))
     else:
         yield path, space
 
 
 def _name_leaves(space: gym.Space[Any]) -> dict[str, Leaf]:
-    leaves = list(_walk(space))
-    if not isinstance(space, spaces.Dict) and not any(_is_image(leaf) for _, leaf in leaves):
+    leaves = list(walk(space))
+    if not isinstance(space, spaces.Dict) and not any(is_image(leaf) for _, leaf in leaves):
         return {"state": ((), space)}
     named: dict[str, Leaf] = {}
     for path, leaf in leaves:

@@ -33,6 +33,7 @@ from framework.policy import Policy, load_policy
 Convert = Callable[[Tensor], Tensor]
 Step = Callable[[Tensors], Tensors]
 
+_BOX = Image.Resampling.BOX
 _CHOICES = spaces.Discrete | spaces.MultiDiscrete
 _SUPPORTED = spaces.Box | spaces.MultiBinary | _CHOICES
 _TOLERANCE = 1e-3  # as a share of an output's largest value, or of 1 if that is more
@@ -157,12 +158,10 @@ def _image(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
     channel_axis = -3 if frame[0] < min(frame[1:]) else -1
     height, width = frame[1:] if channel_axis == -3 else frame[:2]
     n_frames, luma = shape[0] if len(shape) == 4 else 1, torch.tensor(LUMA)
-    resizes = [_resize(length, size) for length in (width, height)] if size else []
+    resize = _resize(height, width, size) if size else nn.Identity()
 
     def convert(image: Tensor) -> Tensor:
-        planes = image.reshape(-1, n_frames, *frame).movedim(channel_axis, 2).float()
-        for resize in resizes:
-            planes = resize(planes).mT
+        planes = resize(image.reshape(-1, n_frames, *frame).movedim(channel_axis, 2).float())
         if grayscale and planes.shape[2] > 1:
             planes = (planes[:, :, :3] * luma[:, None, None]).sum(2, keepdim=True).round()
         return planes.flatten(1, 2).movedim(1, -1).to(torch.uint8)
@@ -170,11 +169,20 @@ def _image(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
     return convert
 
 
-def _resize(length: int, size: int) -> Convert:
-    """Pillow's box filter along the last axis, which rounds with 22 bits after the point."""
+def _resize(height: int, width: int, size: int) -> Convert:
+    """Pillow rounds after each axis, and which one it takes first depends on its version."""
+    across, down = _box_filter(width, size), _box_filter(height, size)
+    orders: list[Convert] = [lambda x: down(across(x).mT).mT, lambda x: across(down(x.mT).mT)]
+    noise = np.random.default_rng(0).integers(256, size=(height, width), dtype=np.uint8)
+    wanted = torch.tensor(np.asarray(Image.fromarray(noise).resize((size, size), _BOX)))
+    return min(orders, key=lambda resize: resize(torch.tensor(noise).float()).ne(wanted).sum())
+
+
+def _box_filter(length: int, size: int) -> Convert:
+    """Averages along the last axis as Pillow does, with 22 bits after the point."""
     identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    covers = torch.tensor(np.asarray(identity.resize((size, length), Image.Resampling.BOX)) > 0)
-    covers, weights = covers.float(), (2**22 / covers.sum(0).double()).round().int()
+    covers = torch.tensor(np.asarray(identity.resize((size, length), _BOX))).sign()
+    weights = (2**22 / covers.sum(0).double()).round().int()
     return lambda planes: (((planes @ covers).int() * weights + 2**21) // 2**22).float()
 
 
@@ -262,12 +270,12 @@ def _check(step: Step, graph: _Graph, policy: Policy) -> float:
 
 def _samples(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
     def sample(space: gym.Space[Any]) -> Any:
-        if isinstance(space, spaces.Dict | spaces.Tuple):
-            items = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-            parts = {key: sample(item) for key, item in items}
-            return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+        if isinstance(space, spaces.Dict):
+            return {key: sample(item) for key, item in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(map(sample, space))
         if is_image(space) and policy.agent.spaces.preprocess.grayscale:
-            # Without colour, as NumPy rounds a grey that lies halfway as the processor has it.
+            # No colour: how NumPy rounds a grey that lies halfway depends on the processor.
             shades = rng.integers(256, size=[n if n > 4 else 1 for n in space.shape or ()])
             return np.broadcast_to(shades, space.shape or ())
         if isinstance(space, spaces.Box) and space.dtype != np.uint8:  # its bounds may be vast

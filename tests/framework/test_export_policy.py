@@ -34,7 +34,7 @@ SPACES = {
     "nested_tuple": spaces.Tuple([AWKWARD_SPACES["dict"], AWKWARD_SPACES["tuple"]]),
     "text": spaces.Dict(words=spaces.Text(3), position=spaces.Box(-1, 1, (2,))),
     "images": spaces.Dict(
-        plain=image(60, 36, 3),  # averages of 10 and of 6 pixels, whose halves round differently
+        tall=image(60, 36, 3),  # averages of 10 and of 6 pixels, whose halves round differently
         planes=image(3, 13, 20),
         grey=image(5, 9),
         stacked=image(2, 9, 7, 4),
@@ -67,6 +67,7 @@ class Restless(CountingAgent):
 
     def act(self, observation, state, explore):
         x = torch.cat([observation[key].flatten(1).float() for key in sorted(observation)], 1)
+        x = x.clamp(-300, 300)  # unbounded integers would drown the rest
         total = state["total"] + (x * torch.arange(x.shape[1]).cos()).mean(1, keepdim=True)
         waves = (total * torch.arange(1, self.spaces.actions.size + 1)).sin()
         return 3 * waves, {"total": total}, {}
@@ -164,8 +165,7 @@ def test_the_normalizers_statistics_go_along():
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
     "space",
-    ["awkward"]
-    + [pytest.param(name, marks=SLOW) for name in ("nested_tuple", "discrete", "box64")],
+    ["nested_tuple"] + [pytest.param(x, marks=SLOW) for x in ("awkward", "discrete", "box64")],
 )
 def test_any_space_goes_in_and_comes_out(space, suffix):
     compare(toy("Restless", *on(space, space), "env.frame_stack=3"), suffix, atol=1e-3)

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from functools import reduce
-from importlib.util import find_spec
 from operator import getitem
 from pathlib import Path
 from typing import Any
@@ -26,8 +25,8 @@ from torch.export import ExportedProgram
 from framework.agent import Agent, Tensors
 from framework.display import table
 from framework.envs.actions import Actions, scale_of
-from framework.envs.observations import LUMA, is_image, walk
-from framework.errors import ConfigError, FrameworkError
+from framework.envs.observations import LUMA, Leaf, is_image, walk
+from framework.errors import ConfigError, FrameworkError, require
 from framework.policy import Policy, load_policy
 
 Convert = Callable[[Tensor], Tensor]
@@ -49,16 +48,15 @@ def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str
     file = Path(file)
     if file.suffix not in (".onnx", ".pt2"):
         raise ConfigError(f"The name of {file} must end in .onnx, or in .pt2 for torch.export.")
-    if file.suffix == ".onnx" and not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise ConfigError(
-            "ONNX needs the 'onnx' extra. In the checkout, install it with: pip install \".[onnx]\""
-        )
+    if is_onnx := file.suffix == ".onnx":
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it as it loads
+        for package in ("onnx", "onnxruntime", "onnxscript"):
+            require(package, "onnx", "ONNX")
     policy = load_policy(path, deterministic=True, overrides=overrides)
     graph = _Graph(policy.agent.requires_grad_(False))
     inputs = graph.inputs(_samples(policy, 2, np.random.default_rng(0)), [True, True])
     with _exporting(type(policy.agent).__name__):
         outputs, program = graph(inputs), _trace(graph, policy.agent, inputs)
-        is_onnx = file.suffix == ".onnx"
         content, step = _as_onnx(program, inputs, outputs) if is_onnx else _as_pt2(program)
         difference = _check(step, graph, policy)
     _write(file, content)
@@ -80,7 +78,7 @@ class _Graph(nn.Module):
         self.n_continuous = agent.spaces.actions.n_continuous
         self.initial = {key: tensor.detach() for key, tensor in agent.initial_state(1).items()}
 
-        self.parts = {}  # the way to each input in an observation, and its space
+        self.parts: dict[str, Leaf] = {}  # by the name of the input
         self.encoders: dict[str, dict[str, Convert]] = {}
         self.memory = {f"state/{key}": tensor for key, tensor in self.initial.items()}
         for key, (path, space) in preprocess.leaves.items():
@@ -173,8 +171,8 @@ def _resize(height: int, width: int, size: int) -> Convert:
     """Pillow rounds after each axis, and which one it takes first depends on its version."""
     across, down = _box_filter(width, size), _box_filter(height, size)
     orders: list[Convert] = [lambda x: down(across(x).mT).mT, lambda x: across(down(x.mT).mT)]
-    noise = np.random.default_rng(0).integers(256, size=(height, width), dtype=np.uint8)
-    wanted = torch.tensor(np.asarray(Image.fromarray(noise).resize((size, size), _BOX)))
+    noise = np.random.default_rng(0).integers(256, size=(16, height, width), dtype=np.uint8)
+    wanted = torch.tensor(np.array([Image.fromarray(x).resize((size, size), _BOX) for x in noise]))
     return min(orders, key=lambda resize: resize(torch.tensor(noise).float()).ne(wanted).sum())
 
 
@@ -222,12 +220,11 @@ def _as_pt2(program: ExportedProgram) -> tuple[bytes, Step]:
 
 
 def _as_onnx(program: ExportedProgram, inputs: Tensors, outputs: Tensors) -> tuple[bytes, Step]:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
-    converted = torch.onnx.export(program, input_names=list(inputs), output_names=list(outputs))
-    assert converted is not None
+    converted: Any = torch.onnx.export(
+        program, input_names=list(inputs), output_names=list(outputs)
+    )
     converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})
     content = converted.model_proto.SerializeToString()
     options = onnxruntime.SessionOptions()

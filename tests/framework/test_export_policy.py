@@ -12,10 +12,9 @@ import torch
 from gymnasium import spaces
 
 import framework
-from framework import export_policy as module
 from framework.envs.observations import walk
 from framework.export_policy import export_policy
-from tests.runs import COUNTING, ROOT, TINY
+from tests.runs import COUNTING, ROOT, TINY, files
 from tests.toys import AWKWARD_SPACES, CountingAgent
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -150,6 +149,7 @@ def compare(run, suffix, atol=1e-4, n_envs=4):
 def test_every_algorithm_acts_as_load_policy_does(algo, suffix):
     pixels = ["env.kwargs.observe=both", "env.screen_size=10"] * (algo in ("sac_ae", "dreamer_v3"))
     task = RECALL if pixels or algo in ("sac", "droq") else on("dict", "tuple")
+    task = ["env=cartpole", *task]  # without the experiment's own env.kwargs
     run = framework.train([*TINY[algo], *task, *pixels, "env.frame_stack=2", "algo.total_steps=64"])
     text, _, policy = compare(run, suffix, atol=1e-5)
     assert ("most likely action" in text) == policy.agent.always_explores
@@ -203,7 +203,7 @@ def test_the_text_gives_the_public_names():
         "next_frames/position float32 [batch, 4]",
     ]
     assert check.startswith("The largest difference from load_policy was")
-    assert os.listdir("out") == ["policy.pt2"]
+    assert list(files(Path("out"))) == [Path("policy.pt2")]
 
 
 @SLOW
@@ -232,7 +232,8 @@ import sys
 sys.modules["framework"] = sys.modules["gymnasium"] = None
 import onnxruntime, torch
 inputs = {"is_first": torch.ones(5, dtype=bool), "observation": torch.ones(5, 3)}
-[action] = onnxruntime.InferenceSession("a.onnx").run(None, {k: v.numpy() for k, v in inputs.items()})
+arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
+[action] = onnxruntime.InferenceSession("a.onnx").run(None, arrays)
 torch.testing.assert_close(torch.export.load("a.pt2").module()(inputs)["action"].numpy(), action)
 """
     assert python(use)[0] == 0
@@ -255,7 +256,7 @@ def test_a_failure_leaves_the_old_file(agent, overrides, message, capfd):
     capfd.readouterr()
     with pytest.raises(framework.FrameworkError, match=message):
         export_policy(run, file)
-    assert (os.listdir("out"), file.read_text()) == (["policy.pt2"], "old")
+    assert files(file.parent) == {Path("policy.pt2"): b"old"}
     assert capfd.readouterr() == ("", "")
 
 
@@ -263,12 +264,12 @@ def test_a_file_that_cannot_be_written_leaves_nothing():
     Path("out/policy.pt2").mkdir(parents=True)
     with pytest.raises(framework.FrameworkError, match="Cannot write"):
         export_policy(toy("Restless"), "out/policy.pt2")
-    assert os.listdir("out") == ["policy.pt2"]
+    assert not files(Path("out"))
 
 
 def test_the_format_is_checked_first(monkeypatch):
     with pytest.raises(framework.ConfigError, match=r"must end in \.onnx"):
         export_policy("nowhere", "policy.pt")
-    monkeypatch.setattr(module, "find_spec", lambda name: name != "onnxscript")
+    monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(framework.ConfigError, match="the 'onnx' extra"):
         export_policy("nowhere", "policy.onnx")

@@ -107,9 +107,7 @@ class Stream:
         if self._seed is not None:  # not yet reset, so there is nothing to save
             return {}
         actions = np.frombuffer(bytes(self._actions), np.float32)
-        can_replay = (
-            self._digest is not None and len(actions) >= self._length * self.spaces.actions.size
-        )
+        can_replay = self._digest is not None and len(actions) >= self._length * self.spaces.actions.size
         return {
             "method": "state_dict" if self._layers.complete else "replay" if can_replay else "none",
             "now": self._layers.capture(),

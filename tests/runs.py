@@ -38,7 +38,7 @@ TINY = {
     "ppo": f"exp=ppo {_PPO}",
     "sac": f"exp=sac {_SAC}",
     "dreamer_v3": f"exp=dreamer_v3 {_V3}",
-    "a2c": f"exp=a2c {_ROLLOUTS}",
+    "a2c": f"exp=a2c {_ROLLOUTS} algo.rollout_steps=5",
     "ppo_recurrent": f"exp=ppo_recurrent {_PPO} algo.recurrent_size=4",
     "droq": f"exp=droq {_SAC} algo.actor_every=4",
     "sac_ae": f"exp=sac_ae {_SAC} algo.latent_size=4 algo.cnn_depth=2",

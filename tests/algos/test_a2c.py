@@ -38,6 +38,6 @@ def test_a_rollout_makes_one_step():
 
 
 def test_a2c_learns():
-    env = "env.id=tests.toys:Recall-v0", "eval.episodes=10"
+    env = "env.id=tests.toys:Recall-v0", "eval.episodes=10", "algo.rollout_steps=5"
     run = framework.train(["exp=a2c", *QUIET, *env, "algo.total_steps=3000", "algo.gamma=0.5"])
     assert metrics(run)[-1]["eval/return"] == 8

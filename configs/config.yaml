@@ -55,3 +55,10 @@ eval:
   episodes: null # 0: no evaluation, not even at the end; null: 20, or 0 offline without eval.every
   seed: 0 # episode i resets with seed + i
   max_episode_steps: 30_000 # ends an episode that the environment never would
+
+logger:
+  every: 1000 # steps between lines of metrics
+  pictures_every: 10_000 # steps between the agent's pictures, beside those at the end; 0: none
+  project: framework # MLflow's experiment, or W&B's project
+  uri: null # MLflow's store; null: MLFLOW_TRACKING_URI, or mlflow.db in the current folder
+  upload: False # W&B: send the run to the server, and not only to its folder

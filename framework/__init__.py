@@ -11,6 +11,7 @@ if not (Path(__file__).parent / "configs").is_dir():
 if TYPE_CHECKING:
     from framework.agent import Agent, Rollouts, Sequences, Transitions
     from framework.checkpoint import CheckpointCallback
+    from framework.commands.export_policy import export_policy
     from framework.compiling import compilable
     from framework.errors import CheckpointError, ConfigError, FrameworkError
     from framework.policy import Policy, load_policy
@@ -29,6 +30,7 @@ __all__ = [
     "Spaces",
     "Transitions",
     "compilable",
+    "export_policy",
     "load_policy",
     "train",
 ]
@@ -37,7 +39,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` does not wait for torch."""
     lightest_first = ("errors", "spaces", "compiling", "agent", "checkpoint", "policy", "training")
-    for module in lightest_first if name in __all__ else ():
+    for module in (*lightest_first, "commands.export_policy") if name in __all__ else ():
         if found := getattr(import_module(f"framework.{module}"), name, None):
             return found
     raise AttributeError(f"module 'framework' has no attribute {name!r}")

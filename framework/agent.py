@@ -104,6 +104,10 @@ class Agent(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must define update()")
 
+    def pictures(self, batch: Tensors) -> Tensors:
+        """Named RGB images to log, uint8 `[height, width, 3]`, given the last update's batch."""
+        return {}
+
     def annealed(self, value: float, enabled: bool = True) -> float:
         """`value`, falling linearly to 0 at `total_steps`."""
         return value * (1 - self.progress) if enabled else value

@@ -46,11 +46,13 @@ def suggest(wrong: object, choices: Iterable[object]) -> str:
     return " ".join(hints)
 
 
+def check_extra(extra: str, user: str, *modules: str) -> None:
+    if not all(find_spec(module.partition(".")[0]) for module in modules):
+        command = f'pip install "sheeprl-buffers[{extra}]"'
+        raise UnavailableError(f"{user} needs the '{extra}' extra. Install it with: {command}")
+
+
 def require(module: str, extra: str, user: str) -> Any:
     """Import a module that one of our extras installs."""
-    if find_spec(module) is None:
-        raise UnavailableError(
-            f"{user} needs the '{extra}' extra. In the checkout, install it with: "
-            f'pip install ".[{extra}]"'
-        )
+    check_extra(extra, user, module)
     return importlib.import_module(module)

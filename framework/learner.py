@@ -3,11 +3,13 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import torch
 
+from framework import randomness
 from framework.agent import Agent, Replay, Rollouts, Sequences, Tensors, Transitions
 from framework.envs.observations import Arrays
 from framework.errors import ConfigError, FrameworkError
@@ -58,6 +60,7 @@ class Learner:
         self._set_training = _mode_switch(agent)
         self._has_starved = False
         self._unsettled: _Outcome | None = None
+        self._last_batch: Tensors = {}
 
     def acts_at_random(self, step: int) -> bool:
         """Only in the first warm-up, which rows from another run shorten."""
@@ -74,7 +77,7 @@ class Learner:
         total = agent.settings.total_steps
         agent.progress = min(step, max(total - last_share, 0)) / total
         for batch in [rollout] if rollout else self._replayed(step):
-            tensors = self._join_frames(upload(batch, self._device))
+            tensors = self._last_batch = self._join_frames(upload(batch, self._device))
             watch.lap("sample")
             self.settle()
             if agent.settings.compile:
@@ -93,6 +96,12 @@ class Learner:
             self.averages.add(_finite(outcome.metrics, outcome.step))
             self._write_back(outcome.ids, to_arrays(outcome.new_values))
         return outcome is not None
+
+    def pictures(self) -> Arrays:
+        """Drawing them leaves no trace in the run, and compiles nothing."""
+        eagerly = torch.compiler.set_stance if self._agent.settings.compile else nullcontext
+        with torch.no_grad(), randomness.preserved(), eagerly("force_eager"):
+            return to_arrays(self._agent.pictures(self._last_batch)) if self._last_batch else {}
 
     def first_update_step(self) -> int:
         """The fewest steps after which a new run can update."""

@@ -100,6 +100,9 @@ class Loop:
             finished = self.is_finished()
             if finished or _is_crossed(config.logger.every, before, step):
                 self._log()
+            every = config.logger.pictures_every
+            if every and (finished or _is_crossed(every, before, step)):
+                self._show()
             if _is_crossed(config.eval.every, before, step) and not finished:
                 self.evaluate()
             must_stop, is_checkpoint_old = self._agree()
@@ -170,6 +173,12 @@ class Loop:
             for key in sorted(self._unseen_info - values.keys()):
                 log.warning("'env.info_keys': no episode so far has ended with %s.", key)
             self._unseen_info.clear()
+
+    def _show(self) -> None:
+        if self._metrics:
+            with _tolerating_full_disk("a picture"):
+                for name, pixels in self._run.learner.pictures().items():
+                    self._metrics.show(self._run.step, name, pixels)
 
 
 def _is_crossed(every: int | None, before: int, step: int) -> bool:

@@ -1,4 +1,4 @@
-"""Measures a run, and writes `metrics.jsonl` and TensorBoard events."""
+"""Measures a run, and writes that to `metrics.jsonl` and to its logger."""
 
 import json
 import logging
@@ -9,11 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lightning_fabric.loggers.tensorboard import TensorBoardLogger
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
-from framework.config.schema import LoggerConfig
+from framework import randomness
+from framework.config.schema import Config
+from framework.errors import ConfigError, FrameworkError
+from framework.loggers import LOGGERS, Logger
 from framework.ranks import Ranks
-from framework.run_folder import METRICS
+from framework.run_folder import METRICS, PICTURES, safe_name
 
 log = logging.getLogger(__name__)
 
@@ -64,26 +69,25 @@ class Stopwatch:
 class MetricsLog:
     """One line a step. Opening it drops what an earlier process logged after `step`."""
 
-    def __init__(
-        self, folder: Path, config: LoggerConfig, step: int, parent: Path | None = None
-    ) -> None:
+    def __init__(self, folder: Path, config: Config, step: int, parent: Path | None = None) -> None:
         """A fork begins with the history of the run in `parent`."""
-        self._board: TensorBoardLogger | None = None
-        if config.name == "tensorboard":
-            # `purge_step` makes TensorBoard forget the events from that step on.
-            self._board = TensorBoardLogger(folder, "", "", purge_step=step + 1 if step else 0)
+        folder = self._folder = folder.absolute()  # a logger's own process may be elsewhere
+        self._name = config.logger.name
+        earlier = list(_read((parent or folder) / METRICS, step))
+        history = [line for *_, line in earlier]
+        try:
+            with randomness.preserved():
+                self._logger: Logger | None = LOGGERS[self._name](folder, config, step, history)
+        except FrameworkError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"logger={self._name} cannot start: {error}") from error
         (folder / METRICS).touch()
         self._file = (folder / METRICS).open("r+b", buffering=0)
         # The file's lines from `_offset` on. The last may still grow, and others wait for space.
-        self._open: list[dict[str, Any]] = []
-        self._offset = end = 0
-        for offset, after, record in _read((parent or folder) / METRICS, step):
-            if parent:
-                self.write(record["step"], record)
-            else:
-                self._open, self._offset, end = [record], offset, after
-        if not parent:
-            self._file.truncate(end)
+        self._offset, end, _ = earlier[-1] if earlier and not parent else (0, 0, None)
+        self._open = history if parent else history[-1:]
+        self._file.truncate(end)
 
     def line(self, step: int) -> dict[str, Any]:
         """What has been logged for `step`, if no later one has been."""
@@ -97,18 +101,24 @@ class MetricsLog:
         self._open[-1] |= new
         with suppress(OSError):  # `sync` tries again, and reports it
             self._flush()
-        self._tell_board(lambda board: board.log_metrics(new, step))
+        self._tell(lambda logger: logger.log({"step": step} | new))
+
+    def show(self, step: int, name: str, pixels: NDArray[np.uint8]) -> None:
+        file = self._folder / PICTURES / f"{safe_name(name)}_step_{step}.png"
+        file.parent.mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(file)
+        self._tell(lambda logger: logger.show(step, name, file))
 
     def sync(self) -> None:
         """Make the lines so far at least as durable as the checkpoint that follows them."""
         self._flush()
         self._file.truncate()
         os.fsync(self._file.fileno())
-        self._tell_board(lambda board: board.save())
+        self._tell(lambda logger: logger.flush())
 
     def close(self) -> None:
         self._file.close()
-        self._tell_board(lambda board: board.finalize("success"))
+        self._tell(lambda logger: logger.close())
 
     def _flush(self) -> None:
         lines = [json.dumps(record).encode() + b"\n" for record in self._open]
@@ -119,16 +129,15 @@ class MetricsLog:
         self._offset += sum(map(len, lines[:-1]))
         del self._open[:-1]
 
-    def _tell_board(self, action: Callable[[TensorBoardLogger], None]) -> None:
+    def _tell(self, action: Callable[[Logger], None]) -> None:
+        """Neither a logger's failure nor the random numbers that it draws may change the run."""
         try:
-            if self._board:
-                action(self._board)
-        except (OSError, ValueError) as raised:
-            error = raised.__cause__ or raised  # Lightning calls a failed write a bad value
-            if not isinstance(error, OSError):
-                raise
-            self._board = None
-            log.warning("TensorBoard logging has stopped (%s). %s goes on.", error, METRICS)
+            with randomness.preserved():
+                if self._logger:
+                    action(self._logger)
+        except Exception as error:
+            self._logger, cause = None, error.__cause__ or error
+            log.warning("logger=%s has stopped (%s). %s goes on.", self._name, cause, METRICS)
 
 
 def _read(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:

@@ -123,7 +123,8 @@ def _observations(space: gym.Space[Any], rows: Arrays, key: str = "") -> Any:
 
 def _join(space: gym.Space[Any], values: Iterable[Any]) -> Any:
     items = list(values)
-    return concatenate(space, items, create_empty_array(space, len(items)))
+    out: Any = create_empty_array(space, len(items))
+    return concatenate(space, items, out)
 
 
 def _split(space: gym.Space[Any], values: Any, count: int) -> Iterator[Any]:

@@ -23,13 +23,18 @@ METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 CURVE = "curve.png"
 ORIGIN = "forked_from"
+PICTURES = "pictures"
+PROVENANCE = "provenance.jsonl"
 _SCRATCH = "buffer-scratch-"
-_UNSAFE = re.compile(r"[^A-Za-z0-9_.-]+")
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)
 
 
 def default_path(config: Config, unique: bool) -> Path:
     name = config.choices["exp"] or config.choices["algo"] or "run"
-    name = _UNSAFE.sub("-", f"{name}_{config.env.id}_seed{config.seed}")
+    name = safe_name(f"{name}_{config.env.id}_seed{config.seed}")
     if not unique:
         return Path("runs", name)
     # The random part keeps apart runs that start in the same second.
@@ -43,7 +48,7 @@ def job_path(config: Config, swept: dict[str, str]) -> Path:
     else:
         base, named = Path(config.run_dir, f"seed{config.seed}"), {"seed", "run_dir"}
     values = "".join(f"_{key}-{swept[key]}" for key in sorted(swept) if key not in named)
-    safe = _UNSAFE.sub("-", values)[:120].rstrip(".")
+    safe = safe_name(values)[:120].rstrip(".")
     if safe != values:  # other values may look the same now
         safe = f"{safe.rstrip('-')}_{hashlib.sha256(ascii(values).encode()).hexdigest()[:8]}"
     return base.expanduser().with_name(base.name + safe)
@@ -98,9 +103,17 @@ def is_fork_of(path: Path, checkpoint: Path) -> bool:
 
 
 def write_config(path: Path, values: dict[str, Any]) -> None:
-    partial = path / f".{CONFIG}"
-    partial.write_text(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), "utf-8")
-    partial.replace(path / CONFIG)
+    write_whole(path / CONFIG, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def write_whole(file: Path, content: str | bytes) -> None:
+    """A kill or a full disk leaves the old file, or the new one."""
+    partial = file.with_name(f".{file.name}.partial")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -118,7 +131,7 @@ def claim(path: Path) -> Iterator[None]:
             metrics = path / METRICS
             has_logged = metrics.exists() and metrics.stat().st_size > 0
             if created and not has_logged and not any(path.glob(f"{CHECKPOINTS}/step_*")):
-                files = (path / name for name in (CONFIG, METRICS, ORIGIN, ".lock"))
+                files = (path / name for name in (CONFIG, METRICS, ORIGIN, PROVENANCE, ".lock"))
                 for ours in (*files, *path.glob("events.out.*")):
                     ours.unlink(missing_ok=True)
                 for folder in (path / CHECKPOINTS, *created):

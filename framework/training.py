@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from rich.filesize import decimal
 
-from framework import cluster, display, run_folder
+from framework import cluster, display, provenance, run_folder
 from framework.compiling import compile_agent
 from framework.config.command import Command
 from framework.config.options import PlotOptions
@@ -45,7 +45,7 @@ def train(overrides: Sequence[str]) -> Path:
     with StopRequest(patient=cluster.own_rank() is not None) as stop:
         with display.showing_messages(quiet=bool(cluster.own_rank())):
             start = plan_start(Command(overrides))
-        work, folder = partial(_train, start, started_at), start.folder
+        work, folder = partial(_train, start, overrides, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
             cluster.run_ranks(start.config.fabric.devices, work, stop)
         else:
@@ -55,7 +55,7 @@ def train(overrides: Sequence[str]) -> Path:
     return folder
 
 
-def _train(start: Start, started_at: float, stop: StopRequest) -> Path:
+def _train(start: Start, arguments: Sequence[str], started_at: float, stop: StopRequest) -> Path:
     """One rank's work."""
     _keep_freed_memory()
     with display.showing_messages(quiet=bool(cluster.own_rank())) as messages, ExitStack() as stack:
@@ -64,7 +64,7 @@ def _train(start: Start, started_at: float, stop: StopRequest) -> Path:
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
         torch.set_num_threads(start.config.num_threads)
         run = Run(start, fabric, ranks, stack)
-        _begin(run)
+        _begin(run, arguments)
         metrics = stack.enter_context(closing(_open_log(run))) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
         if start.is_fork:
@@ -98,7 +98,7 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def _begin(run: Run) -> None:
+def _begin(run: Run, arguments: Sequence[str]) -> None:
     """Bring the run to where its command starts."""
     start = run.start
     if start.resumes and start.is_finished:
@@ -123,6 +123,7 @@ def _begin(run: Run) -> None:
         if start.resumes and start.is_fork:
             run_folder.note_origin(run.folder, start.resumes.path)
         run_folder.write_config(run.folder, run.config.to_stored())
+        provenance.record(run.folder, run.step, arguments)
     if run.agent.settings.compile:
         compile_agent(run.agent, run.fabric.device)
 
@@ -139,7 +140,7 @@ def _leave_curve(folder: Path) -> None:
 def _open_log(run: Run) -> MetricsLog:
     source = run.start.resumes
     parent = run_folder.run_of(source.path) if source and run.start.is_fork else None
-    return MetricsLog(run.folder, run.config.logger, run.step, parent)
+    return MetricsLog(run.folder, run.config, run.step, parent)
 
 
 def _list_changes(start: Start) -> None:
@@ -194,6 +195,8 @@ def _warn_of_idle_keys(config: Config) -> None:
         ("eval.every", config.eval.every, "eval.episodes", config.eval.episodes),
         ("env.capture_video", config.env.capture_video, "eval.episodes", config.eval.episodes),
         ("actors.device", config.actors.device != "cpu", "actors.count", config.actors.count),
+        ("logger.uri", config.logger.uri, "logger=mlflow", config.logger.name == "mlflow"),
+        ("logger.upload", config.logger.upload, "logger=wandb", config.logger.name == "wandb"),
     ]:
         if is_set and not is_on:
             log.warning("'%s' has no effect without %s.", key, needed)

@@ -20,6 +20,7 @@ from framework.spaces import Spaces
 from ..distributions import Choices
 from ..returns import lambda_returns, masked_mean
 from .behaviour import Behaviour, Dream
+from .filmstrip import FRAMES, WINDOWS, filmstrip, open_loop
 from .latents import Latents
 from .layers import mlp
 from .perception import Decoder, make_encoder
@@ -175,6 +176,20 @@ class Dreamer(Agent):
         priorities = (model_loss * trained).sum(0) / trained.sum(0).clamp(min=1)
         metrics = {f"loss/{key}": loss for key, loss in means.items()} | metrics
         return metrics, self._stored(h, z) | {"_priorities": priorities}
+
+    def pictures(self, batch: Tensors) -> Tensors:
+        if not self.decoder.image_keys:
+            return {}
+        whole = {key: batch[key][: FRAMES + 1, :WINDOWS] for key in batch if batch[key].ndim > 1}
+        h, z, _ = self.observe(whole, self.encoder(whole))
+        rows = {key: column[1:] for key, column in whole.items()}
+        actions = self.encode_action(rows["actions"])
+        h, z = open_loop(self.rssm, h[1:], z[1:], actions, rows["is_first"])
+        predicted = self.decoder(h, z.flatten(-2))
+        return {
+            f"open_loop/{key}": filmstrip(rows[key], predicted[key], self.spaces.frame_stack)
+            for key in self.decoder.image_keys
+        }
 
     def behaviours(self) -> list[Behaviour]:
         return [module for module in self.children() if isinstance(module, Behaviour)]

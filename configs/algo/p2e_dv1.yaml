@@ -1,6 +1,6 @@
 defaults:
   - dreamer_v1
-  - p2e
+  - parts/p2e@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV1

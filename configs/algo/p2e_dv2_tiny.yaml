@@ -1,7 +1,7 @@
 # Sized for a CPU. The papers' settings are in p2e_dv2.
 defaults:
   - dreamer_v2_tiny
-  - p2e
+  - parts/p2e@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV2

@@ -1,6 +1,6 @@
 defaults:
   - dreamer_v3_12m
-  - p2e
+  - parts/p2e@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV3

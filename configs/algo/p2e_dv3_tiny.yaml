@@ -1,7 +1,7 @@
 # Sized for a CPU. The papers' settings are in p2e_dv3.
 defaults:
   - dreamer_v3_tiny
-  - p2e
+  - parts/p2e@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV3

@@ -1,2 +1,1 @@
 name: none # metrics.jsonl alone
-every: 1000

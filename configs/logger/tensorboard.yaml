@@ -1,2 +1,1 @@
 name: tensorboard
-every: 1000 # steps between lines of metrics.jsonl

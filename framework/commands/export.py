@@ -7,8 +7,9 @@ import numpy as np
 
 from framework import data, minari_data
 from framework.checkpoint_folder import find_checkpoint
+from framework.commands.export_policy import export_policy
 from framework.config.command import Command
-from framework.config.options import ExportOptions
+from framework.config.options import POLICY_FORMATS, ExportOptions
 from framework.errors import ConfigError, FrameworkError, require
 from framework.spaces import Spaces
 from sheeprl_buffers import Buffer, SnapshotError
@@ -22,6 +23,8 @@ def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
             return _export_minari(path, options.to.removeprefix(minari_data.PREFIX))
         if file.exists() and not options.overwrite:
             raise ConfigError(f"{file} exists already. To replace it, add overwrite=True.")
+        if file.suffix in POLICY_FORMATS:
+            return export_policy(path, file, overrides=overrides)
         file.parent.mkdir(parents=True, exist_ok=True)
         return _export_rows(path, file)
     except (OSError, SnapshotError) as error:

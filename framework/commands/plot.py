@@ -108,7 +108,7 @@ def _draw(panel: Axes, runs: list[Lines], x_key: str, key: str, label: str, styl
         log.warning("%s has not logged '%s'.", label, key)
         return
     x = np.unique(np.concatenate([curve[0] for curve in curves]))
-    y = np.array([np.interp(x, *curve, left=np.nan, right=np.nan) for curve in curves])
+    y = np.array([np.interp(x, xs, ys, left=np.nan, right=np.nan) for xs, ys in curves])
     label += f" ({len(curves)} seeds)" * (len(curves) > 1)
     panel.plot(x, np.nanmean(y, 0), label=label, marker="o" * (len(x) == 1), **style)
     panel.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), color=style["color"], alpha=0.2, lw=0)

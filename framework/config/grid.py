@@ -87,7 +87,7 @@ def _launcher_config(words: list[str], files: ConfigFiles) -> DictConfig:
         if key == "hydra/launcher" and not files.has(key, name):
             hint = suggest(name, {*files.options(key), *_EXTRAS})
             if name in _EXTRAS:
-                hint = f'It needs an extra. In the checkout: pip install ".[{_EXTRAS[name]}]"'
+                hint = f'It needs an extra: pip install "sheeprl-buffers[{_EXTRAS[name]}]"'
             raise ConfigError(f"There is no launcher named '{name}'. {hint}")
         if key == "hydra/launcher":
             choices.append(word)

@@ -82,8 +82,12 @@ class ActorsConfig:
 
 @dataclass(frozen=True)
 class LoggerConfig:
-    name: Literal["tensorboard", "none"]
+    name: Literal["tensorboard", "csv", "mlflow", "wandb", "none"]
     every: Count
+    pictures_every: Natural
+    project: str
+    uri: str | None
+    upload: bool
 
 
 @dataclass(frozen=True)

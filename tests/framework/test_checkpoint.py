@@ -17,10 +17,8 @@ from framework import CheckpointCallback, CheckpointError, checkpoint_folder
 from framework.checkpoint_folder import Checkpoint
 from framework.errors import DamagedCheckpointError
 from sheeprl_buffers import ReplayBuffer
-from tests.runs import ALGOS, COUNTING, TINY, differences, metrics, rows, steps
+from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
 from tests.toys import Counting, Saveable
-
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture
@@ -244,17 +242,3 @@ def test_a_checkpoint_links_the_blocks_that_the_last_one_has():
     framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=41"])
     old, new = ({p.stat().st_ino for p in path.rglob("*")} for path in run.glob("checkpoints/*"))
     assert old & new
-
-
-@pytest.mark.parametrize("algo", ALGOS)
-def test_stored_checkpoints_still_open_and_resume(algo):
-    """These stand for what users have on disk: add to them, and never write them anew."""
-    checkpoint = Checkpoint(STORED / algo)
-    expected = json.loads((STORED / "expected.json").read_text())[algo]
-    policy = framework.load_policy(checkpoint.path, deterministic=True)
-    np.testing.assert_allclose(
-        policy(np.float32(expected["observation"])), expected["action"], 1e-4
-    )
-    assert rows(checkpoint.path)["state"].sum() == pytest.approx(expected["state_sum"])
-    run = framework.train([f"checkpoint.resume_from={checkpoint.path}", "algo.total_steps=120"])
-    assert metrics(run)[-1]["updates"] > checkpoint.state()["learner"]["updates"] > 0

@@ -12,8 +12,8 @@ import torch
 from gymnasium import spaces
 
 import framework
+from framework import export_policy
 from framework.envs.observations import walk
-from framework.export_policy import export_policy
 from tests.runs import COUNTING, ROOT, TINY, files
 from tests.toys import AWKWARD_SPACES, CountingAgent
 
@@ -222,7 +222,7 @@ def test_it_is_silent_and_the_files_need_none_of_our_code():
 
     run = framework.train([*TINY["sac"], "dry_run=True"])
     export = f"""
-from framework.export_policy import export_policy
+from framework import export_policy
 for file in "a.onnx", "a.pt2":
     export_policy({str(run)!r}, file)
 """

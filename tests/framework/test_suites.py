@@ -72,7 +72,7 @@ def first_end(steps):
 def test_a_missing_extra_is_named(monkeypatch, capsys, words, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     assert main(["exp=ppo", words]) != 0
-    assert f'pip install ".[{extra}]"' in capsys.readouterr().err
+    assert f'pip install "sheeprl-buffers[{extra}]"' in capsys.readouterr().err
 
 
 @slow

@@ -157,7 +157,7 @@ def test_a_mistake_in_any_job_starts_none(arguments, message, capsys, tmp_path):
 def test_a_missing_launcher_names_its_extra(name, extra, capsys, monkeypatch):
     monkeypatch.setattr(ConfigFiles, "has", lambda self, group, option: group == "exp")
     assert main(["-m", "exp=ppo", f"hydra/launcher={name}"]) == 2
-    assert f".[{extra}]" in capsys.readouterr().err
+    assert f"sheeprl-buffers[{extra}]" in capsys.readouterr().err
 
 
 @pytest.mark.slow

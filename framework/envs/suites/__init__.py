@@ -2,13 +2,12 @@
 
 import importlib
 import re
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import gymnasium as gym
 
 from framework.envs.suites.opengl import choose_backend
-from framework.errors import ConfigError
+from framework.errors import check_extra
 
 
 class Suite(NamedTuple):
@@ -34,11 +33,7 @@ def load_suite(name: str) -> None:
     for extra, suite in SUITES.items():
         if not (re.match(suite.pattern, name) or re.match(suite.pattern, entry_point)):
             continue
-        if not all(map(find_spec, suite.needs)):
-            raise ConfigError(
-                f"{name} needs the '{extra}' extra. In the checkout, install it with: "
-                f'pip install ".[{extra}]"'
-            )
+        check_extra(extra, name, *suite.needs)
         if extra == "dmc":
             choose_backend(required=False)  # dm_control takes it on import
         if suite.registers:

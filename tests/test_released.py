@@ -9,6 +9,8 @@ import pytest
 
 import framework
 import sheeprl_buffers
+from framework.algos.encoders import Encoder
+from framework.algos.layers import mlp, move_towards
 from framework.checkpoint_folder import Checkpoint
 from framework.config import options
 from framework.config.files import GROUPS, ConfigFiles
@@ -41,6 +43,8 @@ def surface():
     for package in (sheeprl_buffers, framework):
         for name in package.__all__:
             yield from members(f"{package.__name__}.{name}", getattr(package, name))
+    for value in (Encoder, mlp, move_towards):  # the manual builds an agent from these
+        yield from members(f"{value.__module__}.{value.__name__}", value)
     for command in ("eval", "plot", "inspect", "export"):
         for field in dataclasses.fields(getattr(options, f"{command.title()}Options")):
             yield f"{command} {field.name}="

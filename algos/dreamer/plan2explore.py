@@ -37,7 +37,7 @@ class Plan2Explore(Dreamer):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(Dreamer.Settings):
-        """Explained in `configs/algo/p2e.yaml`."""
+        """Explained in `configs/algo/parts/p2e.yaml`."""
 
         ensemble_size: Annotated[int, Rule("at least 2", lambda n: n >= 2)]
         ensemble_hidden_sizes: list[Count]

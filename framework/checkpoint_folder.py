@@ -127,7 +127,8 @@ def find_checkpoint(path: str | Path, with_buffers: bool = True) -> Checkpoint:
     """The checkpoint at `path`, or the newest whole one of a run or of a folder of checkpoints."""
     path = Path(path).expanduser()
     if not path.is_dir():
-        raise CheckpointError(f"There is no folder '{path}'. Name a run or one of its checkpoints.")
+        fault = f"'{path}' is a file" if path.exists() else f"There is no folder '{path}'"
+        raise CheckpointError(f"{fault}. Name a run or one of its checkpoints.")
     if is_checkpoint(path):
         return Checkpoint(path, with_buffers)
     paths = list_checkpoints(path / "checkpoints") or list_checkpoints(path)

@@ -200,7 +200,10 @@ def _warn_of_idle_keys(config: Config) -> None:
     ]:
         if is_set and not is_on:
             log.warning("'%s' has no effect without %s.", key, needed)
-    if any(str(w.get("_target_")).endswith(".NormalizeObservation") for w in config.env.wrappers):
+    wrappers = [str(wrapper.get("_target_")).rpartition(".")[2] for wrapper in config.env.wrappers]
+    if "AtariPreprocessing" in wrappers and config.env.action_repeat > 1:
+        log.warning("'env.action_repeat' comes on top of the frames that AtariPreprocessing skips.")
+    if "NormalizeObservation" in wrappers:
         log.warning(
             "The statistics of NormalizeObservation are not part of the policy, so evaluation and "
             "load_policy go without them. PPO's algo.normalize_observations=True keeps its own."

@@ -63,6 +63,8 @@ def test_the_examples_run(page, monkeypatch):
             if words[:3] == ["python", "-m", "framework"]:
                 short = [] if words[3] in COMMANDS else ["dry_run=True", "eval.episodes=1"]
                 assert main(words[3:] + short) == 0, line
+            elif words == ["pip", "install", "."]:
+                pass  # test_packaging.py does that
             elif words[0] == "python":
                 monkeypatch.setattr(sys, "argv", words[1:])
                 runpy.run_path(words[1])

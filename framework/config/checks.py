@@ -52,10 +52,8 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
 def refuse_unknown(values: Mapping[str, Any], known: Collection[str], prefix: str) -> None:
     for key in values:
         if key not in known:
-            is_dotted = "." in str(key)
-            hint = (
-                "In a file, write each part on its own line." if is_dotted else suggest(key, known)
-            )
+            hint = suggest(key, {*known} - {"choices"})  # that one is only a record
+            hint = "In a file, write each part on its own line." if "." in str(key) else hint
             raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {hint}")
 
 
@@ -79,8 +77,7 @@ def convert(hint: Any, value: Any, key: str) -> Any:
     if kind not in _KINDS:
         return value
     if not _is(kind, value):
-        hint = " For no value, write null." if value in ("None", "none") else ""
-        raise ConfigError(f"'{key}' must be {_KINDS[kind]}, not {value!r}.{hint}")
+        raise ConfigError(f"'{key}' must be {_KINDS[kind]}, not {value!r}.")
     if kind in (list, tuple) and args:
         return kind(convert(args[0], item, f"{key}.{i}") for i, item in enumerate(value))
     return kind(value)
@@ -104,4 +101,6 @@ def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
                 return convert(option, value, key)
             except ConfigError as error:
                 errors.append(error)
+    if type(None) in options and value in ("None", "none", 0, -1):
+        raise ConfigError(f"{errors[0]} For no value, write null.")
     raise errors[0]

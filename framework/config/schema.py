@@ -111,6 +111,12 @@ class Config:
     def __post_init__(self) -> None:
         if self.run_dir == "":
             raise ConfigError("'run_dir' is empty. Name a folder, or leave the key out.")
+        for key, path in {
+            "run_dir": self.run_dir,
+            "buffer.memmap_dir": self.buffer.memmap_dir,
+        }.items():
+            if re.match(r"\w+://", path or ""):
+                raise ConfigError(f"'{key}' must be a path in the file system, not a URL.")
         if self.actors.count > self.env.num_envs:
             raise ConfigError(
                 f"'actors.count' is {self.actors.count}, and each actor needs an environment of "

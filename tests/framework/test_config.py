@@ -156,6 +156,8 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo env.num_envs=0", "'env.num_envs' must be at least 1"),
         ("exp=ppo buffer.memmap=2", "must be True or False"),
         ("exp=ppo buffer.size=None", "write null"),
+        ("exp=ppo env.max_episode_steps=-1", "write null"),
+        ("exp=ppo run_dir=s3://bucket/runs", "not a URL"),
         ("exp=ppo algo.activation=tan", "Did you mean 'tanh'?"),
         ("exp=ppo algo.hidden_sizes=[8,0]", "'algo.hidden_sizes.1' must be at least 1"),
         ("exp=ppo algo.hidden_sizes=8,8", "write [8,8]"),

@@ -49,7 +49,7 @@ if __name__ == "__main__":
         buffer = sheeprl_buffers.load(run / "checkpoints" / f"step_{runs.steps(run)[-1]}/buffer_0")
     batch = {key: torch.as_tensor(rows) for key, rows in buffer.sample_sequences(1, 13).items()}
     with torch.no_grad():
-        h, z, _ = agent.observe(batch)
+        h, z, _ = agent.observe(batch, agent.encoder(batch))
         decoded = (255 * agent.decoder(h, z.flatten(-2))["rgb"]).byte()
     strips = [torch.hstack(list(frames[1:, 0])) for frames in (batch["rgb"], decoded)]
     path = sys.argv[1] if len(sys.argv) > 1 else "reconstruction.png"

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from lightning_fabric.loggers import CSVLogger, TensorBoardLogger
+from lightning_fabric.loggers.csv_logs import CSVLogger
+from lightning_fabric.loggers.tensorboard import TensorBoardLogger
 from PIL import Image
 
 from framework import run_folder

@@ -91,7 +91,7 @@ def test_every_link_leads_somewhere():
 
 def test_the_reference_has_every_key_and_the_true_defaults():
     page, files = (ROOT / "docs" / "config.md").read_text(), ConfigFiles()
-    listed = {key: text for key, text in re.findall(r"(?m)^\| `([\w.]+)` \| `(.*?)` \|", page)}
+    listed = dict(re.findall(r"(?m)^\| `([\w.]+)` \| `(.*?)` \|", page))
     defaults = flatten(files.compose({})) | {"env.kwargs": {}}
     for key in (key for key in defaults if not key.startswith("choices.")):
         assert yaml.safe_load(listed[key]) == defaults[key], key

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 
 import numpy as np
 import pytest
@@ -22,7 +23,8 @@ RELEASED = ROOT / "tests" / "released"
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    return re.sub(r" at 0x\w+", "", str(bare))
 
 
 def members(name, value):

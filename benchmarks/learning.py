@@ -43,6 +43,7 @@ def plan2explore(name: str, *measured: Measure, curve: str) -> dict[str, Case]:
 
 TO_THE_GOAL = measures.steps_to_goal, measures.evaluated_return
 DISAGREEMENT = measures.first_disagreement, measures.last_disagreement
+CELLS = measures.cells, measures.cells_at_random
 
 CASES = {
     "dreamer_v3": Case("exp=dreamer_v3 buffer.memmap=True", 3, 20),
@@ -71,9 +72,9 @@ CASES = {
     "sac_ae": Case("exp=sac_ae", 3, 100, (measures.evaluated_return, measures.share_of_best)),
     "dreamer_v1": Case("exp=dreamer_v1", 3, 50),
     "dreamer_v2": Case("exp=dreamer_v2", 3, 20),
-    **plan2explore("p2e_dv1", *DISAGREEMENT, measures.cells, curve="explorer/disagreement"),
-    **plan2explore("p2e_dv2", *DISAGREEMENT, measures.cells, curve="explorer/disagreement"),
-    **plan2explore("p2e_dv3", measures.cells, measures.cells_at_random, curve="info/cells"),
+    **plan2explore("p2e_dv1", *DISAGREEMENT, *CELLS, curve="explorer/disagreement"),
+    **plan2explore("p2e_dv2", *DISAGREEMENT, *CELLS, curve="explorer/disagreement"),
+    **plan2explore("p2e_dv3", *CELLS, curve="info/cells"),
     "dreamer_v3_maze": Case("exp=dreamer_v3_maze eval.every=500", 3, 5, TO_THE_GOAL),
 }
 PEER_CASES = {"sb3_ppo": Case("ppo", 5, 100), "sb3_sac": Case("sac", 5, 100)}

@@ -121,6 +121,14 @@ def test_spaces_and_seeds(words, observations, actions):
 
 
 @slow
+@pytest.mark.parametrize("repeat", [1, 4])
+def test_repeating_actions_on_top_of_ataris_frame_skip_gets_a_warning(capsys, repeat):
+    words = f"{TINY['ppo']} env=atari env.action_repeat={repeat} eval.episodes=0 dry_run=True"
+    framework.train(words.split())
+    assert ("comes on top of the frames" in capsys.readouterr().err) == (repeat > 1)
+
+
+@slow
 @pytest.mark.parametrize(
     ("words", "n", "terminated"),
     [

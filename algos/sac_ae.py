@@ -55,7 +55,7 @@ class SACAE(SAC):
         encoder = self.critic.encoder
         if not encoder.image_keys:
             raise ConfigError(
-                f"SAC-AE needs an image, and {spaces.observation_space} has none. Set "
+                f"SAC+AE needs an image, and {spaces.observation_space} has none. Set "
                 "env.pixels=True to observe rendered frames, or use exp=sac."
             )
         shapes = [spaces.observations[key] for key in encoder.image_keys]

@@ -41,7 +41,7 @@ def plan2explore(name: str, *measured: Measure, curve: str) -> dict[str, Case]:
     }
 
 
-TO_THE_GOAL = measures.steps_to_goal, measures.evaluated_return
+TO_THE_GOAL = measures.steps_to_reward, measures.steps_to_goal, measures.evaluated_return
 DISAGREEMENT = measures.first_disagreement, measures.last_disagreement
 CELLS = measures.cells, measures.cells_at_random
 

@@ -34,6 +34,11 @@ def steps_to_goal(lines: Lines) -> float:
     return next((line["step"] for line in lines if line.get("eval/return", 0) > 0), math.inf)
 
 
+def steps_to_reward(lines: Lines) -> float:
+    """Until a training episode is first logged with one, whoever acted in it."""
+    return next((line["step"] for line in lines if line.get("episode/return", 0) > 0), math.inf)
+
+
 def cells(lines: Lines) -> float:
     """A mean over the last line's episodes, and so a little under the final count."""
     return _series(lines, "info/cells")[-1]

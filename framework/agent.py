@@ -76,7 +76,7 @@ class Agent(nn.Module):
         super().__init__()
         self.settings = settings
         self.spaces = spaces
-        #: The share of `total_steps` done, for annealing. The loop sets it before each update.
+        #: The share of `total_steps` done, for schedules in `act` and in `update`.
         self.progress = 0.0
         #: For statistics that all ranks must share. `optimize` already averages the gradients.
         self.ranks = Ranks()

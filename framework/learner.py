@@ -67,15 +67,18 @@ class Learner:
         warm_at = self._replay.learning_starts + min(self.schedule.filling_since, 0)
         return self._replay.random_start and step < warm_at
 
+    def set_progress(self, step: int) -> None:
+        # It stops short of 1, or the last rollout would be learnt at a rate annealed to 0.
+        source, total = self._source, self._agent.settings.total_steps
+        last_share = source.steps * self._n_envs if isinstance(source, Rollouts) else 0
+        self._agent.progress = min(step, max(total - last_share, 0)) / total
+
     def learn(self, step: int, rollout: Arrays | None, watch: Stopwatch) -> int:
         """Make the updates that are due at `step`, and return how many they were."""
         agent, source, before = self._agent, self._source, self.updates
+        self.set_progress(step)
         if isinstance(source, Rollouts) and rollout is None:
             return 0
-        # It stops short of 1, or the last update would be made at a rate annealed to 0.
-        last_share = source.steps * self._n_envs if isinstance(source, Rollouts) else 0
-        total = agent.settings.total_steps
-        agent.progress = min(step, max(total - last_share, 0)) / total
         for batch in [rollout] if rollout else self._replayed(step):
             tensors = self._last_batch = self._join_frames(upload(batch, self._device))
             watch.lap("sample")

@@ -90,9 +90,9 @@ def load_policy(
 ) -> Policy:
     """The policy in a checkpoint or in a run's newest one, on the CPU.
 
-    It needs neither the buffer nor the environment. By default PPO and SAC take their most likely
-    action, and Dreamer samples one, as its paper does. `overrides` are as on the command line,
-    and can name an agent's class that has moved.
+    It needs neither the buffer nor the environment. By default it takes the most likely action,
+    but DreamerV3 samples one, as its paper does. `overrides` are as on the command line, and can
+    name an agent's class that has moved.
     """
     checkpoint = find_checkpoint(path, with_buffers=False)
     config = resumed_config(checkpoint, Command(overrides), builds=["algo"])
@@ -100,4 +100,5 @@ def load_policy(
     with randomness.preserved():
         agent = make_agent(config.algo, Spaces.from_state_dict(state["spaces"], config.env))
     agent.load_state_dict(state["agent"])
+    agent.progress = min(checkpoint.step / agent.settings.total_steps, 1)
     return Policy(agent.eval(), deterministic, seed)

@@ -125,6 +125,7 @@ class Run:
         state, self._saved = self._saved, {}
         self.agent.load_state_dict(state["agent"])
         self.learner.load_state_dict(state["learner"])
+        self.learner.set_progress(checkpoint.step)
         self.feed.step = checkpoint.step
         if self.start.is_finished:
             return  # at most the evaluation is left to do, which needs no buffer

@@ -106,7 +106,7 @@ def refuse_misfit(
         reason = "The saved weights have other shapes."
     if keys:
         named = ", ".join(str(differing.get(key, key)) for key in keys)
-        raise ConfigError(f"Cannot change {named}. {reason}")
+        raise ConfigError(f"Cannot change {named}. {reason} They are those of {checkpoint.path}.")
 
 
 def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spaces) -> Any:

@@ -62,15 +62,22 @@ def plan_start(command: Command) -> Start:
             )
         refuse_another_run(earlier, config.to_stored(), folder, "env.id")
         log.warning("%s has no checkpoint, so its run starts over, and so do its metrics.", folder)
+    return Start(config, folder, initializes=_initializer(config))
+
+
+def _initializer(config: Config) -> Checkpoint | None:
     init_from, with_buffer = config.checkpoint.init_from, config.checkpoint.init_buffer
-    initializes = find_checkpoint(_newest(init_from), with_buffer) if init_from else None
-    if with_buffer and not (initializes and initializes.buffers):
-        raise ConfigError("'checkpoint.init_buffer' needs a checkpoint.init_from with a buffer.")
-    return Start(config, folder, initializes=initializes)
+    found = find_checkpoint(_best_match(init_from, config), with_buffer) if init_from else None
+    if with_buffer and not (found and found.buffers):
+        reason = f"{found.path} has no buffer" if found else "checkpoint.init_from is not set"
+        raise ConfigError(f"'checkpoint.init_buffer' must be False, as {reason}.")
+    return found
 
 
-def _newest(pattern: str) -> str:
-    """Unless a folder has this very name, `*` stands for any text."""
+def _best_match(pattern: str, config: Config) -> str:
+    """Unless a folder has this very name, `*` stands for any text. The newest match wins, but
+    those from other environments, and then dry runs, come last.
+    """
     if "*" not in pattern or Path(pattern).expanduser().exists():
         return pattern
     literal = "*".join(map(glob.escape, str(Path(pattern).expanduser()).split("*")))
@@ -80,7 +87,12 @@ def _newest(pattern: str) -> str:
             f"'checkpoint.init_from': no run with a checkpoint matches {pattern}. Make that run "
             "first, or name its folder."
         )
-    return str(max(saved, key=lambda path: path.stat().st_mtime).parent.parent)
+
+    def merit(path: Path) -> tuple[bool, bool, float]:
+        its = run_folder.flatten(run_folder.read_config(path.parent.parent))
+        return its.get("env.id") == config.env.id, not its.get("dry_run"), path.stat().st_mtime
+
+    return str(max(saved, key=merit).parent.parent)
 
 
 def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:

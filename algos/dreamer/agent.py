@@ -80,6 +80,8 @@ class Dreamer(Agent):
     settings: Settings
     fixed_settings = ("latents", "classes")
     max_grad_norm: float | None = None
+    #: Whether the gradients of the task's rewards and values reach the model's states.
+    task_shapes_model = True
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -124,11 +126,9 @@ class Dreamer(Agent):
         raise NotImplementedError
 
     def parameter_groups(self, actor_lr: float, critic_lr: float) -> list[dict[str, Any]]:
-        behaviours = self.behaviours()
-        model = nn.ModuleList(part for part in self.children() if part not in behaviours)
-        rates: list[tuple[nn.Module, float]] = [(model, self.settings.lr)]
-        for each in behaviours:
-            rates += [(each.actor, actor_lr), (each.critic, critic_lr)]
+        model = nn.ModuleList(part for part in self.children() if part is not self.behaviour)
+        parts = model, self.behaviour.actor, self.behaviour.critic
+        rates = zip(parts, (self.settings.lr, actor_lr, critic_lr), strict=True)
         return [{"params": part.parameters(), "initial_lr": lr} for part, lr in rates]
 
     def initial_state(self, n_envs: int) -> Tensors:
@@ -169,8 +169,9 @@ class Dreamer(Agent):
         for group in self.optimizer.param_groups:
             group["lr"] = self.annealed(group["initial_lr"], s.anneal_lr)
         self.optimize(self.optimizer, s.loss_scales.total(means), self.max_grad_norm)
-        for behaviour in self.behaviours():
-            behaviour.follow_critic(self.optimizer.param_groups[0]["steps"])
+        for part in self.children():
+            if isinstance(part, Behaviour):
+                part.follow_critic(self.optimizer.param_groups[0]["steps"])
 
         model_loss = s.loss_scales.total(model).detach()
         priorities = (model_loss * trained).sum(0) / trained.sum(0).clamp(min=1)
@@ -191,9 +192,6 @@ class Dreamer(Agent):
             for key in self.decoder.image_keys
         }
 
-    def behaviours(self) -> list[Behaviour]:
-        return [module for module in self.children() if isinstance(module, Behaviour)]
-
     def observe(self, batch: Tensors, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`h`, `z` and the posterior along the windows of a batch."""
         context = batch["latent_h"][0].float(), self.rssm.latents.unpack(batch["latent_z"][0])
@@ -210,7 +208,7 @@ class Dreamer(Agent):
         continues = s.gamma * ~batch["terminated"]
         return {
             "reconstruction": self.decoder.loss(h, z.flatten(-2), batch),
-            "reward": self.reward(features).loss(batch["rewards"][..., 0]),
+            "reward": self.reward(self.for_task(features)).loss(batch["rewards"][..., 0]),
             "continuation": F.binary_cross_entropy_with_logits(
                 self.continuation(features).float(), continues, reduction="none"
             )[..., 0],
@@ -224,6 +222,9 @@ class Dreamer(Agent):
     ) -> tuple[Tensors, Tensors]:
         """Those of all but the world model, each `[time, batch]` or a row shorter, and metrics."""
         return self.practise(self.behaviour, self.task_reward, features, trained)[:2]
+
+    def for_task(self, features: Tensor) -> Tensor:
+        return features if self.task_shapes_model else features.detach()
 
     def task_reward(self, features: Tensor, action: Tensor, next_features: Tensor) -> Tensor:
         return self.reward(next_features).mean()

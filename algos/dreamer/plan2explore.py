@@ -54,8 +54,7 @@ class Plan2Explore(Dreamer):
                 )
 
     settings: Settings
-    always_explores = False  # evaluation is of the task's actor
-    is_exploring: Tensor
+    always_explores = False  # or evaluation would be of the explorer
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -63,24 +62,33 @@ class Plan2Explore(Dreamer):
         sizes = [inputs, *settings.ensemble_hidden_sizes, self.encoder.size]
         self.ensemble = Ensemble(settings.ensemble_size, sizes, "relu")
         self.explorer = self.make_behaviour()
-        self.optimizer = self.make_optimizer()
-        self.register_buffer("is_exploring", torch.tensor(True))  # so it reaches actors too
+        rates = [group["initial_lr"] for group in self.optimizer.param_groups]
+        parts = self.ensemble, self.explorer.actor, self.explorer.critic
+        for part, lr in zip(parts, rates, strict=True):
+            self.optimizer.add_param_group({"params": part.parameters(), "initial_lr": lr})
+
+    @property
+    def is_exploring(self) -> bool:
+        s = self.settings
+        return s.explore_until is None or self.progress < s.explore_until / s.total_steps
 
     def choose(self, features: Tensor, explore: bool) -> Tensor:
-        behaviour = self.explorer if explore and self.is_exploring else self.behaviour
-        return behaviour.act(features, explore)
+        """The explorer is evaluated too, if it is the only one that learns."""
+        is_explorers = self.is_exploring and (explore or not self.settings.learn_task)
+        return (self.explorer if is_explorers else self.behaviour).act(features, explore)
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        self.task_shapes_model = not self.is_exploring  # exploration knows of no task
+        return super().update(batch)
 
     def other_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
     ) -> tuple[Tensors, Tensors]:
-        s = self.settings
-        is_exploring = s.explore_until is None or self.progress < s.explore_until / s.total_steps
-        self.is_exploring.fill_(is_exploring)
         losses: Tensors = {}
         metrics: Tensors = {}
-        if s.learn_task:
+        if self.settings.learn_task:
             losses, metrics = super().other_losses(batch, embeddings, features, trained)
-        if not is_exploring:
+        if not self.is_exploring:
             return losses, metrics
 
         is_step = trained[:-1] & batch["_mask"][1:] & ~batch["is_first"][1:, :, 0]

@@ -4,43 +4,17 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from framework.agent import Tensors
 from framework.config.checks import Fraction, NonNegative, Positive
 from framework.ranks import Ranks
 
-from ..adam import Adam
 from ..layers import move_towards
-from .agent import Dreamer
 from .behaviour import Behaviour, Dream
+from .early import EarlyDreamer
 from .latents import Gaussian, Latents
-from .layers import mlp
-from .scalars import UnitGaussian
-
-
-class EarlyDreamer(Dreamer):
-    """The first two predict numbers as Gaussians, and give each part its own Adam rate."""
-
-    @dataclass(frozen=True, kw_only=True)
-    class Settings(Dreamer.Settings):
-        reward_scale: Positive
-        actor_lr: Positive
-        critic_lr: Positive
-        max_grad_norm: Positive | None
-
-    settings: Settings
-
-    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        return super().update(batch | {"rewards": self.settings.reward_scale * batch["rewards"]})
-
-    def make_head(self, layers: int) -> nn.Module:
-        return mlp(self.feature_size, self.settings.hidden_size, layers, 1).append(UnitGaussian())
-
-    def make_optimizer(self) -> Adam:
-        s, self.max_grad_norm = self.settings, self.settings.max_grad_norm
-        return Adam(self.parameter_groups(s.actor_lr, s.critic_lr), s.lr, eps=1e-5)
 
 
 class BehaviourV1(Behaviour):
@@ -62,7 +36,8 @@ class BehaviourV1(Behaviour):
         if explore and policy.log_probs is not None:
             uniform = self.choices.log_probs(torch.zeros_like(policy.log_probs).flatten(-2))
             assert uniform is not None
-            policy.log_probs = policy.log_probs.exp().lerp(uniform.exp(), s.epsilon).log()
+            probs = policy.log_probs.exp().lerp(uniform.exp(), s.random_action_prob)
+            policy.log_probs = probs.log()
         values, choices = policy.sample(explore).tensor_split([n], -1)
         noise = s.action_noise * torch.randn_like(values) if explore else 0
         return torch.cat([self.bound(values) + noise, choices], -1)
@@ -85,9 +60,10 @@ class DreamerV1(EarlyDreamer):
         min_std: Positive
         initial_std: Positive
         action_noise: NonNegative
-        epsilon: Fraction
+        random_action_prob: Fraction
 
     settings: Settings
+    fixed_settings = ("latents", "min_std", "initial_std")
 
     def make_latents(self) -> Latents:
         return Gaussian(self.settings.latents, self.settings.min_std)

@@ -12,8 +12,8 @@ from framework.ranks import Ranks
 from ..layers import move_towards
 from .agent import Dreamer
 from .behaviour import Behaviour, Dream
+from .early import EarlyDreamer
 from .latents import Categorical, Classes
-from .v1 import EarlyDreamer
 
 
 class BehaviourV2(Behaviour):
@@ -23,9 +23,9 @@ class BehaviourV2(Behaviour):
 
     def __init__(self, dreamer: Dreamer) -> None:
         super().__init__(dreamer)
-        share = self.settings.reinforce
-        self.reinforce = float(self.n_continuous == 0) if share is None else share
-        self.through_dynamics = self.reinforce < 1
+        share = self.settings.reinforce_share
+        self.reinforce_share = float(self.n_continuous == 0) if share is None else share
+        self.through_dynamics = self.reinforce_share < 1
 
     def gaussian(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         return mean.tanh(), 0.1 + 2 * torch.sigmoid(spread / 2)
@@ -34,7 +34,7 @@ class BehaviourV2(Behaviour):
         self, dream: Dream, returns: Tensor, counted: Tensor, ranks: Ranks
     ) -> tuple[Tensors, Tensors]:
         advantages = (returns - dream.values[:-1]).detach()
-        objective = returns.lerp(dream.log_probs * advantages, self.reinforce)
+        objective = returns.lerp(dream.log_probs * advantages, self.reinforce_share)
         bonus = self.settings.ent_coef * dream.entropies
         return {"policy": -(objective + bonus), "value": dream.value_loss(returns)}, {}
 
@@ -51,7 +51,7 @@ class DreamerV2(EarlyDreamer):
         """Explained in `configs/algo/dreamer_v2.yaml`."""
 
         classes: Classes
-        reinforce: Fraction | None
+        reinforce_share: Fraction | None
         ent_coef: NonNegative
         slow_critic_every: Count
 

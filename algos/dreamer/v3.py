@@ -71,7 +71,7 @@ class DreamerV3(Dreamer):
         return_norm_rate: Fraction
         loss_scales: LossScalesV3
         warmup_updates: Natural
-        grad_clip: Positive
+        adaptive_grad_clip: Positive
 
     settings: Settings
     always_explores = True
@@ -88,7 +88,8 @@ class DreamerV3(Dreamer):
 
     def make_optimizer(self) -> LaProp:
         s = self.settings
-        return LaProp(self.parameter_groups(s.lr, s.lr), s.lr, s.grad_clip, s.warmup_updates)
+        groups = self.parameter_groups(s.lr, s.lr)
+        return LaProp(groups, s.lr, s.adaptive_grad_clip, s.warmup_updates)
 
     def other_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
@@ -103,4 +104,5 @@ class DreamerV3(Dreamer):
         s, rewards = self.settings, batch["rewards"][..., 0]
         returns, starts_step = replayed_returns(batch, rewards, imagined, s.gamma, s.lmbda)
         slow_values = self.behaviour.slow_critic(features[:-1].detach()).mean()
-        return starts_step * self.behaviour.critic(features[:-1]).loss(returns, slow_values)
+        critic = self.behaviour.critic(self.for_task(features[:-1]))
+        return starts_step * critic.loss(returns, slow_values)

@@ -21,7 +21,7 @@ gamma: 0.99
 lmbda: 0.95
 initial_std: 5.0 # of the actor, before tanh
 action_noise: 0.3 # the deviation that is added to continuous actions while training
-epsilon: 0.1 # the chance of a random discrete action while training
+random_action_prob: 0.1 # the chance of a random discrete action while training
 loss_scales:
   reconstruction: 0.5 # of the squared error, which makes it a Gaussian's of variance 1
   reward: 1.0

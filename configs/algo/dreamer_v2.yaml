@@ -19,7 +19,7 @@ reward_scale: 1.0 # a critic is slow to reach values far beyond 1, so bring them
 horizon: 15 # imagined steps
 gamma: 0.995
 lmbda: 0.95
-reinforce: null # the paper's rho; null: 1 if all actions are discrete, or else 0
+reinforce_share: null # the paper's rho; null: 1 if all actions are discrete, or else 0
 ent_coef: 1e-3
 slow_critic_every: 100 # updates between copies of the critic
 loss_scales:

@@ -36,4 +36,4 @@ loss_scales:
 lr: 4e-5
 warmup_updates: 1000
 anneal_lr: False # fall linearly to 0 at total_steps
-grad_clip: 0.3 # each tensor's gradient norm, as a share of its weight norm
+adaptive_grad_clip: 0.3 # each tensor's gradient norm, as a share of its weight norm

@@ -1,3 +1,4 @@
+# DreamerV2's published settings, with Plan2Explore's.
 defaults:
   - dreamer_v2
   - parts/p2e@_here_

@@ -1,17 +1,11 @@
-# Sized for a CPU. The papers' settings are in p2e_dv2.
+# Sized for a CPU. The full size is p2e_dv2.
 defaults:
   - dreamer_v2_tiny
   - parts/p2e@_here_
+  - parts/maze@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV2
-replay_ratio: 0.1
-learning_starts: 500
-per_rank_sequence_length: 12
-horizon: 8
-gamma: 0.95
-lr: 3e-3
-anneal_lr: False
 reward_scale: 0.05
 ent_coef: 0.03
 ensemble_hidden_sizes: [64]

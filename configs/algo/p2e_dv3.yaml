@@ -1,3 +1,4 @@
+# DreamerV3's published settings, with Plan2Explore's.
 defaults:
   - dreamer_v3_12m
   - parts/p2e@_here_

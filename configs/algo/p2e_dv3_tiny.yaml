@@ -1,17 +1,11 @@
-# Sized for a CPU. The papers' settings are in p2e_dv3.
+# Sized for a CPU. The full size is p2e_dv3.
 defaults:
   - dreamer_v3_tiny
   - parts/p2e@_here_
+  - parts/maze@_here_
   - _self_
 
 _target_: framework.algos.dreamer.Plan2ExploreV3
-replay_ratio: 0.1
-learning_starts: 500
-per_rank_sequence_length: 12
-horizon: 8
-gamma: 0.95
-lr: 3e-3
-anneal_lr: False
 ent_coef: 0.05
 ensemble_hidden_sizes: [64]
 intrinsic_scale: 100.0

@@ -1,5 +1,6 @@
 # @package _global_
-# Pendulum with a preset small enough for a laptop's CPU. For the paper's, add algo=droq.
+# Pendulum with a preset small enough for a laptop's CPU. For the paper's, which only
+# begins to learn at step 5,000, add algo=droq and a larger algo.total_steps.
 defaults:
   - override /algo: droq_tiny
   - override /env: pendulum

@@ -49,9 +49,9 @@ def one_step():
     ("algo", "options", "policy"),
     [
         ("dreamer_v1", [], -7),
-        ("dreamer_v2", ["algo.reinforce=0"], -7 - 0.05),
-        ("dreamer_v2", ["algo.reinforce=1"], 2 * 4 - 0.05),
-        ("dreamer_v2", ["algo.reinforce=0.25"], 0.25 * 8 - 0.75 * 7 - 0.05),
+        ("dreamer_v2", ["algo.reinforce_share=0"], -7 - 0.05),
+        ("dreamer_v2", ["algo.reinforce_share=1"], 2 * 4 - 0.05),
+        ("dreamer_v2", ["algo.reinforce_share=0.25"], 0.25 * 8 - 0.75 * 7 - 0.05),
     ],
 )
 def test_the_behaviours_losses_for_a_return_of_seven(algo, options, policy):
@@ -61,14 +61,60 @@ def test_the_behaviours_losses_for_a_return_of_seven(algo, options, policy):
     assert losses["value"].item() == 0.5 * 6**2
 
 
+def test_reinforce_passes_no_gradient_to_the_returns():
+    agent = agent_of(*TINY["dreamer_v2"], "algo.reinforce_share=0.25")
+    returns = tensor([[7.0]], requires_grad=True)
+    losses, _ = agent.behaviour.losses(one_step(), returns, tensor([True]), agent.ranks)
+    assert torch.autograd.grad(losses["policy"], returns)[0].item() == -0.75
+
+
+def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
+    agent = agent_of(*TINY["dreamer_v1"], "algo.lmbda=1")
+    rewards, continues, values = tensor([[0, 1, 2], [0.8, 0.5, 0.25], [9, 9, 8]]).unsqueeze(-1)
+    zeros = torch.zeros(2, 1)
+    agent.imagine = lambda *_: Dream(
+        rewards, continues, values, zeros, zeros, [*map(Estimate, zeros)]
+    )
+    starts, trained = torch.zeros(1, 1, 1), tensor([[True]])
+    losses, _, first = agent.practise(agent.behaviour, None, starts, trained)
+    # The returns are 2 + 8 / 4 = 4 and, before that, 1 + 4 / 2 = 3. Their weights: 0.4 and 0.8.
+    assert first.item() == 3
+    assert losses["policy"].item() == pytest.approx(-(0.8 * 3 + 0.4 * 4) / 2)
+    assert losses["value"].item() == pytest.approx((0.8 * 4.5 + 0.4 * 8) / 2)
+
+
+def test_an_imagined_reward_is_that_of_the_state_that_the_step_leads_to():
+    agent = agent_of(*TINY["dreamer_v1"])
+    start = torch.randn(3, agent.feature_size)
+    after, reward, _, _ = agent.imagine_step(agent.behaviour, agent.task_reward, start)
+    assert_close(reward, agent.reward(after).mean())
+
+
+def test_the_actor_climbs_the_critics_values_where_there_is_no_reward():
+    agent = agent_of(*TINY["dreamer_v1"])
+    for last in (agent.reward[-2], agent.continuation[-1]):
+        torch.nn.init.zeros_(last.weight)
+    starts, trained = torch.randn(2, 3, agent.feature_size), torch.ones(2, 3, dtype=bool)
+    losses, _, _ = agent.practise(agent.behaviour, agent.task_reward, starts, trained)
+    assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
+
+
+def test_rewards_are_scaled_before_they_are_learnt():
+    agent = agent_of(*TINY["dreamer_v1"], "algo.reward_scale=0.5")
+    torch.nn.init.zeros_(agent.reward[-2].weight)
+    results, _ = agent.update(batch_of(agent) | {"rewards": torch.full((5, 3, 1), 6.0)})
+    assert results["loss/reward"] == 0.5 * 3**2
+
+
 @pytest.mark.parametrize(("actions", "share"), [(spaces.Discrete(2), 1), (None, 0)])
 def test_reinforce_is_for_discrete_actions_by_default(actions, share):
-    assert agent_of(*TINY["dreamer_v2"], actions=actions).behaviour.reinforce == share
+    assert agent_of(*TINY["dreamer_v2"], actions=actions).behaviour.reinforce_share == share
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(3), spaces.Box(-1, 1, (2,))])
 @pytest.mark.parametrize(
-    "options", [TINY["dreamer_v1"], [*TINY["dreamer_v2"], "algo.reinforce=0", "algo.ent_coef=0"]]
+    "options",
+    [TINY["dreamer_v1"], [*TINY["dreamer_v2"], "algo.reinforce_share=0", "algo.ent_coef=0"]],
 )
 def test_the_returns_gradient_passes_through_the_dynamics_and_trains_the_actor_alone(
     options, actions
@@ -120,7 +166,7 @@ def test_each_part_learns_at_its_own_rate():
 
 def test_the_first_dreamer_explores_by_noise():
     actions = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.MultiDiscrete([2, 3])])
-    agent = agent_of(*TINY["dreamer_v1"], "algo.epsilon=0.4", actions=actions)
+    agent = agent_of(*TINY["dreamer_v1"], "algo.random_action_prob=0.4", actions=actions)
     last, features = agent.behaviour.actor[-1], torch.zeros(20_000, agent.feature_size)
     with torch.no_grad():  # an actor that is sure of everything
         last.bias.copy_(tensor([0.2, -50, 50, 0, 0, 0, 0, 50]))

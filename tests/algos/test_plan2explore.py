@@ -3,7 +3,7 @@ import torch
 from torch import tensor
 
 import framework
-from framework.algos.dreamer.plan2explore import disagreement
+from framework.algos.dreamer.plan2explore import Plan2Explore, disagreement
 from framework.checkpoint_folder import find_checkpoint
 from tests.algos.batches import agent_of, batch_of, trained_by
 from tests.runs import TINY, metrics, rows
@@ -22,7 +22,9 @@ def test_disagreement_is_the_members_variance():
 
 
 def test_the_ensemble_predicts_the_next_embedding_within_episodes():
-    agent = agent_of(*TINY["p2e_dv3"], "algo.ensemble_size=2", "algo.intrinsic_scale=10")
+    settings = "algo.ensemble_size=2", "algo.intrinsic_scale=10", "algo.lmbda=1"
+    agent = agent_of(*TINY["p2e_dv3"], *settings)
+    torch.nn.init.zeros_(agent.continuation[-1].weight)
     batch, last = batch_of(agent), agent.ensemble.layers[-1]
     with torch.no_grad():  # one member always says 1, and the other 3
         last.weight.zero_(), last.bias.copy_(tensor([1.0, 3]).view(2, 1, 1))
@@ -32,7 +34,17 @@ def test_the_ensemble_predicts_the_next_embedding_within_episodes():
     losses, results = agent.other_losses(batch, embeddings, features, batch["_mask"])
     assert losses["ensemble"].T.tolist() == [[2, 0, 2, 5], [2, 1, 2, 0], [2, 1, 2, 5]]
     assert results["explorer/disagreement"] == 2
-    assert agent.intrinsic_reward(features[0], torch.zeros(3, 2), None).tolist() == [20] * 3
+    # Two steps pay 10 x 2 each, the second is discounted by a half, and the critic says 0.
+    assert results["explorer/value/imagined_return"].item() == pytest.approx(20 + 0.5 * 20)
+
+
+def test_the_ensemble_sees_each_state_with_the_action_taken_there():
+    agent = agent_of(*TINY["p2e_dv3"])
+    batch, seen = batch_of(agent), []
+    agent.ensemble.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    features = torch.randn(5, 3, agent.feature_size)
+    agent.other_losses(batch, torch.zeros(5, 3, 8), features, batch["_mask"])
+    assert seen[0].equal(torch.cat([features, batch["actions"]], -1)[:4].flatten(0, 1))
 
 
 @pytest.mark.parametrize("algo", VERSIONS)
@@ -43,6 +55,19 @@ def test_which_losses_train_which_networks(algo):
     assert trained_by(losses["explorer/policy"], agent) == {"explorer.actor"}
     assert trained_by(losses["explorer/value"], agent) == {"explorer.critic"}
     assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
+
+
+@pytest.mark.parametrize("algo", VERSIONS)
+def test_the_tasks_rewards_shape_the_model_only_after_exploring(algo):
+    agent = agent_of(*TINY[algo], "algo.explore_until=30", "algo.total_steps=100")
+    agent.optimize = lambda *_: None
+    for head in (agent.reward, agent.behaviour.critic):
+        torch.nn.init.normal_(head[-2].weight)  # DreamerV3's start at 0, and pass no gradient
+    for agent.progress, shaped in ((0.29, False), (0.3, True)):
+        results, _ = agent.update(batch_of(agent))
+        for key in results.keys() & {"loss/reward", "loss/replay_value"}:
+            reached = trained_by(results[key], agent)
+            assert reached and ("rssm" in reached) == shaped
 
 
 def test_the_explorer_acts_until_its_step_and_never_in_evaluation():
@@ -59,6 +84,8 @@ def test_the_task_may_be_left_alone_unless_it_is_to_take_over():
     agent = agent_of(*TINY["p2e_dv3"], "algo.learn_task=False", "algo.explore_until=null")
     losses, _ = other_losses(agent, batch_of(agent))
     assert losses.keys() == {"ensemble", "explorer/policy", "explorer/value"}
+    agent.explorer.act = lambda *_: "explorer"
+    assert agent.choose(None, False) == "explorer"
     with pytest.raises(framework.ConfigError, match=r"needs algo\.learn_task=True"):
         agent_of(*TINY["p2e_dv3"], "algo.learn_task=False")
 
@@ -80,10 +107,38 @@ def test_finetuning_starts_from_the_explorations_weights_and_buffer(algo):
     assert (new[:31] == old[:31]).all()
 
 
-def test_a_bare_finetuning_takes_the_newest_exploration(capsys):
-    small = TINY["p2e_dv3"][1:]
+def test_with_no_steps_to_explore_the_explorer_never_acts_but_a_resume_may_call_on_it():
+    agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=0")
+    agent.load_state_dict(agent_of(*TINY["p2e_dv3"]).state_dict())
+    agent.behaviour.act = lambda *_: "task"
+    assert agent.choose(None, True) == "task"
+    run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=0", "algo.total_steps=60"])
+    longer = "algo.total_steps=99", "algo.explore_until=null"
+    framework.train([f"checkpoint.resume_from={run}", *longer])
+    assert "loss/ensemble" in metrics(run)[-1]
+
+
+def test_after_the_hand_over_a_resume_and_a_loaded_policy_know_of_it(monkeypatch):
+    run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=40"])
+    assert not framework.load_policy(run).agent.is_exploring
+    seen, choose = [], Plan2Explore.choose
+
+    def spy(self, features, explore):
+        seen.append(self.is_exploring)
+        return choose(self, features, explore)
+
+    monkeypatch.setattr(Plan2Explore, "choose", spy)
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=50"])
+    assert seen[1:] == [False] * 5  # the first call only finds the buffer's columns
+
+
+def test_a_bare_finetuning_takes_the_newest_real_exploration_of_its_environment(capsys):
+    small = *TINY["p2e_dv3"][1:], "algo.total_steps=20"
     with pytest.raises(framework.ConfigError, match="matches runs/p2e_dv3_exploration_"):
         framework.train(["exp=p2e_dv3_finetuning", *small])
-    runs = [framework.train([*TINY["p2e_dv3"], "dry_run=True", f"seed={n}"]) for n in (1, 0)]
+    others = "seed=1", "seed=0", "dry_run=True", "env=cartpole"
+    runs = [framework.train(["exp=p2e_dv3_exploration", *small, other]) for other in others]
     framework.train(["exp=p2e_dv3_finetuning", *small, "dry_run=True"])
     assert f"Starting from the weights of {runs[1]}" in capsys.readouterr().out
+    with pytest.raises(framework.ConfigError, match=f"those of {runs[0]}"):
+        framework.train(["exp=p2e_dv2_finetuning", f"checkpoint.init_from={runs[0]}"])

@@ -59,5 +59,6 @@ def test_a_sequence_longer_than_the_rollout_is_refused():
 @pytest.mark.parametrize(("exp", "least", "most"), [("ppo_recurrent", 7.5, 8), ("ppo", 0, 5.5)])
 def test_only_a_memory_learns_to_name_the_side_before(exp, least, most):
     env = "env.id=tests.toys:Recall-v0", "env.kwargs.delayed=True", "eval.episodes=20"
-    run = framework.train([f"exp={exp}", *QUIET, *env, "algo.total_steps=6000", "algo.gamma=0.5"])
+    algo = "algo.total_steps=8000", "algo.gamma=0.5", "algo.lr=5e-3"
+    run = framework.train([f"exp={exp}", *QUIET, *env, *algo])
     assert least <= metrics(run)[-1]["eval/return"] <= most

@@ -28,6 +28,14 @@ def test_the_autoencoders_losses():
     assert latent.item() == pytest.approx(0.5 * 4 * 0.25)
 
 
+def test_the_latents_length_is_a_penalty():
+    agent, totals = agent_of(*TINY["sac_ae"], "algo.latent_penalty=0.5"), {}
+    agent.optimize = totals.__setitem__
+    agent.autoencoder_losses = lambda _: torch.tensor([3.0, 4.0])
+    agent.update(batch_of(agent))
+    assert totals[agent.autoencoder_optimizer] == 5
+
+
 def test_the_critics_and_the_decoder_train_the_encoder_and_the_actor_does_not():
     agent, reached = agent_of(*TINY["sac_ae"]), {}
     names = {optimizer: name for name, optimizer in vars(agent).items() if "_optimizer" in name}

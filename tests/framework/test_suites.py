@@ -123,8 +123,8 @@ def test_spaces_and_seeds(words, observations, actions):
 @slow
 @pytest.mark.parametrize("repeat", [1, 4])
 def test_repeating_actions_on_top_of_ataris_frame_skip_gets_a_warning(capsys, repeat):
-    words = f"{TINY['ppo']} env=atari env.action_repeat={repeat} eval.episodes=0 dry_run=True"
-    framework.train(words.split())
+    env = "env=atari", f"env.action_repeat={repeat}"
+    framework.train([*TINY["ppo"], *env, "eval.episodes=0", "dry_run=True"])
     assert ("comes on top of the frames" in capsys.readouterr().err) == (repeat > 1)
 
 

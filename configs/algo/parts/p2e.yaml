@@ -3,4 +3,4 @@ ensemble_size: 5
 ensemble_hidden_sizes: [400, 400]
 intrinsic_scale: 10_000.0 # times the disagreement is the explorer's reward
 explore_until: null # the step from which the task's actor takes over; null: it never does
-learn_task: True # also train the task's actor, in imagination, on the rewards that come along
+learn_task: True # False: the task's actor is never trained, and evaluation is of the explorer

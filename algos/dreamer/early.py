@@ -1,0 +1,41 @@
+"""What DreamerV1 and DreamerV2 share, and DreamerV3 does not."""
+
+from dataclasses import dataclass
+
+from torch import nn
+
+from framework.agent import Tensors
+from framework.config.checks import Positive
+from framework.spaces import Spaces
+
+from ..adam import Adam
+from .agent import Dreamer
+from .layers import mlp
+from .scalars import UnitGaussian
+
+
+class EarlyDreamer(Dreamer):
+    """They predict numbers as Gaussians, and give each part its own Adam rate."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Dreamer.Settings):
+        reward_scale: Positive
+        actor_lr: Positive
+        critic_lr: Positive
+        max_grad_norm: Positive | None
+
+    settings: Settings
+
+    def __init__(self, settings: Settings, spaces: Spaces) -> None:
+        super().__init__(settings, spaces)
+        self.max_grad_norm = settings.max_grad_norm
+
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        return super().update(batch | {"rewards": self.settings.reward_scale * batch["rewards"]})
+
+    def make_head(self, layers: int) -> nn.Module:
+        return mlp(self.feature_size, self.settings.hidden_size, layers, 1).append(UnitGaussian())
+
+    def make_optimizer(self) -> Adam:
+        s = self.settings
+        return Adam(self.parameter_groups(s.actor_lr, s.critic_lr), s.lr, eps=1e-5)

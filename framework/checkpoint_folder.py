@@ -126,15 +126,24 @@ def newest_whole(paths: Sequence[Path], with_buffers: bool = True) -> Checkpoint
 def find_checkpoint(path: str | Path, with_buffers: bool = True) -> Checkpoint:
     """The checkpoint at `path`, or the newest whole one of a run or of a folder of checkpoints."""
     path = Path(path).expanduser()
-    if not path.is_dir():
-        fault = f"'{path}' is a file" if path.exists() else f"There is no folder '{path}'"
-        raise CheckpointError(f"{fault}. Name a run or one of its checkpoints.")
     if is_checkpoint(path):
         return Checkpoint(path, with_buffers)
     paths = list_checkpoints(path / "checkpoints") or list_checkpoints(path)
     if not paths:
-        raise CheckpointError(f"'{path}' holds no checkpoint.")
+        raise nothing_saved(path)
     return newest_whole(paths, with_buffers)
+
+
+def nothing_saved(path: Path) -> CheckpointError:
+    if not path.is_dir():
+        fault = f"'{path}' is a file" if path.exists() else f"There is no folder '{path}'"
+        return CheckpointError(f"{fault}. Name a run or one of its checkpoints.")
+    if inner := min(path.glob("*/checkpoints"), default=None):
+        return CheckpointError(
+            f"'{path}' is a folder of runs. Name one, such as {inner.parent}. To go on with a "
+            "sweep, repeat its command with checkpoint.resume_from=auto."
+        )
+    return CheckpointError(f"'{path}' holds no checkpoint.")
 
 
 def is_checkpoint(path: Path) -> bool:

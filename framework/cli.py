@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from importlib.metadata import version
 from pathlib import Path
 
 import yaml
@@ -13,7 +14,7 @@ from framework.config.command import COMMANDS, Command, take_config_dir, take_op
 from framework.config.files import GROUPS, ConfigFiles
 from framework.config.grid import Grid
 from framework.config.keys import check_spelling
-from framework.config.options import ExportOptions, InspectOptions, PlotOptions
+from framework.config.options import EXPORT_TARGETS, ExportOptions, InspectOptions, PlotOptions
 from framework.errors import ConfigError, FrameworkError
 
 _HELP = """\
@@ -39,6 +40,7 @@ PATH is a run folder or one of its checkpoints; to plot, also a folder of runs.
 --config-dir DIR  also look in DIR/exp, DIR/algo, DIR/env and DIR/buffer for your own files
 -m, --multirun    run one job for each combination of the values that are listed
 --cfg             print the config, with every key that you can override, and exit
+--version         print the version
 --help            print this
 
 Choices for each group:"""
@@ -61,6 +63,9 @@ def _dispatch(arguments: list[str]) -> int:
     words = [word for word in arguments if word not in flags]
     if flags & {"--help", "-h"} or not arguments:
         print(_help(words))
+        return 0
+    if words == ["--version"]:
+        print(version("sheeprl-buffers"))
         return 0
     if words and (name := words[0]) in COMMANDS:
         if flags:
@@ -124,6 +129,8 @@ def _inspect(words: list[str]) -> tuple[str, int]:
 
 
 def _export(words: list[str]) -> tuple[str, int]:
+    if not any(word.lstrip("-").partition("=")[0] == "to" for word in words):
+        raise ConfigError(f"Say where to, as in to=policy.onnx: {EXPORT_TARGETS}.")
     options, paths, targets = take_options(ExportOptions, words)
     from framework.commands.export import export
 

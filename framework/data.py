@@ -3,22 +3,26 @@
 import logging
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import sheeprl_buffers
 from framework import minari_data
 from framework.agent import Agent
-from framework.checkpoint_folder import find_checkpoint
+from framework.checkpoint_folder import Checkpoint, find_checkpoint
 from framework.config.schema import Config
+from framework.envs.actions import Actions
 from framework.envs.observations import ROW_KEYS, Arrays
 from framework.errors import CheckpointError, ConfigError, require
-from framework.spaces import Spaces
+from framework.spaces import Spaces, rebuild_space
 from sheeprl_buffers import Buffer, ReplayBuffer, SnapshotError
 
 log = logging.getLogger(__name__)
+
+ACTION_SCALE = "action_scale"  # an HDF5 export's attribute
 
 
 def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: Path) -> int:
@@ -86,6 +90,15 @@ def snapshots_of(path: Path) -> list[Path]:
     return snapshots
 
 
+def action_scale(snapshot: Path) -> Any:
+    """What its actions stand for, if it is part of a run's checkpoint; or else None."""
+    with suppress(CheckpointError):  # its rows may be all that is left whole
+        checkpoint = Checkpoint(snapshot.absolute().parent, with_buffers=False)
+        if "config" in checkpoint.info:
+            return Actions(rebuild_space(checkpoint.state()["spaces"]["actions"])).scale()
+    return None
+
+
 @contextmanager
 def open_snapshots(paths: list[Path], scratch: Path | None = None) -> Iterator[Buffer]:
     """All their rows as one buffer, which is mapped, as they may not fit in memory."""
@@ -105,7 +118,9 @@ def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Generat
     if source.startswith(minari_data.PREFIX) or minari_data.is_dataset(path):
         yield from minari_data.read(source, config.env, spaces)
     elif path.is_dir():
-        with open_snapshots(snapshots_of(path), scratch) as buffer:
+        snapshots = snapshots_of(path)
+        _check_scale(action_scale(snapshots[0]), spaces, source)
+        with open_snapshots(snapshots, scratch) as buffer:
             yield from buffer.iter_episodes()
     elif not path.exists():
         raise ConfigError(f"There is no '{source}'. For a Minari dataset's id, write minari:ID.")
@@ -113,6 +128,7 @@ def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Generat
         raise ConfigError("An .npz file is for other programs. Export to .h5, or name the run.")
     else:
         with require("h5py", "hdf5", "HDF5").File(path, "r") as file:
+            _check_scale(file.attrs.get(ACTION_SCALE), spaces, source)
             n_rows = max(map(len, file.get("rows", {}).values()), default=1)
         with (
             tempfile.TemporaryDirectory(dir=scratch) as folder,
@@ -120,3 +136,11 @@ def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Generat
         ):
             buffer.import_hdf5(path)
             yield from buffer.iter_episodes()
+
+
+def _check_scale(scale: Any, spaces: Spaces, source: str) -> None:
+    if scale is not None and not spaces.actions.has_scale(scale):
+        raise ConfigError(
+            f"'actions' in {source} are from another space than the environment's, "
+            f"{spaces.action_space}. They have the centre {scale[0]} and the radius {scale[1]}."
+        )

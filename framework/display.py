@@ -82,15 +82,17 @@ class TrainingProgress(_Meter):
         self.returns: deque[float] = deque(maxlen=20)
         self._total, self._history = total, deque([(time.monotonic(), step)], maxlen=60)
 
-    def show(self, step: int, force: bool = False) -> None:
-        if (now := time.monotonic()) < self._due_at and not force:
+    def show(self, step: int, last: bool = False) -> None:
+        if (now := time.monotonic()) < self._due_at and not last:
             return
         then, earlier = self._history[0]
         self._history.append((now, step))
         speed = (step - earlier) / max(now - then, 1e-9)
-        left = timedelta(seconds=round(max(self._total - step, 0) / speed)) if speed else "?"
-        recent = f"{sum(self.returns) / len(self.returns):.1f}" if self.returns else "-"
-        text = f"step {step:,}/{self._total:,}  {speed:,.0f}/s  return {recent}  {left} left"
+        text = f"step {step:,}/{self._total:,}  {speed:,.0f}/s"
+        if self.returns:
+            text += f"  return {sum(self.returns) / len(self.returns):.1f}"
+        if speed and not last:
+            text += f"  {timedelta(seconds=round((self._total - step) / speed))} left"
         self._draw(step, self._total, text)
 
 

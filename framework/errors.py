@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
 
+_OTHER_NAMES = {"learning_rate": "lr", "n_envs": "num_envs", "n_steps": "rollout_steps"}
+
 
 class FrameworkError(Exception):
     """A run cannot start or go on, for a reason that the message explains."""
@@ -39,6 +41,7 @@ def suggest(wrong: object, choices: Iterable[object]) -> str:
     """A sentence or two that lead from a wrong name to the valid ones."""
     names = sorted(map(str, choices))
     by_lower_case = {name.lower(): name for name in names}
+    by_lower_case |= {other: ours for other, ours in _OTHER_NAMES.items() if ours in names}
     close = difflib.get_close_matches(str(wrong).lower(), by_lower_case, n=1)
     hints = [f"Did you mean '{by_lower_case[close[0]]}'?"] if close else []
     if 0 < len(names) <= 30:

@@ -107,7 +107,7 @@ class Loop:
                 self.evaluate()
             must_stop, is_checkpoint_old = self._agree()
             last = finished or must_stop
-            progress.show(step, force=last)
+            progress.show(step, last=last)
             run.watch.lap("log")
             if last or is_checkpoint_old or _is_crossed(config.checkpoint.every, before, step):
                 self.checkpoint(must_succeed=last)

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 
 from framework.config.schema import Config, EnvConfig
 from framework.envs.observations import Arrays, Observations
-from framework.errors import ConfigError, require
+from framework.errors import ConfigError, require, suggest
 from framework.spaces import Spaces
 
 PREFIX = "minari:"
@@ -30,7 +30,10 @@ def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
     if source.startswith(PREFIX):
         path = minari.storage.get_dataset_path(name := source.removeprefix(PREFIX))
         if not is_dataset(path):
-            raise ConfigError(f"There is no dataset in {path}. Fetch it: minari download {name}")
+            hint = suggest(name, minari.list_local_datasets())
+            raise ConfigError(
+                f"There is no dataset in {path}. {hint} To fetch it: minari download {name}"
+            )
     dataset = minari.MinariDataset(path / "data")
     if dataset.action_space != spaces.action_space:
         raise ConfigError(

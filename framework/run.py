@@ -189,7 +189,8 @@ class Run:
         if source is None:
             return {}
         state = source.state()
-        refuse_misfit(source, state, self.config, agent)
+        takes_only_weights = not (self.start.resumes or self.config.checkpoint.init_buffer)
+        refuse_misfit(source, state, self.config, agent, any_bounds=takes_only_weights)
         if self.start.resumes and "learner" not in state:
             raise CheckpointError(f"{source.path} holds a policy only; use checkpoint.init_from.")
         return state

@@ -83,19 +83,29 @@ def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *a
 
 
 def refuse_misfit(
-    checkpoint: Checkpoint, state: dict[str, Any], config: Config, agent: Agent
+    checkpoint: Checkpoint,
+    state: dict[str, Any],
+    config: Config,
+    agent: Agent,
+    any_bounds: bool = False,
 ) -> None:
-    """Name the changed keys that keep `agent` from taking the checkpoint's weights."""
+    """Name the changed keys that keep `agent` from taking the checkpoint's weights.
+
+    Actions are relative to their bounds, so other bounds give them another meaning.
+    """
     old = Config.from_dict(checkpoint.config())
     differing = changes(old.to_stored(), config.to_stored())
     spaces = Spaces.from_state_dict(state["spaces"], old.env)
     fixed = ("_target_", *agent.fixed_settings)
     keys = [f"algo.{name}" for name in fixed if f"algo.{name}" in differing]
     reason = "The saved weights were trained for the old value."
-    if not keys and str(spaces) != str(agent.spaces):
+    was, now = f"{spaces}", f"{agent.spaces}"
+    if was == now and not any_bounds and not agent.spaces.actions.has_scale(spaces.actions.scale()):
+        was, now = f"actions {spaces.action_space}", f"actions {agent.spaces.action_space}"
+    if not keys and was != now:
         keys = [key for key in differing if key.startswith("env.") and key not in _NOT_ABOUT_SPACES]
         keys = keys or ["the environment"]
-        reason = f"The saved weights are for {spaces}, and now there are {agent.spaces}."
+        reason = f"The saved weights are for {was}, and now there are {now}."
     elif not keys and _shapes(agent.state_dict()) != _shapes(state["agent"]):
         keys = [
             key

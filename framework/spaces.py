@@ -40,7 +40,7 @@ class Spaces:
 
     @staticmethod
     def from_state_dict(state: dict[str, Any], config: EnvConfig) -> "Spaces":
-        return Spaces(_rebuild(state["observations"]), _rebuild(state["actions"]), config)
+        return Spaces(rebuild_space(state["observations"]), rebuild_space(state["actions"]), config)
 
     def describe_observations(self) -> str:
         return ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
@@ -77,13 +77,13 @@ def _describe(value: Any) -> Any:
     return value.name if isinstance(value, np.dtype) else value
 
 
-def _rebuild(description: dict[str, Any]) -> gym.Space[Any]:
+def rebuild_space(description: dict[str, Any]) -> gym.Space[Any]:
     cls: Any = {cls.__name__: cls for cls in _ARGUMENTS}.get(description["kind"], gym.Space)
     arguments = dict(description["arguments"])
     if cls is spaces.Dict:
-        return spaces.Dict([(key, _rebuild(item)) for key, item in arguments["spaces"]])
+        return spaces.Dict([(key, rebuild_space(item)) for key, item in arguments["spaces"]])
     if "spaces" in arguments:
-        return cls([_rebuild(item) for item in arguments["spaces"]])
+        return cls([rebuild_space(item) for item in arguments["spaces"]])
     if cls is spaces.Text:
         arguments["charset"] = "".join(arguments.pop("character_list"))
     return cls(**arguments)

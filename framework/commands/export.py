@@ -32,10 +32,14 @@ def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
 
 
 def _export_rows(path: Path, file: Path) -> str:
-    if is_hdf5 := file.suffix != ".npz":
-        require("h5py", "hdf5", "HDF5")
-    with data.open_snapshots(data.snapshots_of(path), file.parent) as buffer:
-        buffer.export_hdf5(file, "gzip") if is_hdf5 else _write_npz(buffer, file)
+    h5py = None if file.suffix == ".npz" else require("h5py", "hdf5", "HDF5")
+    snapshots = data.snapshots_of(path)
+    scale = data.action_scale(snapshots[0])
+    with data.open_snapshots(snapshots, file.parent) as buffer:
+        buffer.export_hdf5(file, "gzip") if h5py else _write_npz(buffer, file)
+        if h5py and scale is not None:
+            with h5py.File(file, "r+") as written:
+                written.attrs[data.ACTION_SCALE] = scale
         return f"Wrote {buffer.n_stored:,} rows to {file}."
 
 

@@ -11,7 +11,13 @@ from rich.filesize import decimal
 
 import sheeprl_buffers
 from framework import display, run_folder
-from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
+from framework.checkpoint_folder import (
+    Checkpoint,
+    is_checkpoint,
+    list_checkpoints,
+    newest_whole,
+    nothing_saved,
+)
 from framework.config.options import InspectOptions
 from framework.data import is_snapshot
 from framework.errors import CheckpointError
@@ -21,14 +27,13 @@ Report = dict[str, Any]
 
 def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
     """The description, and whether all that was read is whole."""
-    if not path.is_dir():
-        raise CheckpointError(f"There is no folder '{path}'. Name a run, checkpoint or snapshot.")
     is_one = is_snapshot(path) or is_checkpoint(path)
     saved = [path] if is_one else list_checkpoints(path / run_folder.CHECKPOINTS)
     saved = saved or list_checkpoints(path)
-    if not saved and not run_folder.holds_a_run(path):
-        raise CheckpointError(f"'{path}' is not a run, a checkpoint or a snapshot.")
-    kind = "snapshot" if is_snapshot(path) else "checkpoint" if is_one else "run"
+    is_run = not is_one and path.is_dir() and run_folder.holds_a_run(path)
+    if not (saved or is_run):
+        raise nothing_saved(path)
+    kind = "run" if is_run else "snapshot" if is_snapshot(path) else "checkpoint"
     report: Report = {"kind": kind, "path": str(path), "bytes": _size(path)}
     if kind == "run":
         lines = run_folder.read_metrics(path)
@@ -40,7 +45,9 @@ def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
         if kind == "snapshot":
             report["buffers"] = [sheeprl_buffers.describe(path)]
         elif saved:
-            report |= _checkpoint(find_checkpoint(path, with_buffers=False))
+            found = newest_whole(saved, with_buffers=False)
+            report |= _checkpoint(found)
+            damage = list(_damage(saved[saved.index(found.path) + 1 :]))
         else:
             report |= _config(run_folder.read_config(path))
     except (CheckpointError, sheeprl_buffers.SnapshotError) as error:
@@ -123,7 +130,8 @@ def _text(report: Report) -> str:
         rows["Exact resume"] = f"{report['exact_resume']}: {report['reason']}"
     for rank, buffer in enumerate(buffers := report.get("buffers", [])):
         rows["Buffer" + f" {rank}" * (len(buffers) > 1)] = (
-            "{class}, {rows:,} of {capacity:,} rows, {episodes:,} episodes, {n_envs} environment(s)"
+            "{class}, {rows:,} of {capacity:,} rows, {episodes:,} ended episodes, "
+            "{n_envs} environment(s)"
         ).format(**buffer)
     for key, column in buffers[0]["columns"].items() if buffers else ():
         rows[f"  {key}"] = f"{column['dtype']} {column['shape']}"

@@ -3,9 +3,9 @@
 import itertools
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,27 +26,44 @@ _IGNORED = ("seed", "max_time", "checkpoint.", "logger.", "choices.logger")
 _AXES = {"step": ("step", "Steps"), "time": ("time/total", "Seconds")}
 
 
+class Run(NamedTuple):
+    folder: Path
+    settings: Settings
+    lines: Lines
+
+    @property
+    def is_finished(self) -> bool:
+        return self.lines[-1]["step"] >= self.settings.get("algo.total_steps", 0)
+
+
 def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
     """Each path is a run, or a folder with runs anywhere inside. Returns the file written."""
-    runs = {run.resolve(): run_folder.read_metrics(run) for path in paths for run in _runs(path)}
-    groups: dict[str, list[Lines]] = {}
-    for run, lines in runs.items():
-        groups.setdefault(json.dumps(_settings(run), sort_keys=True), []).append(lines)
+    runs = {run.folder.resolve(): run for path in paths for run in _runs(path)}.values()
+    metrics = _choose_metrics(options.metric, [line for run in runs for line in run.lines])
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        missing = [key for key in metrics if not any(key in line for line in run.lines)]
+        if missing:
+            log.warning("%s has not logged %s.", run.folder, ", ".join(missing))
+        if missing != metrics:
+            own = {key: v for key, v in run.settings.items() if not key.startswith(_IGNORED)}
+            groups.setdefault(json.dumps(own, sort_keys=True), []).append(run)
     settings = [json.loads(text) for text in groups]
-    metrics = _choose_metrics(options.metric, list(itertools.chain(*runs.values())))
 
     figure = Figure(figsize=(8, 1.5 + 3 * len(metrics)), layout="constrained")
     (x_key, x_label), named = _AXES[options.x], _differing(settings)
-    for place, metric in enumerate(metrics, 1):
-        panel = figure.add_subplot(len(metrics), 1, place, xlabel=x_label, ylabel=metric)
+    panels = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
+    for panel, metric in zip(panels, metrics, strict=True):
         for i, (own, members) in enumerate(zip(settings, groups.values(), strict=True)):
             style = {"color": f"C{i}", "linestyle": ["-", "--", ":"][i // 10 % 3]}
             _draw(panel, members, x_key, metric, _label(own, named), style)
-        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.set_ylabel(metric)
         panel.grid(alpha=0.3)
+    panel.set(xlabel=x_label, xlim=(0, 1.02 * panel.get_xlim()[1]))
+    panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend = {line.get_label(): line for panel in figure.axes for line in panel.lines}
     figure.legend(legend.values(), map(str, legend), loc="outside lower center", frameon=False)
-    file = Path(options.to or Path(paths[0] if len(paths) == 1 else "", run_folder.CURVE))
+    file = Path(options.to or Path(paths[0] if len(paths) == 1 else "", _name(options)))
     try:
         file.expanduser().parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(file.expanduser(), dpi=110, bbox_inches="tight")
@@ -55,15 +72,18 @@ def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
     return file
 
 
-def _runs(path: Path) -> list[Path]:
-    if not (runs := sorted(file.parent for file in path.rglob(run_folder.METRICS))):
+def _name(options: PlotOptions) -> str:
+    """Other plots must not replace the curve that a run has left."""
+    words = [options.metric] * bool(options.metric) + [options.x] * (options.x != "step")
+    return f"{run_folder.safe_name('_'.join(map(str, words)))}.png" if words else run_folder.CURVE
+
+
+def _runs(path: Path) -> Iterator[Run]:
+    if not (folders := sorted(file.parent for file in path.rglob(run_folder.METRICS))):
         raise ConfigError(f"'{path}' is not a run, nor a folder that holds any.")
-    return runs
-
-
-def _settings(run: Path) -> Settings:
-    settings = run_folder.flatten(run_folder.read_config(run)) or {"choices.exp": run.name}
-    return {key: value for key, value in settings.items() if not key.startswith(_IGNORED)}
+    for run in folders:
+        settings = run_folder.flatten(run_folder.read_config(run)) or {"choices.exp": run.name}
+        yield Run(run, settings, run_folder.read_metrics(run))
 
 
 def _choose_metrics(wanted: str | None, lines: Lines) -> list[str]:
@@ -101,17 +121,24 @@ def _label(settings: Settings, keys: list[str]) -> str:
     return " ".join(words).replace("$", r"\$")  # or matplotlib reads a formula
 
 
-def _draw(panel: Axes, runs: list[Lines], x_key: str, key: str, label: str, style: Any) -> None:
-    """The mean of the runs that have got so far, in a band from the lowest to the highest."""
-    curves = [np.array(points).T for lines in runs if (points := _points(lines, x_key, key))]
+def _draw(panel: Axes, runs: list[Run], x_key: str, key: str, label: str, style: Any) -> None:
+    """The mean of the runs, in a band from the lowest to the highest.
+
+    Runs log at different places, and one that joined or left the mean would look like a trend. So
+    it begins when all have begun, and a finished run keeps its last value.
+    """
+    curves = [(run, *np.array(xy).T) for run in runs if (xy := _points(run.lines, x_key, key))]
     if not curves:
-        log.warning("%s has not logged '%s'.", label, key)
         return
-    x = np.unique(np.concatenate([curve[0] for curve in curves]))
-    y = np.array([np.interp(x, xs, ys, left=np.nan, right=np.nan) for xs, ys in curves])
-    label += f" ({len(curves)} seeds)" * (len(curves) > 1)
+    x = np.unique(np.concatenate([xs for _, xs, _ in curves]))
+    x = x[x >= max(xs[0] for _, xs, _ in curves)]
+    y = [np.interp(x, xs, ys, right=None if run.is_finished else np.nan) for run, xs, ys in curves]
+    if (n := len(curves)) > 1:
+        seeds = {run.settings.get("seed") for run, _, _ in curves}
+        label += f" ({n} {'seeds' if len(seeds) == n else 'runs'})"
     panel.plot(x, np.nanmean(y, 0), label=label, marker="o" * (len(x) == 1), **style)
-    panel.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), color=style["color"], alpha=0.2, lw=0)
+    band = {"color": style["color"], "alpha": 0.2, "linewidth": 6 * (len(x) == 1)}
+    panel.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), **band)
 
 
 def _points(lines: Lines, x_key: str, key: str) -> list[tuple[float, float]]:

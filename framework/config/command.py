@@ -37,6 +37,10 @@ _IDENTITY = {"algo": "_target_", "buffer": "_target_", "env": "id"}
 _EVAL_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
 _DELETE = object()
 _SWEEP_HINT = "For a run with each, add -m."
+_NO_SUCH_COMMAND = {
+    "train": "Leave it out: training is the default.",
+    "resume": "To resume, write checkpoint.resume_from=PATH.",
+}
 
 
 class Command:
@@ -56,6 +60,7 @@ class Command:
             elif not equals or name.startswith("-"):
                 close = difflib.get_close_matches(word, COMMANDS, n=1, cutoff=0.55)
                 hint = f"Did you mean '{close[0]}'?" if close else "See --help."
+                hint = _NO_SUCH_COMMAND.get(word, hint)
                 raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
             elif key.startswith("choices"):
                 raise ConfigError(f"'{key}' only records a choice, such as buffer=episode.")
@@ -76,6 +81,8 @@ class Command:
                 options = self.files.options(group)
                 is_yml = option in options
                 hint = "Its file must end in .yaml." if is_yml else suggest(option, options)
+                if group == "env" and re.search(r"-v\d+$", option):
+                    hint = f"For a Gymnasium id, write env.id={option}."
                 raise ConfigError(f"There is no {group} named '{option}'. {hint}")
 
     def config(self, saved: dict[str, Any] | None = None) -> Config:
@@ -162,8 +169,10 @@ def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path],
     values, paths, targets = {}, [], []
     for word in arguments:
         key, equals, text = word.partition("=")
-        if word.startswith("-"):
-            raise ConfigError(f"'{word}' is not of the form key=value, as in json=True.")
+        if word.startswith("-") or (hasattr(cls, word) and not Path(word).exists()):
+            name = key.lstrip("-")
+            value = text or ("True" if getattr(cls, name, None) is False else "VALUE")
+            raise ConfigError(f"'{word}' is not of the form key=value, as in {name}={value}.")
         if not equals or Path(word).exists():
             paths.append(Path(word).expanduser())
         elif key.endswith("._target_"):

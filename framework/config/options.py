@@ -7,6 +7,7 @@ from framework.config.checks import Count, Natural, Rule
 
 POLICY_FORMATS = (".onnx", ".pt2")
 BUFFER_FORMATS = (".h5", ".hdf5", ".npz")
+EXPORT_TARGETS = "a .onnx or .pt2 file for the policy, or .h5, .npz or minari:ID for the buffer"
 
 
 def _file(*suffixes: str) -> Rule:
@@ -43,7 +44,7 @@ class ExportOptions:
     to: Annotated[
         str,
         Rule(
-            "a .onnx or .pt2 file for the policy, or .h5, .npz or minari:ID for the buffer",
+            EXPORT_TARGETS,
             lambda to: to.startswith("minari:") or to.endswith(POLICY_FORMATS + BUFFER_FORMATS),
         ),
     ]

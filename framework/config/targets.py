@@ -27,6 +27,7 @@ def import_module(name: str, key: str) -> ModuleType:
         nearby = [path.stem for path in Path.cwd().glob("*.py")]
         raise ConfigError(
             f"'{key}': there is no module '{error.name}', installed or in the current folder. "
+            "If it is your own, run from its folder or add that to PYTHONPATH. "
             + suggest(error.name, nearby)
         ) from None
 

@@ -47,6 +47,16 @@ class Actions:
                 values.append((np.ravel(leaf) - zero) / np.where(radius, radius, 1))
         return np.concatenate([*values, *choices], dtype=np.float32)
 
+    def scale(self) -> NDArray[np.float64]:
+        """`[2, size]`: the environment's own numbers are `scale[0] + scale[1] * action`."""
+        values = [np.stack(pair) for pair in self._scales if pair[1] is not None]
+        starts = [np.ravel(zero) for zero, radius in self._scales if radius is None]
+        choices = [np.stack([start, np.ones_like(start)]) for start in starts]
+        return np.concatenate([*values, *choices], 1, dtype=np.float64)
+
+    def has_scale(self, scale: NDArray[Any]) -> bool:
+        return scale.shape == (2, self.size) and np.allclose(scale, self.scale())
+
     def from_uniform(self, uniform: NDArray[Any]) -> NDArray[np.float32]:
         """Uniformly random actions, from `[..., size]` numbers in [0, 1)."""
         continuous, discrete = np.split(uniform, [self.n_continuous], axis=-1)
@@ -84,7 +94,7 @@ class Actions:
     def _add_choices(self, counts: NDArray[Any], start: Any, dtype: Any) -> Decoder:
         part = slice(len(self.categories), len(self.categories) + counts.size)
         self.categories += tuple(counts.ravel().tolist())
-        self._scales.append((start, None))
+        self._scales.append((np.broadcast_to(start, counts.shape), None))
         return lambda _, choices: (
             choices[part].reshape(counts.shape).clip(0, counts - 1).astype(dtype) + start
         )

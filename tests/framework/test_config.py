@@ -16,7 +16,7 @@ from framework import ConfigError, buffers
 from framework.agent import read_settings
 from framework.checkpoint_folder import find_checkpoint
 from framework.cli import main
-from framework.config.command import Command
+from framework.config.command import COMMANDS, Command
 from framework.config.files import ConfigFiles
 from framework.config.keys import built_in_keys, check_spelling
 from framework.evaluation import evaluate_checkpoint
@@ -170,6 +170,13 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo algo.lr=${missing}", "'algo.lr' has no usable value"),
         ("exp=ppo algo._target_=pathlib.Path", "not a subclass of Agent"),
         ("exp=ppo --seed 1", "not of the form key=value"),
+        ("train exp=ppo", "Leave it out"),
+        ("resume runs/a", "checkpoint.resume_from=PATH"),
+        ("exp=sac algo.learning_rate=1", "Did you mean 'lr'"),
+        ("exp=sac env=mine:Mine-v0", "write env.id=mine:Mine-v0"),
+        ("inspect runs/a verify", "verify=True"),
+        ("plot runs/a --x=time", "as in x=time"),
+        ("export runs/a policy.onnx", "to=policy.onnx"),
         ("exp=ppo --config-dir nowhere", "no folder 'nowhere'"),
         ("exp=sac env.id=CartPole-v1", "SAC needs a Box of actions"),
         ("exp=ppo buffer=episode", "Use buffer=replay"),
@@ -190,7 +197,7 @@ def test_a_path_stays_text(name, capsys):
     ],
 )
 def test_a_mistake_gets_a_few_lines_and_leaves_no_file(arguments, message, capsys, tmp_path):
-    limit = [] if arguments.startswith("eval") else ["max_time=1"]  # in case it is accepted
+    limit = [] if arguments.startswith(COMMANDS) else ["max_time=1"]  # in case it is accepted
     assert main([*limit, *arguments.split()]) == 2
     error = capsys.readouterr().err
     assert message in error
@@ -249,6 +256,11 @@ from framework.cli import main
 codes = [main(arguments) for arguments in json.loads(sys.argv[1])]
 print(codes, sys.modules.keys() & {"torch", "lightning_fabric", "gymnasium"})
 """
+
+
+def test_the_version(capsys):
+    assert main(["--version"]) == 0
+    assert f'version = "{capsys.readouterr().out.strip()}"' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_help_and_typos_are_answered_without_torch_and_as_the_run_would():

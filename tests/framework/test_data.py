@@ -12,7 +12,7 @@ import framework
 import sheeprl_buffers
 from framework import ConfigError
 from framework.cli import main
-from framework.envs.actions import Actions
+from framework.envs.actions import Actions, _leaves
 from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows
 from tests.toys import AWKWARD_SPACES, Counting
 
@@ -104,6 +104,31 @@ def test_encoding_an_action_undoes_decoding_it(name):
     np.testing.assert_allclose(*(gym.spaces.flatten(space, m) for m in (again, member)), atol=1e-6)
 
 
+@pytest.mark.parametrize("name", AWKWARD_SPACES)
+def test_the_scale_turns_an_action_into_the_environments_numbers(name):
+    actions = Actions(space := AWKWARD_SPACES[name])
+    space.seed(0)
+    member, (zero, unit) = space.sample(), actions.scale()
+    own = np.concatenate([np.ravel(leaf) for leaf in _leaves(space, member)])
+    np.testing.assert_allclose(
+        np.sort(zero + unit * actions.encode(member)), np.sort(own), atol=1e-5
+    )
+
+
+def test_actions_with_other_bounds_are_refused_unless_only_the_weights_are_taken(capsys):
+    run = framework.train([*PENDULUM, "algo.total_steps=50", "run_dir=source"])
+    halved = "env.wrappers=[{_target_:gymnasium.wrappers.RescaleAction,min_action:-1,max_action:1}]"
+    for data in (run, run / "checkpoints/step_50/buffer_0", export(run, "rows.h5")):
+        with pytest.raises(ConfigError, match=r"'actions'.*another space.*radius \[2\.\]"):
+            framework.train([*PENDULUM, halved, f"buffer.load_from={data}"])
+    init = [*PENDULUM, halved, f"checkpoint.init_from={run}", "algo.total_steps=4"]
+    resume = [f"checkpoint.resume_from={run}", halved, "algo.total_steps=60"]
+    for words in ([*init, "checkpoint.init_buffer=True"], resume, ["eval", str(run), halved]):
+        assert main(words) == 2
+        assert "are for actions Box(-2.0, 2.0" in capsys.readouterr().err
+    assert main(init) == 0
+
+
 def test_hdf5_and_npz_hold_the_rows_and_replace_nothing_unasked(capsys):
     run = framework.train(COUNTING)
     with h5py.File(export(run, "new/a.h5")) as file, np.load(export(run, "a.npz")) as archive:
@@ -184,7 +209,7 @@ def test_data_that_does_not_fit_is_refused_by_key(change, message):
     [
         ("offline=True", "needs data"),
         ("buffer.load_from=nowhere", "There is no 'nowhere'"),
-        ("buffer.load_from=minari:absent-v0", "minari download absent-v0"),
+        ("buffer.load_from=minari:a-v1", "Did you mean 'a-v0'.*minari download a-v1"),
         ("buffer.load_from=source/config.yaml", "buffer.load_from"),
         ("buffer.load_from=minari:a-v0 env.id=Acrobot-v1", "'actions' are Discrete.2."),
         ("buffer.load_from=source algo.source=rollouts", "needs fresh rows"),

@@ -36,7 +36,7 @@ def test_a_run_its_checkpoint_and_its_snapshot(buffer, inspect, monkeypatch, cap
         assert (described["rows"], described["episodes"], described["capacity"]) == (28, 4, 2000)
         assert described["columns"]["state"] == {"shape": [1], "dtype": "float32"}
     assert main(["inspect", str(run)]) == 0
-    assert "28 of 2,000 rows, 4 episodes" in capsys.readouterr().out
+    assert "28 of 2,000 rows, 4 ended episodes" in capsys.readouterr().out
     assert files(run) == before
 
 
@@ -69,8 +69,21 @@ def test_verifying_finds_a_bad_block_in_any_checkpoint(inspect):
     assert inspect(find_checkpoint(run).path, "verify=True")["damage"] == []
 
 
+def test_damage_that_shows_without_verifying_is_reported_too(inspect):
+    run = framework.train([*COUNTING, "checkpoint.every=20"])
+    older, newest = list_checkpoints(run / "checkpoints")[-2:]
+    (newest / "state.pt").write_bytes(b"rot")
+    report = inspect(run, status=1)
+    assert f"step_{report['step']}" == older.name
+    assert [newest.name in fault for fault in report["damage"]] == [True]
+
+
 def test_an_empty_snapshot_and_other_folders(inspect, tmp_path, capsys):
     sheeprl_buffers.ReplayBuffer(5).save("empty")
     assert inspect("empty")["buffers"][0]["rows"] == 0
     assert main(["inspect", str(tmp_path)]) == 1
-    assert "is not a run" in capsys.readouterr().err
+    assert "holds no checkpoint" in capsys.readouterr().err
+    framework.train([*COUNTING, "run_dir=sweep/a"])
+    assert main(["inspect", "sweep"]) == main(["eval", "sweep"]) == 1
+    assert capsys.readouterr().err.count("folder of runs. Name one, such as sweep/a.") == 2
+    assert inspect("sweep/a/checkpoints")["kind"] == "checkpoint"

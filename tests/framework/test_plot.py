@@ -54,6 +54,33 @@ def test_seeds_become_a_mean_with_a_band_and_the_legend_names_what_differs(drawn
     assert Image.open(capsys.readouterr().out.strip()).format == "PNG"
 
 
+def test_runs_that_log_at_other_steps_make_no_trend_of_their_own(drawn):
+    for name, first, value in (("a", 10, 1), ("b", 11, 5)):
+        fake_run(name, [], "algo.total_steps=20")
+        lines = [{"step": first, "x": value}, {"step": first + 10, "x": value, "last": value}]
+        Path(name, "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    label = "exp=sac env.id=Pendulum-v1 (2 runs)"
+    assert list(map(curves, drawn("a", "b", "metric=x,last"))) == [
+        {label: [[11, 20, 21], [3, 3, 3]]},
+        {label: [[21], [3]]},
+    ]
+
+
+def test_a_run_without_the_metric_is_named_and_has_no_say_in_the_legend(drawn, capsys):
+    fake_run("a", [1], "algo.lr=0.1")
+    fake_run("b", [1], "algo.lr=0.2")
+    fake_run("idle", [], "algo.lr=0.2", "algo.gamma=0.5")
+    assert list(curves(drawn("a", "b", "idle")[0])) == ["algo.lr=0.1", "algo.lr=0.2"]
+    assert "idle has not logged episode/return" in capsys.readouterr().err
+
+
+def test_another_plot_does_not_replace_the_learning_curve(drawn):
+    fake_run("a", [1])
+    for words in ([], ["x=time"], ["metric=time/total"]):
+        drawn("a", *words)
+    assert len(list(Path("a").glob("*.png"))) == 3
+
+
 def test_keys_that_follow_from_a_choice_are_not_named(drawn):
     fake_run("a", [1])
     fake_run("b", [1], "buffer=episode")

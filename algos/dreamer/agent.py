@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +78,7 @@ class Dreamer(Agent):
                 )
 
     settings: Settings
-    fixed_settings = ("latents", "classes")
+    fixed_settings: ClassVar[tuple[str, ...]] = ("latents", "classes")
     max_grad_norm: float | None = None
     #: Whether the gradients of the task's rewards and values reach the model's states.
     task_shapes_model = True

@@ -127,7 +127,8 @@ def _draw(panel: Axes, runs: list[Run], x_key: str, key: str, label: str, style:
     Runs log at different places, and one that joined or left the mean would look like a trend. So
     it begins when all have begun, and a finished run keeps its last value.
     """
-    curves = [(run, *np.array(xy).T) for run in runs if (xy := _points(run.lines, x_key, key))]
+    points = [(run, np.array(_points(run.lines, x_key, key))) for run in runs]
+    curves = [(run, xy[:, 0], xy[:, 1]) for run, xy in points if len(xy)]
     if not curves:
         return
     x = np.unique(np.concatenate([xs for _, xs, _ in curves]))

@@ -71,7 +71,7 @@ def test_a_dry_run_updates_once_and_checkpoints(algo):
     assert metrics(run)[-1]["updates"] == 1
     assert 0 < steps(run)[0] <= 32
     left = {path.name for path in run.iterdir()}
-    assert left == {"checkpoints", "config.yaml", "metrics.jsonl"}
+    assert left == {"checkpoints", "config.yaml", "metrics.jsonl", "provenance.jsonl"}
 
 
 @pytest.mark.parametrize("source", ["transitions", "sequences"])

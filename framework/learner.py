@@ -123,7 +123,9 @@ class Learner:
 
     def _replayed(self, step: int) -> Iterator[Arrays]:
         due = self.schedule.due(step, self._replay, self._agent.ranks.count)
-        for _ in range(1 if self._dry_run else due):
+        if self._dry_run:
+            due = 0 if self._last_batch else 1
+        for _ in range(due):
             batch = self._sample(step)
             if any(self._agent.ranks.highest(not batch)):  # all ranks update, or none does
                 return

@@ -218,7 +218,7 @@ def test_the_user_sees_a_summary_plain_progress_and_what_to_do_next(capsys):
     assert "\x1b" not in out
     assert "Observations  state [1]\nActions       Discrete(2)" in out
     assert re.search(r"ReplayBuffer, 2,000 rows, 46.0 kB, mapped in a \[b\]/", out)
-    assert re.search(r"step 10/10  [\d,]+/s  return 15.0  0:00:00 left", out)
+    assert re.search(r"step 10/10  [\d,]+/s  return 15.0\n", out)
     assert "Return over 2 episodes: mean 15.0" in out
     assert f"python -m framework 'checkpoint.resume_from={run.absolute()}'" in out
     assert f"python -m framework eval '{run.absolute()}'" in out

@@ -64,15 +64,15 @@ def test_checkpoints_by_wall_time(a_minute_a_step):
 )
 def test_a_signal_to_the_whole_group_spares_the_workers(start, tmp_path, number):
     process = start(*ENDLESS, "env.sync_env=False", "env.num_envs=2")
-    workers = psutil.Process(process.pid).children()
+    workers = psutil.Process(process.pid).children(recursive=True)  # with Python's own helpers
     with pytest.raises(ConfigError, match="Another process"):
         framework.train([*ENDLESS, "checkpoint.resume_from=auto"])
     os.killpg(process.pid, number)
     out, err = process.communicate(timeout=60)
     assert (process.returncode, err) == (128 + number, "")
     assert f"with a checkpoint at step {steps(tmp_path / 'run')[-1]}." in out
-    assert len(workers) == 2
-    assert not any(worker.is_running() for worker in workers)
+    assert len(workers) >= 2
+    assert not psutil.wait_procs(workers, timeout=30)[1]
 
 
 @pytest.mark.parametrize("scratch", ["run", pytest.param("elsewhere", marks=pytest.mark.slow)])

@@ -13,7 +13,8 @@ COLUMNS = 4
 def draw(cases: dict[str, tuple[str, list[Path]]], file: Path) -> None:
     """`cases` has the metric and the run folders of each."""
     columns, rows = min(len(cases), COLUMNS), math.ceil(len(cases) / COLUMNS)
-    figure = Figure(figsize=(3.2 * columns, 2.4 * rows), layout="constrained")
+    width, height = (6.0, 3.4) if len(cases) <= 2 else (3.2, 2.4)
+    figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
     for place, (name, (metric, folders)) in enumerate(cases.items(), 1):
         panel = figure.add_subplot(rows, columns, place)
         for folder in folders:

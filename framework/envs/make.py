@@ -85,7 +85,11 @@ def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]
             )
         arguments["render_mode"] = "rgb_array"
     given = spec.kwargs.keys() - arguments.keys()
-    return check_arguments(creator, arguments, "env.kwargs", given=given)
+    try:
+        return check_arguments(creator, arguments, "env.kwargs", given=given)
+    except ConfigError as error:
+        hint = "To remove a key that the experiment set for its own environment: '~env.kwargs.KEY'."
+        raise ConfigError(f"{error} {hint}" if arguments else str(error)) from None
 
 
 def _can_render(creator: Any) -> bool:

@@ -75,7 +75,9 @@ def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
         return compile(method, backend=record, fullgraph=True, **options)
 
     monkeypatch.setattr(torch, "compile", trace_only)
-    agent, plain = agent_of(*TINY[algo]), agent_of(*TINY[algo])
+    # Plan2Explore's hand-over changes the world model's loss, and so is traced anew, once.
+    words = TINY[algo] + ["algo.explore_until=null"] * algo.startswith("p2e")
+    agent, plain = agent_of(*words), agent_of(*words)
     compile_agent(agent, torch.device("cpu"))
     batch, counts, results = batch_of(plain), [], []
     for each in (agent, plain):
@@ -85,7 +87,7 @@ def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
             counts.append(len(graphs))
     assert counts[0] == counts[-1] > 1
     assert_close(results[:3], results[3:], rtol=1e-3, atol=1e-4)
-    assert copy.deepcopy(agent).update(batch)[0].keys() == results[0].keys()
+    assert copy.deepcopy(agent).update(batch)[0].keys() == plain.update(batch)[0].keys()
 
 
 @pytest.mark.slow
@@ -125,13 +127,14 @@ def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
             (name, i)
             for name, optimizer in parts.items()
             for i, moments in optimizer["state"].items()
-            if moments["square"].any()
+            if moments.get("square", moments.get("square_avg")).any()
         }
 
     full, mixed = trained("32-true"), trained("bf16-mixed")
     assert reached(mixed) == reached(full)
-    assert {weight.dtype for weight in mixed["agent"].values()} - {torch.bool} == {torch.float32}
-    assert any(not mixed["agent"][key].equal(weight) for key, weight in full["agent"].items())
+    weights = {key: value for key, value in mixed["agent"].items() if torch.is_tensor(value)}
+    assert {v.dtype for v in weights.values() if v.is_floating_point()} == {torch.float32}
+    assert any(not full["agent"][key].equal(value) for key, value in weights.items())
 
 
 @needs_cuda

@@ -170,6 +170,7 @@ def test_a_path_stays_text(name, capsys):
         ("exp=ppo algo.lr=${missing}", "'algo.lr' has no usable value"),
         ("exp=ppo algo._target_=pathlib.Path", "not a subclass of Agent"),
         ("exp=ppo --seed 1", "not of the form key=value"),
+        ("exp=p2e_dv3_exploration env.id=CartPole-v1", "~env.kwargs.KEY"),
         ("train exp=ppo", "Leave it out"),
         ("resume runs/a", "checkpoint.resume_from=PATH"),
         ("exp=sac algo.learning_rate=1", "Did you mean 'lr'"),

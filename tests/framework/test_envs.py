@@ -178,6 +178,7 @@ def test_pixels_come_from_render(keys, expected):
 def test_every_algorithm_takes_vectors_and_images_together(algo, precision):
     env = "env.id=tests.toys:Recall-v0", "env.kwargs={observe:both,continuous:True}"
     overrides = (
+        "env=cartpole",  # in place of any whose arguments the experiment sets
         "env.frame_stack=2",
         "dry_run=True",
         "eval.episodes=1",

@@ -39,8 +39,9 @@ def play(policy, env, seed):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_load_policy_earns_what_eval_and_the_run_report(algo, evaluate):
+    paying = ["env=cartpole"] * algo.startswith("p2e")  # in the maze, every return is 0
     run = framework.train(
-        [*TINY[algo], "env.frame_stack=2", "algo.total_steps=64", "eval.episodes=3"]
+        [*TINY[algo], *paying, "env.frame_stack=2", "algo.total_steps=64", "eval.episodes=3"]
     )
     shutil.rmtree(find_checkpoint(run).buffers[0])
     result, policy = evaluate(run), framework.load_policy(run)

@@ -74,7 +74,8 @@ def test_a_dead_actor_gives_a_checkpoint_and_an_error(start, tmp_path, capsys):
     _, err = process.communicate(timeout=60)
     step = steps(tmp_path / "run")[-1]
     assert process.returncode == 1
-    assert err.splitlines() == [
+    # If it dies just as a checkpoint is due, that one warns of it first.
+    assert [line for line in err.splitlines() if "lacks the environments" not in line] == [
         "Error: Actor 1 died with exit code -9 (Killed).",
         f"There is a checkpoint at step {step}, in run.",
     ]

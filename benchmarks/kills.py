@@ -39,7 +39,7 @@ def start(folder: Path, *overrides: str) -> multiprocessing.Process:
 
 def digest(path: Path) -> str:
     state = Checkpoint(path).state()
-    kept = {key: state[key] for key in ("agent", "trainables", "learner", "random")}
+    kept = {key: state[key] for key in ("agent", "trainables", "learner", "ranks")}
     return xxhash.xxh3_64_hexdigest(repr(runs.bits(kept | {"rows": runs.rows(path)})).encode())
 
 

@@ -105,17 +105,17 @@ def _begin(run: Run, arguments: Sequence[str]) -> None:
         start.warn_of_unused()
         run.resume(start.resumes)
         return
+    if start.initializes:
+        log.info("Starting from the weights of %s.", start.initializes.path)
+        run.initialize(start.initializes)
+    if run.config.buffer.load_from and not start.resumes:
+        run.load_data()  # before the summary names a folder, as refused data leaves none
     log.info("%s", _summary(run))
     _warn_of_idle_keys(run.config)
     if start.resumes:
         log.info("%s from %s.", "Forking" if start.is_fork else "Resuming", start.resumes.path)
         _list_changes(start)
         run.resume(start.resumes)
-    elif start.initializes:
-        log.info("Starting from the weights of %s.", start.initializes.path)
-        run.initialize(start.initializes)
-    if run.config.buffer.load_from and not start.resumes:
-        run.load_data()
     needed = run.learner.first_update_step()
     if not (start.resumes or run.buffer.n_stored) and needed > run.agent.settings.total_steps:
         log.warning("algo.total_steps is too short: the first update is due near step %d.", needed)

@@ -194,7 +194,7 @@ def test_loaded_rows_count_towards_the_warm_up_and_an_overflow_is_reported(capsy
         ({"truncated": np.ones((2, 1, 1))}, "no episode that fits"),
     ],
 )
-def test_data_that_does_not_fit_is_refused_by_key(change, message):
+def test_data_that_does_not_fit_is_refused_by_key(change, message, capsys):
     columns = dict.fromkeys(("state", *ROW), np.zeros((2, 1, 1))) | change
     buffer = sheeprl_buffers.ReplayBuffer(4)
     buffer.add({key: value for key, value in columns.items() if value is not None})
@@ -202,6 +202,7 @@ def test_data_that_does_not_fit_is_refused_by_key(change, message):
     with pytest.raises(ConfigError, match=message):
         framework.train([*COUNTING, "buffer.load_from=data", "run_dir=run"])
     assert not Path("run").exists()
+    assert "Run folder" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from framework.config.schema import Config, EnvConfig
+from framework.envs.make import spec_as_json
 from framework.envs.observations import Arrays, Observations
 from framework.errors import ConfigError, require, suggest
 from framework.spaces import Spaces
@@ -67,6 +68,7 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
     path, space = minari.storage.get_dataset_path(dataset_id), _stored_space(spaces)
     if path.exists():
         raise ConfigError(f"{path} exists already. Choose another name or version.")
+    spec = spec_as_json(config.env) if space == spaces.observation_space else None
 
     def convert(rows: Arrays) -> Any:
         ends = {key: rows[key][1:, 0].astype(bool) for key in ("terminated", "truncated")}
@@ -91,6 +93,8 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
                 description=f"The replay buffer of a run on {config.env.id}.",
                 jpeg_encoding=False,
             )
+        if spec:  # given to the call above, it would make Minari start the simulator
+            dataset.storage.update_metadata({"env_spec": spec})
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise

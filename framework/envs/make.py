@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from contextlib import closing
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,7 +13,13 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from framework.config.schema import EnvConfig
-from framework.config.targets import check_arguments, import_module, instantiate, parameters
+from framework.config.targets import (
+    check_arguments,
+    find_targets,
+    import_module,
+    instantiate,
+    parameters,
+)
 from framework.envs.suites import load_suite
 from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score, repair
 from framework.errors import ConfigError, suggest
@@ -55,6 +62,23 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
 def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:
     with closing(make_env(config, render)) as env:
         return Spaces(env.observation_space, env.action_space, config)
+
+
+def spec_as_json(config: EnvConfig) -> str | None:
+    """What `gymnasium.make` needs to build this environment without us, if JSON can say it."""
+    is_wrapped = config.wrappers or config.action_repeat > 1 or config.pixels
+    if is_wrapped or any(find_targets(config.kwargs)):
+        return None
+    try:
+        spec = _find_spec(config.id)
+        creator: Any = spec.entry_point
+        if inspect.isclass(creator) and creator.__qualname__.isidentifier():
+            creator = f"{creator.__module__}:{creator.__name__}"
+        limit = config.max_episode_steps or spec.max_episode_steps
+        kwargs = spec.kwargs | config.kwargs
+        return replace(spec, entry_point=creator, max_episode_steps=limit, kwargs=kwargs).to_json()
+    except (ConfigError, ImportError, TypeError, ValueError):  # not installed, or not plain data
+        return None
 
 
 def _find_spec(env_id: str) -> EnvSpec:

@@ -69,6 +69,36 @@ def test_minari_loads_the_environments_own_values():
     assert dataset[2].truncations.tolist() == [False, False, False, True]
 
 
+def test_minari_recovers_the_environment_with_its_settings():
+    env = "env.id=tests.toys:Recall-v0", "env.kwargs.offset=3", "env.max_episode_steps=2"
+    export(framework.train([*TINY["ppo"], *env, "dry_run=True"]), "minari:a-v0")
+    recovered = minari.load_dataset("a-v0").recover_environment()
+    assert sorted(recovered.reset()[0]) == [3, 4]
+    assert [recovered.step(0)[3] for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "env.action_repeat=2",
+        "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:0.5}]",
+        "env.kwargs.observe=image env.grayscale=True",
+        "env.kwargs.offset={_target_:builtins.float}",
+    ],
+)
+def test_minari_is_not_told_of_an_environment_that_would_give_other_data(words):
+    command = [*TINY["ppo"], "env.id=tests.toys:Recall-v0", "dry_run=True"]
+    export(framework.train([*command, *words.split()]), "minari:a-v0")
+    assert minari.load_dataset("a-v0").env_spec is None
+
+
+def test_rows_go_to_minari_where_the_environment_is_not_installed(monkeypatch):
+    run = framework.train([*PENDULUM, "dry_run=True"])
+    monkeypatch.delitem(gym.registry, "Pendulum-v1")
+    export(run, "minari:a-v0")
+    assert minari.load_dataset("a-v0").total_steps > 0
+
+
 @pytest.mark.parametrize(
     "env",
     [

@@ -183,9 +183,10 @@ def test_the_first_dreamer_explores_by_noise():
 @pytest.mark.parametrize("algo", BOTH)
 def test_they_learn(algo, continuous):
     model = "recurrent_size=32 hidden_size=32 latents=4 per_rank_sequence_length=4 horizon=2"
-    schedule = "learning_starts=100 replay_ratio=0.25 actor_lr=2e-3 gamma=0.5 total_steps=2000"
+    schedule = "learning_starts=100 replay_ratio=0.25 gamma=0.5 total_steps=2000"
+    rates = "lr=4e-3 actor_lr=3e-4"  # a faster actor can settle before the model knows the rewards
     env = "env.id=tests.toys:Recall-v0", f"env.kwargs.continuous={continuous}", "buffer.size=4000"
     scale = "reward_scale=1 loss_scales.reward=1"  # the presets' are for returns in the hundreds
-    settings = [f"algo.{word}" for word in f"{model} {schedule} {scale}".split()]
+    settings = [f"algo.{word}" for word in f"{model} {schedule} {rates} {scale}".split()]
     run = framework.train([f"exp={algo}", *QUIET, *env, *settings, "eval.episodes=20"])
     assert metrics(run)[-1]["eval/return"] >= 7

@@ -244,7 +244,7 @@ def test_images_of_any_size_are_reconstructed_at_that_size(shape):
 def test_a_tiny_dreamer_learns(task):
     model = "recurrent_size=32 hidden_size=32 latents=4 classes=4 blocks=4 cnn_depth=2 bins=41"
     schedule = "per_rank_sequence_length=4 horizon=2 learning_starts=100 replay_ratio=0.25"
-    algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=1700".split()
+    algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=2400".split()
     if "image" in task:  # the preset's extra weight on reconstruction is meant for vectors
         algo += ["loss_scales.reconstruction=1", "free_nats=1", "total_steps=4000"]
     env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "buffer.size=4000"

@@ -36,11 +36,6 @@ class Actor:
                 self.frames[key] = stacked
         return rows | self.frames
 
-    def newest_frames(self, rows: Arrays) -> Arrays:
-        """The reverse of `stack`."""
-        shapes = self.agent.spaces.preprocess.shapes
-        return rows | {key: rows[key][..., -shape[-1] :] for key, shape in shapes.items()}
-
     def act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:
         """The actions `[n_envs, size]` for stacked rows, and the agent's extra columns."""
         with torch.inference_mode():

@@ -158,7 +158,7 @@ def _blank_row(actor: Actor) -> Arrays:
     with randomness.preserved():
         actions, extras = actor.act(row, explore=False)
     if isinstance(actor.agent.learns_from, Replay):
-        row = actor.newest_frames(row)
+        row = actor.agent.spaces.preprocess.newest_frames(row)
     return row | extras | {"actions": actions}
 
 

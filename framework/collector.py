@@ -72,7 +72,7 @@ class Collector:
             raise ConfigError(f"The agent stores {sorted(clash)}, and so does the environment.")
         self._actions = np.where(rows["terminated"] | rows["truncated"], np.float32(0), actions)
         if isinstance(self._agent.learns_from, Replay):  # the buffer stacks them again
-            rows = self._actor.newest_frames(rows)
+            rows = self._agent.spaces.preprocess.newest_frames(rows)
         rows = rows | extras | {"actions": self._actions}
         return {key: value[None] for key, value in rows.items()}
 

@@ -68,7 +68,6 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
     path, space = minari.storage.get_dataset_path(dataset_id), _stored_space(spaces)
     if path.exists():
         raise ConfigError(f"{path} exists already. Choose another name or version.")
-    spec = spec_as_json(config.env) if space == spaces.observation_space else None
 
     def convert(rows: Arrays) -> Any:
         ends = {key: rows[key][1:, 0].astype(bool) for key in ("terminated", "truncated")}
@@ -93,14 +92,25 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
                 description=f"The replay buffer of a run on {config.env.id}.",
                 jpeg_encoding=False,
             )
-        if spec:  # given to the call above, it would make Minari start the simulator
-            dataset.storage.update_metadata({"env_spec": spec})
+        if not dataset.total_steps:
+            raise ConfigError("The checkpoint's buffer holds no whole step to export.")
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise
-    return (
-        f"Wrote {dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps, to {path}."
-    )
+    size = f"{dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps"
+    return f"Wrote {size}, to {path}.{_describe_environment(dataset, spaces, config.env)}"
+
+
+def _describe_environment(dataset: Any, spaces: Spaces, config: EnvConfig) -> str:
+    """Given a spec at its creation, a dataset would start the simulator. Returns a remark."""
+    reason = "The dataset's observation space is not the environment's."
+    if dataset.observation_space == spaces.observation_space:
+        try:
+            dataset.storage.update_metadata({"env_spec": spec_as_json(config)})
+            return ""
+        except Exception as error:  # importing the user's module can raise anything
+            reason = str(error) if isinstance(error, ConfigError) else repr(error)
+    return f"\nMinari cannot recover the environment from it. {reason}"
 
 
 def _stored_space(spaces: Spaces) -> gym.Space[Any]:

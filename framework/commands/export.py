@@ -53,7 +53,8 @@ def _export_minari(path: Path, dataset_id: str) -> str:
     config = Command([]).config(checkpoint.config())
     spaces = Spaces.from_state_dict(checkpoint.state()["spaces"], config.env)
     with data.open_snapshots(data.snapshots_of(checkpoint.path)) as buffer:
-        episodes = data.fitted(buffer.iter_episodes(), spaces, str(path))
+        unstacked = map(spaces.preprocess.newest_frames, buffer.iter_episodes())  # of a rollout
+        episodes = data.fitted(unstacked, spaces, str(path))
         return minari_data.write(dataset_id, episodes, spaces, config)
 
 

@@ -1,6 +1,7 @@
 """Builds one Gymnasium environment from its config."""
 
 import inspect
+import json
 import logging
 import re
 import sys
@@ -64,21 +65,36 @@ def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:
         return Spaces(env.observation_space, env.action_space, config)
 
 
-def spec_as_json(config: EnvConfig) -> str | None:
-    """What `gymnasium.make` needs to build this environment without us, if JSON can say it."""
-    is_wrapped = config.wrappers or config.action_repeat > 1 or config.pixels
-    if is_wrapped or any(find_targets(config.kwargs)):
-        return None
-    try:
-        spec = _find_spec(config.id)
-        creator: Any = spec.entry_point
-        if inspect.isclass(creator) and creator.__qualname__.isidentifier():
-            creator = f"{creator.__module__}:{creator.__name__}"
-        limit = config.max_episode_steps or spec.max_episode_steps
-        kwargs = spec.kwargs | config.kwargs
-        return replace(spec, entry_point=creator, max_episode_steps=limit, kwargs=kwargs).to_json()
-    except (ConfigError, ImportError, TypeError, ValueError):  # not installed, or not plain data
-        return None
+def spec_as_json(config: EnvConfig) -> str:
+    """What `gymnasium.make` needs to build this environment in another program.
+
+    Raises:
+        ConfigError: No spec can describe it.
+    """
+    if config.wrappers or config.action_repeat > 1 or config.pixels:
+        raise ConfigError("The run has env.wrappers, env.action_repeat or env.pixels.")
+    spec = _find_spec(config.id)
+    kwargs = spec.kwargs | config.kwargs
+    restored = json.loads(json.dumps(kwargs, default=lambda _: None, skipkeys=True))
+    if any(find_targets(kwargs)) or repr(restored) != repr(kwargs):  # arrays have no plain `==`
+        raise ConfigError(f"JSON would change its arguments, {kwargs}.")
+    spec = replace(
+        spec,
+        entry_point=_importable_name(spec.entry_point),
+        vector_entry_point=None,
+        max_episode_steps=config.max_episode_steps or spec.max_episode_steps,
+        kwargs=kwargs,
+    )
+    return spec.to_json()
+
+
+def _importable_name(creator: Any) -> str:
+    if isinstance(creator, str):
+        return creator
+    module, name = creator.__module__, getattr(creator, "__name__", "")
+    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not creator:
+        raise ConfigError(f"Another program could not import {creator}.")
+    return f"{module}:{name}"
 
 
 def _find_spec(env_id: str) -> EnvSpec:

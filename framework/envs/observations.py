@@ -55,6 +55,10 @@ class Observations:
                 ) from None
         return arrays
 
+    def newest_frames(self, rows: Arrays) -> Arrays:
+        """`rows` with only the last frame of each stack."""
+        return rows | {key: rows[key][..., -shape[-1] :] for key, shape in self.shapes.items()}
+
     def _shape(self, key: str, space: gym.Space[Any]) -> tuple[int, ...]:
         if is_image(space):
             return self._image(np.zeros(space.shape or (), np.uint8)).shape

@@ -1,5 +1,6 @@
 """Exporting a buffer, and training from data."""
 
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,7 +13,9 @@ import framework
 import sheeprl_buffers
 from framework import ConfigError
 from framework.cli import main
+from framework.config.command import Command
 from framework.envs.actions import Actions, _leaves
+from framework.envs.make import spec_as_json
 from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows
 from tests.toys import AWKWARD_SPACES, Counting
 
@@ -71,32 +74,73 @@ def test_minari_loads_the_environments_own_values():
 
 def test_minari_recovers_the_environment_with_its_settings():
     env = "env.id=tests.toys:Recall-v0", "env.kwargs.offset=3", "env.max_episode_steps=2"
-    export(framework.train([*TINY["ppo"], *env, "dry_run=True"]), "minari:a-v0")
+    export(framework.train([*TINY["ppo"], *env, "algo.total_steps=20"]), "minari:a-v0")
     recovered = minari.load_dataset("a-v0").recover_environment()
     assert sorted(recovered.reset()[0]) == [3, 4]
     assert [recovered.step(0)[3] for _ in range(2)] == [False, True]
 
 
 @pytest.mark.parametrize(
-    "words",
+    ("words", "reason"),
     [
-        "env.action_repeat=2",
-        "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:0.5}]",
-        "env.kwargs.observe=image env.grayscale=True",
-        "env.kwargs.offset={_target_:builtins.float}",
+        ("env.action_repeat=2", "env.action_repeat"),
+        ("env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:0.5}]", "env.wrappers"),
+        ("env.kwargs.observe=image env.grayscale=True", "observation space"),
+        ("env.kwargs.offset={_target_:builtins.float}", "JSON would change"),
     ],
 )
-def test_minari_is_not_told_of_an_environment_that_would_give_other_data(words):
-    command = [*TINY["ppo"], "env.id=tests.toys:Recall-v0", "dry_run=True"]
+def test_minari_is_not_told_of_an_environment_that_would_give_other_data(words, reason, capsys):
+    command = [*TINY["ppo"], "env.id=tests.toys:Recall-v0", "algo.total_steps=20"]
     export(framework.train([*command, *words.split()]), "minari:a-v0")
     assert minari.load_dataset("a-v0").env_spec is None
+    assert reason in capsys.readouterr().out.partition("cannot recover")[2]
 
 
-def test_rows_go_to_minari_where_the_environment_is_not_installed(monkeypatch):
-    run = framework.train([*PENDULUM, "dry_run=True"])
-    monkeypatch.delitem(gym.registry, "Pendulum-v1")
+@pytest.mark.parametrize(
+    ("registered", "reason"),
+    [
+        ({"kwargs": {"pay": {0: -1}}}, "JSON would change"),
+        ({"kwargs": {"goal": (0, 0)}}, "JSON would change"),
+        ({"kwargs": {"goal": np.zeros(2)}}, "JSON would change"),
+        ({"entry_point": type("Unnamed", (Counting,), {})}, "could not import"),
+    ],
+)
+def test_a_spec_is_refused_unless_another_program_gets_the_same(registered, reason, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Odd-v0", **{"entry_point": Counting} | registered)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(ConfigError, match=reason):
+        spec_as_json(Command([*COUNTING, "env.id=Odd-v0"]).config().env)
+
+
+@pytest.mark.parametrize("code", ["import not_installed", "raise OSError('no licence')"])
+def test_rows_go_to_minari_though_the_environment_cannot_be_imported(code, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("simulator.py").touch()
+    run = framework.train([*PENDULUM, "env.id=simulator:Pendulum-v1", "algo.total_steps=10"])
+    Path("simulator.py").write_text(code)
+    del sys.modules["simulator"]
     export(run, "minari:a-v0")
-    assert minari.load_dataset("a-v0").total_steps > 0
+    assert minari.load_dataset("a-v0").total_steps == 10
+    assert "cannot recover the environment" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("observe", ["vector", "image"])
+def test_minari_gets_the_newest_frame_of_a_rollouts_stacks(observe):
+    env = "env.id=tests.toys:Recall-v0", f"env.kwargs.observe={observe}", "env.frame_stack=3"
+    export(framework.train([*TINY["ppo"], *env, "algo.total_steps=20"]), "minari:a-v0")
+    episode = minari.load_dataset("a-v0")[0]
+    shown = (
+        episode.observations[:-1] if observe == "vector" else episode.observations[:-1, 0, ::8, 0]
+    )
+    assert len(set(sides := shown.argmax(1))) == 2
+    assert episode.rewards.tolist() == (episode.actions == sides).tolist()
+
+
+def test_a_buffer_without_a_step_makes_no_dataset(capsys):
+    run = framework.train([*TINY["ppo"], "algo.total_steps=30"])  # the rollout was just emptied
+    assert main(["export", str(run), "to=minari:a-v0"]) == 2
+    assert "no whole step" in capsys.readouterr().err
+    assert not minari.list_local_datasets()
 
 
 @pytest.mark.parametrize(

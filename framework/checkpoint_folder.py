@@ -22,6 +22,7 @@ FORMAT = 1
 MANIFEST = "checkpoint.json"
 STATE = "state.pt"
 _MAX_MANIFEST_BYTES = 2**22
+_PAIRS = "__pairs__"
 
 
 class Checkpoint:
@@ -36,7 +37,7 @@ class Checkpoint:
         try:
             manifest = self._read_manifest()
             self.step: int = manifest["step"]
-            self.info: dict[str, Any] = manifest["info"]
+            self.info: dict[str, Any] = _from_json(manifest["info"])
             self.buffers = [path / f"buffer_{rank}" for rank in range(manifest["buffers"])]
             if _file_checksum(path / STATE) != manifest["files"][STATE]:
                 raise ValueError(f"{STATE} does not match its checksum")
@@ -84,8 +85,8 @@ def write(path: Path, step: int, state: Mapping[str, Any], info: Any, buffers: i
         file.flush()
         os.fsync(file.fileno())
     files = {STATE: _file_checksum(path / STATE)}
-    manifest = {"format": FORMAT, "step": step, "files": files, "buffers": buffers, "info": info}
-    manifest = json.loads(json.dumps(manifest))  # the checksum is of what a reader will see
+    manifest = {"format": FORMAT, "step": step, "files": files, "buffers": buffers}
+    manifest["info"] = _to_json(info)
     with (path / MANIFEST).open("w", encoding="utf-8") as text:
         json.dump(manifest | {"checksum": _checksum(manifest)}, text, indent=2)
         text.flush()
@@ -156,6 +157,22 @@ def _is_damage(error: BaseException) -> bool:
     if isinstance(cause, OSError):
         return isinstance(cause, FileNotFoundError | IsADirectoryError | NotADirectoryError)
     return not isinstance(error, sheeprl_buffers.NewerFormatError)
+
+
+def _to_json(value: Any) -> Any:
+    """JSON would turn the keys of `{0: 1}` into text, so such a mapping is stored as pairs."""
+    if not isinstance(value, dict):
+        return list(map(_to_json, value)) if isinstance(value, list | tuple) else value
+    items = {key: _to_json(item) for key, item in value.items()}
+    if _PAIRS in items or any(isinstance(key, int | float | None) for key in items):
+        return {_PAIRS: list(items.items())}
+    return items
+
+
+def _from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return list(map(_from_json, value)) if isinstance(value, list) else value
+    return {key: _from_json(item) for key, item in value.get(_PAIRS, value.items())}
 
 
 def _checksum(manifest: dict[str, Any]) -> str:

@@ -118,6 +118,18 @@ class Layout(Counting):
         return np.float32([self.task * (self.t == 12)])
 
 
+class Paying(Saveable):
+    """`pay` has the reward of each step of an episode, by its number."""
+
+    def __init__(self, pay):
+        super().__init__()
+        self.pay = pay
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.pay.get(self.t, 0), *rest
+
+
 class Recall(gym.Env):
     """Each step pays 1 for naming the side that is shown: 8 at best, and 4 by chance.
 
@@ -203,7 +215,7 @@ class Echo(gym.Env):
         return action, 0.0, False, False, {}
 
 
-for cls in (Counting, Saveable, Unrepeatable, GlobalNoise, Layout, Recall):
+for cls in (Counting, Saveable, Unrepeatable, GlobalNoise, Layout, Paying, Recall):
     gym.register(f"{cls.__name__}-v0", cls)
 gym.register("Echo-v0", Echo, max_episode_steps=6)
 

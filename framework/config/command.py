@@ -206,16 +206,24 @@ def _edit(values: dict[str, Any], key: str, value: Any) -> None:
     node: Any = values
     try:
         for name in path:
-            if isinstance(node, dict) and node.get(name) is None:
-                node[name] = {}
-            node = node[int(name) if isinstance(node, list) else name]
-        slot = int(last) if isinstance(node, list) else last
+            slot = _slot(node, name)
+            if isinstance(node, dict) and node.get(slot) is None:
+                node[slot] = {}
+            node = node[slot]
+        slot = _slot(node, last)
         if value is _DELETE:
             del node[slot]
         else:
             node[slot] = _merge(node.get(slot), value) if isinstance(node, dict) else value
     except (AttributeError, LookupError, TypeError, ValueError):
         raise ConfigError(f"The config has no key '{key}'.") from None
+
+
+def _slot(node: Any, name: str) -> Any:
+    """The index or key that one part of a dotted key names. Keys can be numbers too."""
+    if isinstance(node, list):
+        return int(name)
+    return next((key for key in node if str(key) == name), name)
 
 
 def _merge(base: Any, over: Any) -> Any:

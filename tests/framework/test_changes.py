@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import framework
 import sheeprl_buffers
-from framework import CheckpointError, ConfigError
+from framework import CheckpointError, ConfigError, checkpoint_folder
 from framework.checkpoint_folder import find_checkpoint
 from tests.runs import COUNTING, TINY, files, metrics, rows, steps
 
@@ -155,3 +155,18 @@ def test_a_function_in_a_checkpoint_must_be_named_again(capsys):
 def test_nothing_to_resume_from(path, message):
     with pytest.raises(CheckpointError, match=message):
         resume(path)
+
+
+def test_keys_that_are_numbers_stay_numbers_and_can_be_overridden(capsys):
+    run = framework.train([*COUNTING, "env.id=tests.toys:Paying-v0", "env.kwargs.pay={1:7,2:9}"])
+    assert metrics(resume(run, "algo.total_steps=60"))[-1]["episode/return"] == 16
+    assert "not exact" not in capsys.readouterr().err
+    resume(run, "algo.total_steps=80", "env.kwargs.pay.2=3")
+    assert find_checkpoint(run).config()["env"]["kwargs"] == {"pay": {1: 7, 2: 3}}
+    assert metrics(run)[-1]["episode/return"] == 10
+
+
+def test_a_manifest_gives_back_the_keys_that_it_was_given(tmp_path):
+    info = {"a": [{0: {True: 1, "1": 2}}, {0.5: 1, None: 2}], "b": {"__pairs__": 3}}
+    checkpoint_folder.write(tmp_path, 0, {}, info, 0)
+    assert repr(checkpoint_folder.Checkpoint(tmp_path).info) == repr(info)

@@ -247,6 +247,8 @@ def test_a_tiny_dreamer_learns(task):
     algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=2400".split()
     if "image" in task:  # the preset's extra weight on reconstruction is meant for vectors
         algo += ["loss_scales.reconstruction=1", "free_nats=1", "total_steps=4000"]
+    else:
+        algo += ["loss_scales.reward=10"]  # without it, some seeds level off near the bar
     env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "buffer.size=4000"
     overrides = ["exp=dreamer_v3", *QUIET, *env, "eval.episodes=20"]
     run = framework.train(overrides + [f"algo.{setting}" for setting in algo])

@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,7 +80,9 @@ def _name(options: PlotOptions) -> str:
 
 
 def _runs(path: Path) -> Iterator[Run]:
-    if not (folders := sorted(file.parent for file in path.rglob(run_folder.METRICS))):
+    # `rglob` fails if a live run removes a folder meanwhile.
+    folders = sorted(Path(each) for each, _, names in os.walk(path) if run_folder.METRICS in names)
+    if not folders:
         raise ConfigError(f"'{path}' is not a run, nor a folder that holds any.")
     for run in folders:
         settings = run_folder.flatten(run_folder.read_config(run)) or {"choices.exp": run.name}

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -120,3 +121,18 @@ def test_mistakes_are_named(words, message, capsys):
 
 def test_a_finished_run_leaves_its_curve():
     assert Image.open(framework.train(COUNTING) / "curve.png").width > 500
+
+
+def test_a_live_run_may_remove_a_folder_while_it_is_searched(drawn, monkeypatch):
+    fake_run("a", [1, 2])
+    (scratch := Path("a", "scratch")).mkdir()
+    scandir = os.scandir
+
+    def remove_first(path):
+        if Path(path) == scratch:
+            scratch.rmdir()
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", remove_first)
+    assert list(curves(drawn("a")[0]).values()) == [[[10, 20], [1, 2]]]
+    assert not scratch.exists()

@@ -245,10 +245,9 @@ def test_a_tiny_dreamer_learns(task):
     model = "recurrent_size=32 hidden_size=32 latents=4 classes=4 blocks=4 cnn_depth=2 bins=41"
     schedule = "per_rank_sequence_length=4 horizon=2 learning_starts=100 replay_ratio=0.25"
     algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=2400".split()
+    algo += ["loss_scales.reward=10"]  # or reconstruction drowns the reward on some seeds
     if "image" in task:  # the preset's extra weight on reconstruction is meant for vectors
-        algo += ["loss_scales.reconstruction=1", "free_nats=1", "total_steps=4000"]
-    else:
-        algo += ["loss_scales.reward=10"]  # without it, some seeds level off near the bar
+        algo += ["loss_scales.reconstruction=1", "free_nats=1"]
     env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "buffer.size=4000"
     overrides = ["exp=dreamer_v3", *QUIET, *env, "eval.episodes=20"]
     run = framework.train(overrides + [f"algo.{setting}" for setting in algo])

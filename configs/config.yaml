@@ -10,6 +10,7 @@ defaults:
 
 seed: 0
 num_threads: 1 # torch's CPU threads
+deterministic: True # the same bits on a GPU too; False lets torch pick faster kernels
 dry_run: False # the shortest run that updates and checkpoints
 offline: False # learn from buffer.load_from alone; then each step is one update
 run_dir: null # null: a new folder under runs/
@@ -17,7 +18,8 @@ max_time: null # checkpoint and stop after this long: seconds, 90m, 2h or HH:MM:
 
 algo:
   total_steps: 1_000_000 # environment steps, summed over environments and ranks
-  compile: False # run the losses through torch.compile
+  compile: False # run the losses through torch.compile; auto: on CUDA
+  graphs: auto # replay updates and acting as CUDA graphs; auto: for agents that allow it
 
 env:
   id: ??? # a Gymnasium id; module:Name-v0 imports the module first

@@ -3,7 +3,7 @@
 import inspect
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -64,7 +64,8 @@ class Agent(nn.Module):
     @dataclass(frozen=True, kw_only=True)
     class Settings:
         total_steps: Count
-        compile: bool = False
+        compile: bool | Literal["auto"] = False
+        graphs: bool | Literal["auto"] = "auto"
 
     learns_from: Rollouts | Transitions | Sequences
     #: Whether evaluation and `load_policy` sample actions unless told otherwise.

@@ -27,6 +27,8 @@ _BASES: dict[str, Any] = {
     r"env\.wrappers\.\d+": gym.Wrapper,
 }
 _NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
+# Configs that were stored before these keys existed stand for these values.
+_LATER_KEYS = {"deterministic": True, "algo.graphs": "auto", "checkpoint.background": True}
 
 
 class Change(NamedTuple):
@@ -62,7 +64,7 @@ def untrusted(config: Config, groups: Collection[str] = BUILT) -> Iterator[tuple
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
     """Each dotted key that differs."""
-    before, after = flatten(old), flatten(new)
+    before, after = _LATER_KEYS | flatten(old), _LATER_KEYS | flatten(new)
     return {
         key: Change(key.removeprefix("choices."), before.get(key), after.get(key))
         for key in before | after

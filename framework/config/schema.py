@@ -49,6 +49,7 @@ class CheckpointConfig:
     init_from: str | None
     init_buffer: bool
     replay_limit: Natural
+    background: bool = True
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class FabricConfig:
     strategy: Literal["auto", "ddp"]
     devices: Count
     num_nodes: Count
-    precision: Literal["32-true", "bf16-mixed"]
+    precision: Literal["32-true", "bf16-mixed", "auto"]
 
     @property
     def world_size(self) -> int:
@@ -107,6 +108,7 @@ class Config:
     fabric: FabricConfig
     actors: ActorsConfig
     logger: LoggerConfig
+    deterministic: bool = True
 
     def __post_init__(self) -> None:
         if self.run_dir == "":

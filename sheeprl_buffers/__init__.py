@@ -15,6 +15,7 @@ from .errors import NewerFormatError, NotEnoughData, SnapshotError
 from .loading import describe, load, verify
 from .memmap import MemmapArray
 from .options import Field
+from .pending import PendingSave
 from .priorities import Prioritized
 from .replay import ReplayBuffer, SequentialReplayBuffer
 from .tensors import get_tensor
@@ -27,6 +28,7 @@ __all__ = [
     "MemmapArray",
     "NewerFormatError",
     "NotEnoughData",
+    "PendingSave",
     "Prioritized",
     "ReplayBuffer",
     "SequentialReplayBuffer",

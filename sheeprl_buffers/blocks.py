@@ -103,9 +103,6 @@ class BlockWriter:
             self.stamps[name] = stamp(self._folder / name)
         return name
 
-    def write_all(self, array: Array, block_rows: int) -> list[str]:
-        return [self.write(array[at : at + block_rows]) for at in range(0, len(array), block_rows)]
-
     def remove_others(self) -> None:
         """Delete the blocks that only an earlier save to this folder needed."""
         with suppress(OSError):

@@ -12,7 +12,7 @@ from .errors import NewerFormatError, SnapshotError
 
 FILE = "manifest.json"
 FORMAT = "sheeprl_buffers"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**25
 MAX_DEPTH = 8
 
@@ -49,7 +49,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         )
     if _too_deep(manifest):
         raise too_deep
-    if version != VERSION or manifest.get("checksum") != checksum(manifest):
+    if version not in range(1, VERSION + 1) or manifest.get("checksum") != checksum(manifest):
         raise SnapshotError(f"{path} is damaged: it fails its checksum. Use an earlier snapshot.")
     return manifest
 

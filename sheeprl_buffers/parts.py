@@ -101,7 +101,7 @@ class Parts(Options):
         return state | {"_storage": (storage.types, storage.read(slots))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(state, _history=History())  # an old pickle's has other fields
         self._open(None)
         (types, rows), slots = state["_storage"], self._index.occupied_slots()
         self._storage.create(types)

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from .aliases import Batch, PathLike, Progress, RowType
-from .blocks import BlockWriter
-from .manifest import write_manifest
 from .parts import Parts, in_turn
+from .pending import PendingSave
 from .relayout import Relayout, Share
-from .snapshot import TABLE_BLOCK, Column, History, Snapshot, block_rows, cut
+from .snapshot import History, Snapshot
 from .storage import row_bytes
-from .system import sync_folder
+from .writing import Cut, SnapshotWriter
 
 
 class Saving(Parts):
@@ -28,32 +27,37 @@ class Saving(Parts):
     ) -> None:
         """Write a snapshot to the folder `path`; one that is there already is replaced atomically.
 
-        Only changed blocks are written. The rest are hard links into `link_from`, by default where
-        this buffer last saved or loaded. `progress(done_bytes, total_bytes)` follows each block.
+        Its cost is about that of the changed rows. The rest are hard links into `link_from`, by
+        default the last snapshot saved or loaded. `progress(done_bytes, total_bytes)` reports.
         """
-        self._storage.check_open()
-        path, last = Path(path).absolute(), self._history
-        previous = last.path if link_from is None else Path(link_from).absolute()
-        writer = BlockWriter(path, previous, last.stamps, last.saves)
-        history = History(path, last.saves + 1, stamps=writer.stamps)
-        content = {
-            "buffer": self._describe(),
-            "layout": self._index.layout,
-            "generator": self._rng.bit_generator.state,
-            "columns": self._write_columns(writer, history, progress),
-            "tables": self._write_tables(writer),
-            "arrays": self._write_arrays(writer),
-            "saves": history.saves,
-        }
-        if priorities := self._priorities:
-            content["priorities"] = {"highest": priorities.highest, "samples": priorities.samples}
-        sync_folder(path / "blocks")
-        write_manifest(path, content)  # the commit
-        sync_folder(path)
-        sync_folder(path.parent)
-        writer.remove_others()
-        self._history = history
-        self._storage.mark_saved()
+        writer, progress = self._freeze(path, link_from), progress or (lambda done, total: None)
+        writer.link(progress)
+        writer.write(lambda key, slots: self._storage.read(slots, [key])[key], progress)
+
+    @in_turn
+    def begin_save(
+        self, path: PathLike, *, link_from: PathLike | None = None, max_bytes: int = 2**30
+    ) -> PendingSave:
+        """`save` in two halves: this freezes the buffer's state, and the result's `write` saves it.
+
+        The buffer stays in use meanwhile, and copies the rows that it overwrites before they are
+        written. A call that would take those copies past `max_bytes` waits for the save to end.
+
+        >>> import tempfile
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> from sheeprl_buffers import ReplayBuffer, load
+        >>> buffer = ReplayBuffer(1)
+        >>> buffer.store(x=1)
+        >>> with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
+        ...     writing = threads.submit(buffer.begin_save(folder).write)
+        ...     buffer.store(x=2)
+        ...     writing.result()
+        ...     load(folder).get_all_rows()
+        {'x': array([1])}
+        """
+        if not isinstance(max_bytes, int | np.integer) or max_bytes < 0:
+            raise ValueError(f"max_bytes must be a whole number from 0 up, got {max_bytes!r}.")
+        return PendingSave(self._freeze(path, link_from), self._storage, int(max_bytes))
 
     def restore(
         self,
@@ -86,44 +90,32 @@ class Saving(Parts):
             settings["sampler"] = {"kind": type(self.sampler).__name__, **asdict(self.sampler)}
         return settings
 
-    def _write_columns(
-        self, writer: BlockWriter, history: History, progress: Progress | None
-    ) -> list[dict[str, Any]]:
-        storage, occupied, known = self._storage, self._index.occupied(), self._history.names
-        entries, done = [], 0
-        total = (occupied[0] + len(occupied[1])) * sum(map(row_bytes, storage.types.values()))
-        for key, row_type in storage.types.items():
-            column, size = Column(row_type, block_rows(row_type), []), row_bytes(row_type)
-            for span, slots in cut(occupied, column.block_rows):
-                name = span and not storage.changed(key, *span) and known.get((key, span))
-                if not name or not writer.reuse(name, len(slots) * size):
-                    name = writer.write(storage.read(slots, [key])[key])
-                history.names[key, span] = name
-                column.names.append(name)
-                done += len(slots) * size
-                if progress:
-                    progress(done, total)
-            entries.append(column.entry(key))
-        return entries
+    def _freeze(self, path: PathLike, link_from: PathLike | None) -> SnapshotWriter:
+        storage, history = self._storage, self._history
+        storage.check_open()
+        storage.finish_save()
+        previous = history.path if link_from is None else Path(link_from).absolute()
+        # The history keeps the changes until a save succeeds, so one that fails forgets none.
+        for key, column in history.columns.items():
+            column.changed |= storage.changed(key, column.bound)
+        storage.mark_saved()
+        return SnapshotWriter(self._take_cut(), history, Path(path).absolute(), previous)
 
-    def _write_tables(self, writer: BlockWriter) -> dict[str, Any]:
-        tables = dict(sorted({**self._index.state(), "online": self._queue.cursors}.items()))
-        names = writer.write_all(np.concatenate(list(tables.values())).astype("<i8"), TABLE_BLOCK)
-        return {"lengths": {key: len(table) for key, table in tables.items()}, "blocks": names}
-
-    def _write_arrays(self, writer: BlockWriter) -> list[dict[str, Any]]:
-        """What the options keep beside the columns."""
-        index, entries = self._index, []
-        arrays: Batch = {"epoch": self._epoch.pending} if self._epoch else {}
-        if self._priorities:
-            arrays["priorities"] = self._priorities.values[index.occupied_slots()]
+    def _take_cut(self) -> Cut:
+        index = self._index
+        settings = {
+            "buffer": self._describe(),
+            "layout": index.layout,
+            "generator": self._rng.bit_generator.state,
+        }
+        arrays: Batch = {"epoch": self._epoch.pending.copy()} if self._epoch else {}
+        if priorities := self._priorities:
+            settings["priorities"] = {"highest": priorities.highest, "samples": priorities.samples}
+            arrays["priorities"] = priorities.values[index.occupied_slots()]
         if self._meta_fields:
             arrays |= self._meta.to_arrays(np.sort(index.names(index.runs().first)))
-        for key, array in arrays.items():
-            rows = block_rows(row_type := (array.dtype, array.shape[1:]))
-            column = Column(row_type, rows, writer.write_all(array, rows))
-            entries.append(column.entry(key) | {"length": len(array)})
-        return entries
+        tables = copy.deepcopy({**index.state(), "online": self._queue.cursors})
+        return Cut(settings, dict(self._storage.types), index.occupied(), tables, arrays)
 
     @in_turn
     def _restore(self, snapshots: list[Snapshot], share: Share, progress: Progress | None) -> None:
@@ -138,9 +130,10 @@ class Saving(Parts):
             storage.create(types)
             done, total = 0, saved.n_rows * sum(map(row_bytes, types.values()))
             for key in types:
+                end = done + saved.n_rows * row_bytes(types[key])
                 for slots, rows in saved.rows(key):
                     storage.fill(slots, {key: rows})
-                    done += rows.nbytes
+                    done = min(done + rows.nbytes, end)  # the rows of patches come a second time
                     if progress:
                         progress(done, total)
         except BaseException:

@@ -146,9 +146,13 @@ class SharedStorage(Storage):
     def expose(self, key: str, env: int | None = None) -> Array:
         raise ValueError(f"A view of {key!r} would bypass a shared buffer's lock. Use `get`.")
 
-    def changed(self, key: str, start: int, stop: int) -> bool:
+    @property
+    def can_be_read_later(self) -> bool:
+        return False
+
+    def changed(self, key: str, bound: int) -> Array:
         # After another process's save, the marks no longer say what changed since ours.
-        return self._saves[0] != self._own_save or super().changed(key, start, stop)
+        return super().changed(key, bound) | (self._saves[0] != self._own_save)
 
     def mark_saved(self) -> None:
         if self.types:
@@ -165,9 +169,8 @@ class SharedStorage(Storage):
 
     def _columns_changed(self) -> None:
         self._saves = self._memory.zeros("saves", (1,), np.int64)
-        self._written, *edited = self._memory.zeros(
-            "marks", (len(self.types) + 1, self.height), bool
-        )
+        self._written = self._memory.zeros("written", (self.height,), bool)
+        edited = self._memory.zeros("edited", (len(self.types), self.height * self.width), bool)
         self._edited = dict(zip(self.types, edited, strict=True))
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from .episode_index import EpisodeIndex
 from .errors import SnapshotError
 from .index import MAX_ID, Index, bounded
 from .meta import MetaTable
+from .patches import Patch, SavedColumn, patch_bytes, unpack
 from .ring_index import ring_index
 from .storage import row_bytes
 
@@ -29,8 +31,6 @@ TABLE_BLOCK = 2**18  # entries
 _DTYPE = re.compile(r"[<>|][biufc]\d{1,2}")
 _SIGNS_OF_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, OverflowError, MemoryError)
 
-Span = tuple[int, int]
-
 
 @dataclass
 class History:
@@ -38,7 +38,7 @@ class History:
 
     path: Path | None = None
     saves: int = 0
-    names: dict[tuple[str, Span | None], str] = field(default_factory=dict)  # of unchanged blocks
+    columns: dict[str, SavedColumn] = field(default_factory=dict)
     stamps: blocks.Stamps = field(default_factory=dict)
 
 
@@ -67,14 +67,8 @@ def block_rows(row_type: RowType) -> int:
     return min(max(blocks.BLOCK_BYTES // max(row_bytes(row_type), 1), 1), blocks.BLOCK_ROWS)
 
 
-def cut(occupied: tuple[int, Array], block_rows: int) -> Iterator[tuple[Span | None, Array]]:
-    """The slots of each block, and their span if they are a plain range."""
-    bound, others = occupied
-    for start in range(0, bound, block_rows):
-        span = start, min(start + block_rows, bound)
-        yield span, np.arange(*span)
-    for start in range(0, len(others), block_rows):
-        yield None, others[start : start + block_rows]
+def pieces(array: Array, length: int) -> Iterator[Array]:
+    return (array[start : start + length] for start in range(0, len(array), length))
 
 
 class Snapshot:
@@ -94,6 +88,7 @@ class Snapshot:
             self.rng = np.random.Generator(np.random.PCG64(0))
             self.rng.bit_generator.state = content["generator"]
             self.columns = self._parse_columns(content["columns"])
+            self._patches = {each["key"]: self._parse_patches(each) for each in content["columns"]}
             self.arrays = {
                 entry["key"]: self._read_array(Column.parse(entry), entry["length"])
                 for entry in content.get("arrays", [])
@@ -116,13 +111,12 @@ class Snapshot:
             raise SnapshotError(f"{path} describes no valid buffer: {error!r:.200}") from error
 
     def rows(self, key: str) -> Iterator[tuple[Array, Array]]:
-        """The slots and the verified rows of each block of a column or `_priorities`, if saved."""
+        """The slots and the verified rows of each file of a column or `_priorities`, if saved.
+
+        A slot that a patch overrides comes again, and its last row is the right one.
+        """
         if key in self.columns:
-            (dtype, shape), block_rows, names = self.columns[key]
-            for name, (span, slots) in zip(names, cut(self._occupied, block_rows), strict=True):
-                data = self._read_block(name, len(slots) * row_bytes((dtype, shape)))
-                self.history.names[key, span] = name
-                yield slots, np.frombuffer(data, dtype).reshape(len(slots), *shape)
+            yield from self._column_rows(key)
         elif key == "_priorities" and "priorities" in self.arrays:
             yield self.index.occupied_slots(), self.arrays["priorities"]
 
@@ -131,14 +125,33 @@ class Snapshot:
         flag = np.zeros(self.n_slots, bool)
         for key in keys:
             if key in self.types and math.prod(self.types[key][1]) == 1:
+                is_set = np.zeros(self.n_slots, bool)
                 for slots, rows in self.rows(key):
-                    flag[slots] |= rows.reshape(-1) != 0
+                    is_set[slots] = rows.reshape(-1) != 0
+                flag |= is_set
         return flag[live]
 
     def verify(self) -> None:
         for key in self.columns:
             for _ in self.rows(key):
                 pass
+
+    def _column_rows(self, key: str) -> Iterator[tuple[Array, Array]]:
+        (row_type, block_rows, names), (bound, others) = self.columns[key], self._occupied
+        block_saves, patches = self._patches[key]
+        count, unchanged = len(block_saves), np.zeros(bound, bool)
+        column = SavedColumn(row_type, block_rows, names[:count], block_saves, [], unchanged)
+        blocks = chain(map(column.slots_of, range(count)), pieces(others, block_rows))
+        for name, slots in zip(names, blocks, strict=True):
+            data = self._read_block(name, len(slots) * row_bytes(row_type))
+            yield slots, np.frombuffer(data, row_type[0]).reshape(len(slots), *row_type[1])
+        for name, save, length in patches:
+            slots, rows = unpack(self._read_block(name, length * patch_bytes(row_type)), row_type)
+            with self.checking():
+                column.patches.append(Patch(name, save, bounded(slots, "patches", 0, MAX_ID)))
+            applies = column.applies(column.patches[-1])
+            yield slots[applies], rows[applies]
+        self.history.columns[key] = column
 
     def _read_block(self, name: str, n_bytes: int) -> bytes:
         path = self.path / "blocks" / name
@@ -183,6 +196,18 @@ class Snapshot:
             if len(names) != -(-bound // block_rows) - (-len(others) // block_rows):
                 raise ValueError(f"the blocks of {key!r} do not cover its rows")
         return columns
+
+    def _parse_patches(self, entry: dict[str, Any]) -> tuple[Array, list[tuple[str, int, int]]]:
+        """The save that wrote each block below the bound, and each patch's name, save and rows."""
+        block_rows, saves = self.columns[entry["key"]].block_rows, self.history.saves
+        count = -(-self._occupied[0] // block_rows)
+        patches = [
+            (_names([name])[0], _number(save, 1, saves), _number(length, 1, block_rows))
+            for name, save, length in entry.get("patches", [])
+        ]
+        written = entry["block_saves"] if patches else [0] * count
+        written = np.array([_number(save, 0, saves) for save in written], np.int64)
+        return bounded(written, "block_saves", 0, saves, count), patches
 
 
 def _number(value: object, low: int, high: int) -> int:

@@ -4,7 +4,7 @@ import math
 import mmap
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from .index import stretches
 from .memmap import MemmapArray
 from .scratch import COPY_ON_WRITE, ScratchFolder, file_name
 from .system import CAN_ADVISE, IS_POSIX, Prefetcher
+
+if TYPE_CHECKING:
+    from .pending import PendingSave
 
 
 def row_bytes(row_type: RowType) -> int:
@@ -27,7 +30,8 @@ class Storage:
 
     _columns: dict[str, Any]
     _written: Array  # the grid's lines that changed in every column since the last save
-    _edited: Batch  # and those that changed in one column
+    _edited: Batch  # and the slots that changed in one column
+    pending_save: "PendingSave | None" = None  # it hears of each change beforehand
 
     def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
         self.width, self.folder = width, folder
@@ -39,7 +43,7 @@ class Storage:
 
     def __getstate__(self) -> dict[str, Any]:
         """A reference to mapped or shared columns. A buffer's own pickle does not come here."""
-        return self.__dict__ | {"_columns": {}, "_step": []}
+        return self.__dict__ | {"_columns": {}, "_step": [], "pending_save": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -50,6 +54,7 @@ class Storage:
 
     def reset(self, height: int) -> None:
         """Drop every column, and its files."""
+        self.finish_save()
         self.height = height
         self.types: dict[str, RowType] = {}
         self._columns = {}
@@ -73,6 +78,7 @@ class Storage:
     def create(self, types: Mapping[str, RowType]) -> None:
         """Add or replace zeroed columns: all of them, or none."""
         self.check_open()
+        self.finish_save()
         try:
             self._start_files(types)
             columns = {key: self._allocate(key, types[key], self.height) for key in types}
@@ -88,6 +94,7 @@ class Storage:
 
     def grow(self, height: int) -> None:
         """Append zeroed slots. Slots that exist keep their numbers and their values."""
+        self.finish_save()
         self._step = []
         for key, row_type in self.types.items():
             if not self.folder and isinstance(self._columns[key], np.ndarray):
@@ -101,9 +108,10 @@ class Storage:
                 filled = slice(0, self.height * self.width)
                 column[filled] = self._columns[key][filled]
             self._columns[key] = column
-        more = (0, height - self.height)
-        self._written = np.pad(self._written, more)
-        self._edited = {key: np.pad(edited, more) for key, edited in self._edited.items()}
+        more = height - self.height
+        self._written = np.pad(self._written, (0, more))
+        for key, edited in self._edited.items():
+            self._edited[key] = np.pad(edited, (0, more * self.width))
         self.height = height
 
     def read(self, slots: Array, keys: Iterable[str] | None = None) -> Batch:
@@ -145,6 +153,8 @@ class Storage:
                 return False
             if value.dtype is not dtype and value.dtype != dtype:  # `is` is the quicker test
                 return False
+        if pending := self.pending_save:
+            pending._before_change(data, line * self.width + np.arange(self.width))
         for key, grid, _, _ in step:
             grid[line] = data[key]
         self._written[line] = True
@@ -152,14 +162,15 @@ class Storage:
 
     def write(self, slots: Array, data: Batch) -> None:
         """Store checked values, in some columns or in all."""
-        lines = slots // self.width
-        if len(data) == len(self._columns):
-            self._written[lines] = True
+        if pending := self.pending_save:
+            pending._before_change(data, slots)
+        if self.width == 1 and len(data) == len(self._columns):
+            self._written[slots] = True
         else:
             for key in data:
                 if key not in self._edited:
-                    self._edited[key] = np.zeros(self.height, bool)
-                self._edited[key][lines] = True
+                    self._edited[key] = np.zeros(self.height * self.width, bool)
+                self._edited[key][slots] = True
         self.fill(slots, data)
 
     def fill(self, slots: Array, data: Batch) -> None:
@@ -170,6 +181,8 @@ class Storage:
 
     def move(self, source: int, target: int, count: int) -> None:
         """Copy a range of slots, in storage that is one stream wide."""
+        if pending := self.pending_save:
+            pending._before_change(self.types, np.arange(target, target + count))
         self._written[target : target + count] = True
         for column in self._columns.values():
             column[target : target + count] = column[source : source + count]
@@ -188,17 +201,28 @@ class Storage:
         column = self._columns[key]
         return self._hand_out(key, column[start : start + count], 0, start * column.strides[0])
 
-    def changed(self, key: str, start: int, stop: int) -> bool:
-        """Whether slots `start` to `stop` of a column may have changed since `mark_saved`."""
-        lines = slice(start // self.width, -(-stop // self.width))
-        edited = key in self._edited and self._edited[key][lines].any()
-        return bool(key in self._exposed or edited or self._written[lines].any())
+    @property
+    def can_be_read_later(self) -> bool:
+        """Whether another thread may read the rows, and no row changes but through this object."""
+        return not self._exposed
+
+    def finish_save(self) -> None:
+        if pending := self.pending_save:
+            pending._run()
+
+    def changed(self, key: str, bound: int) -> Array:
+        """For each slot below `bound`, whether it may have changed since `mark_saved`."""
+        if key in self._exposed:
+            return np.ones(bound, bool)
+        written = self._written[: -(-bound // self.width)].repeat(self.width)[:bound]
+        return written | self._edited[key][:bound] if key in self._edited else written
 
     def mark_saved(self) -> None:
         self._written = np.zeros(self.height, bool)
         self._edited = {}
 
     def _hand_out(self, key: str, view: Array, file: int, offset: int) -> Array | MemmapArray:
+        self.finish_save()
         self._exposed.add(key)  # for good: there is no telling when the caller writes to it
         if not self.folder or not view.flags.c_contiguous:
             return view
@@ -248,6 +272,10 @@ class ForeignStorage(Storage):
     """Storage whose columns only imitate arrays: they have `take`, and get and set by index."""
 
     option: str  # the one that asked for it
+
+    @property
+    def can_be_read_later(self) -> bool:
+        return False  # a call to CUDA from another thread would break the capture of a graph
 
     def expose(self, key: str, env: int | None = None) -> Array:
         raise ValueError(f"With {self.option}, {key!r} has no view. Use `get` and `update`.")

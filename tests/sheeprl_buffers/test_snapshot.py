@@ -251,7 +251,7 @@ def test_a_damaged_snapshot_leaves_the_buffer_as_it_was(n_rows, tmp_path):
 @pytest.mark.parametrize(
     ("text", "error", "reason"),
     [
-        ('{"format": "sheeprl_buffers", "version": 2}', NewerFormatError, "version 2"),
+        ('{"format": "sheeprl_buffers", "version": 3}', NewerFormatError, "version 3"),
         ('{"format": "sheeprl_buffers", "x": [[[[[[[[]]]]]]]]}', SnapshotError, "nests"),
         ("[" * 100_000, SnapshotError, "nests"),
         (" " * (manifest.MAX_BYTES + 1), SnapshotError, "at most"),

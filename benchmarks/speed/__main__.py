@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .catalogue import ROWS
-from .rows import Row, Target
-from .timing import duration
+from .rows import Row
+from .timing import duration, spread
 
 ROOT = Path(__file__).parents[2]
 PEERS = ["sheeprl==0.8.4", "stable-baselines3==2.9.2", "cpprb==11.0.0", "torchrl==0.15.0"]
@@ -69,15 +69,6 @@ def race(key: str, n_rounds: int, peers_python: Path, root: Path) -> dict[str, R
         return {name: Result(times[name], int(workers[name].communicate()[0])) for name in workers}
 
 
-def verdict(target: Target, row: Row, medians: dict[str, float]) -> str:
-    against = target.against or min(row.peers, key=medians.__getitem__)
-    ratio = medians[against] / medians[target.who]
-    outcome = "met" if ratio >= target.ratio else "**not met**"
-    if target.ratio < 1:
-        return f"within {1 / target.ratio:.3g}x of {against}: {1 / ratio:.2f}x, {outcome}"
-    return f"{target.ratio:g}x {against}: {ratio:.2f}x, {outcome}"
-
-
 def report(row: Row, results: dict[str, Result]) -> None:
     medians = {name: statistics.median(result.seconds) for name, result in results.items()}
     for place, (name, result) in enumerate(results.items()):
@@ -85,10 +76,10 @@ def report(row: Row, results: dict[str, Result]) -> None:
             "" if place else row.work,
             name,
             duration(medians[name]),
-            f"{duration(min(result.seconds))} to {duration(max(result.seconds))}",
+            spread(result.seconds),
             f"{medians[name] / medians['ours']:.2f}x",
             f"{result.peak_bytes / 1e6:.0f} MB",
-            "; ".join(verdict(each, row, medians) for each in row.targets if each.who == name),
+            "; ".join(aim.verdict(medians, row.peers) for aim in row.targets if aim.who == name),
         ]
         print("|", " | ".join(cells), "|", flush=True)
 

@@ -4,7 +4,7 @@ The peers' Python imports every module that holds rows, so such a module imports
 standard library at its top, and each contender imports what it measures.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,21 @@ class Target(NamedTuple):
     ratio: float
     against: str | None = None
     who: str = "ours"
+
+    def verdict(self, medians: dict[str, float], peers: Iterable[str]) -> str:
+        timed = medians.keys() & peers
+        against = self.against or min(timed, key=medians.__getitem__, default="a peer")
+        if against not in medians:
+            return f"not judged without {against}"
+        ratio = medians[against] / medians[self.who]
+        result = outcome(ratio >= self.ratio)
+        if self.ratio < 1:
+            return f"within {1 / self.ratio:.3g}x of {against}: {1 / ratio:.2f}x, {result}"
+        return f"{self.ratio:g}x {against}: {ratio:.2f}x, {result}"
+
+
+def outcome(is_met: bool) -> str:
+    return "met" if is_met else "**not met**"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,10 @@ def duration(seconds: float) -> str:
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
+def spread(seconds: list[float]) -> str:
+    return f"{duration(min(seconds))} to {duration(max(seconds))}"
+
+
 def flush(folder: Path) -> None:
     """Write a folder's mapped files to the disk now, and not while something is being timed."""
     for path in folder.rglob("*.memmap"):

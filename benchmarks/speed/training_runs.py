@@ -8,8 +8,10 @@ import os
 import runpy
 import sys
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import gymnasium as gym
 import numpy as np
@@ -31,26 +33,42 @@ STEPS = {
 }
 
 
-class ClockedPendulum(PendulumEnv):
-    count, started = 0, 0.0
+@dataclass
+class Clock:
+    """Writes the seconds of a step after each round, and then waits for its next turn."""
 
-    def step(self, action):
+    untimed: int
+    each_round: int
+    answers: TextIO
+    turns: TextIO
+    finish_work: Callable[[], object] = lambda: None  # waits for what a device has queued
+    count: int = 0
+    started: float = 0.0
+
+    def tick(self) -> None:
         self.count += 1
-        timed = self.count - steps.before_learning - steps.untimed
-        if timed >= 0 and timed % steps.each_round == 0:
+        timed = self.count - self.untimed
+        if timed >= 0 and timed % self.each_round == 0:
+            self.finish_work()
             if timed:
-                print((time.perf_counter() - self.started) / steps.each_round, file=answers)
-                if not sys.stdin.readline():
+                seconds = (time.perf_counter() - self.started) / self.each_round
+                print(seconds, file=self.answers, flush=True)
+                if not self.turns.readline():
                     os._exit(0)
             self.started = time.perf_counter()
+
+
+class ClockedPendulum(PendulumEnv):
+    def step(self, action):
+        clock.tick()
         return super().step(action)
 
 
 class NoisyScreen(gym.ObservationWrapper):
     """Frames that cost nothing to draw, as the update is what is timed."""
 
-    def __init__(self, **options):
-        super().__init__(ClockedPendulum(**options))
+    def __init__(self, env: gym.Env):
+        super().__init__(env)
         self.observation_space = gym.spaces.Box(0, 255, (64, 64, 3), np.uint8)
 
     def observation(self, observation):
@@ -58,7 +76,9 @@ class NoisyScreen(gym.ObservationWrapper):
 
 
 gym.register("Vector-v0", ClockedPendulum, max_episode_steps=200)
-gym.register("Image-v0", lambda **options: NoisyScreen(**options), max_episode_steps=200)
+gym.register(
+    "Image-v0", lambda **options: NoisyScreen(ClockedPendulum(**options)), max_episode_steps=200
+)
 
 
 def _shared_keys(task: str) -> str:
@@ -106,16 +126,21 @@ def sheeprl(task: str) -> None:
     _run_module("sheeprl", task, chosen[task], fastest)
 
 
+def tune_sb3(task: str) -> dict[str, object]:
+    """Turn off the checks of torch's distributions, and return the arguments for a fused Adam."""
+    import torch
+
+    torch.distributions.Distribution.set_default_validate_args(False)
+    adam = {"fused": True, "eps": 1e-5 if task == "ppo" else 1e-8}
+    return {"policy_kwargs": {"optimizer_kwargs": adam}}
+
+
 def sb3(task: str, tuned: bool = True) -> None:
     import torch
     from stable_baselines3 import PPO, SAC
 
     torch.set_num_threads(1)
-    options = {"device": "cpu"}
-    if tuned:
-        torch.distributions.Distribution.set_default_validate_args(False)
-        adam = {"fused": True, "eps": 1e-5 if task == "ppo" else 1e-8}
-        options["policy_kwargs"] = {"optimizer_kwargs": adam}
+    options = {"device": "cpu"} | (tune_sb3(task) if tuned else {})
     if task == "ppo":
         agent = PPO("MlpPolicy", "CartPole-v1", n_steps=128, batch_size=64, n_epochs=10, **options)
         agent.learn(PPO_STEPS)
@@ -135,6 +160,8 @@ LIBRARIES = {
 
 if __name__ == "__main__":
     library, task = sys.argv[1:]
-    steps, answers = STEPS.get(task), os.fdopen(os.dup(1), "w", buffering=1)
+    if steps := STEPS.get(task):
+        answers = os.fdopen(os.dup(1), "w")
+        clock = Clock(steps.before_learning + steps.untimed, steps.each_round, answers, sys.stdin)
     os.dup2(2, 1)  # what a library prints must not pass for an answer
     LIBRARIES[library](task)

@@ -1,0 +1,1 @@
+"""What only a GPU can measure. See `python -m benchmarks.gpu --help`."""

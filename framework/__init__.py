@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from framework.commands.export_policy import export_policy
     from framework.compiling import compilable
     from framework.errors import CheckpointError, ConfigError, FrameworkError
+    from framework.graphs import capturable
     from framework.policy import Policy, load_policy
     from framework.spaces import Spaces
     from framework.training import train
@@ -29,6 +30,7 @@ __all__ = [
     "Sequences",
     "Spaces",
     "Transitions",
+    "capturable",
     "compilable",
     "export_policy",
     "load_policy",
@@ -38,8 +40,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` does not wait for torch."""
-    lightest_first = ("errors", "spaces", "compiling", "agent", "checkpoint", "policy", "training")
-    for module in (*lightest_first, "commands.export_policy") if name in __all__ else ():
+    lightest_first = ("errors", "spaces", "compiling", "graphs", "agent", "checkpoint", "policy")
+    for module in (*lightest_first, "training", "commands.export_policy") * (name in __all__):
         if found := getattr(import_module(f"framework.{module}"), name, None):
             return found
     raise AttributeError(f"module 'framework' has no attribute {name!r}")

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from framework.config.checks import Count, build
 from framework.config.targets import instantiate, locate_subclass
-from framework.errors import ConfigError
+from framework.errors import ConfigError, FrameworkError
+from framework.graphs import is_capturing
 from framework.ranks import Ranks
 from framework.spaces import Spaces
 
@@ -72,17 +73,30 @@ class Agent(nn.Module):
     always_explores: ClassVar[bool] = False
     #: Settings that give the weights their meaning without changing their shapes.
     fixed_settings: ClassVar[tuple[str, ...]] = ()
+    #: Whether `algo.graphs=auto` captures the `@capturable` methods. A subclass may have changed
+    #: what they call, so it must say so again.
+    allows_graphs: ClassVar[bool] = False
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         super().__init__()
         self.settings = settings
         self.spaces = spaces
-        #: The share of `total_steps` done, for schedules in `act` and in `update`.
         self.progress = 0.0
         #: For statistics that all ranks must share. `optimize` already averages the gradients.
         self.ranks = Ranks()
         #: Whether rows come from older weights than the present ones, as those of actors do.
         self.rows_lag = False
+
+    @property
+    def progress(self) -> float:
+        """The share of `total_steps` done, for schedules in `act` and in `update`."""
+        if is_capturing():
+            raise FrameworkError("a graph would freeze `progress`. Pass schedules in as tensors.")
+        return self._progress
+
+    @progress.setter
+    def progress(self, value: float) -> None:
+        self._progress = value
 
     def initial_state(self, n_envs: int) -> Tensors:
         """What `act` carries from step to step, `[n_envs, ...]`. Each episode starts from it."""

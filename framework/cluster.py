@@ -7,8 +7,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning_fabric import Fabric
@@ -54,6 +55,8 @@ def lone_fabric(accelerator: str = "cpu", precision: Any = None) -> Fabric:
 
 def join_ranks(config: FabricConfig, stack: ExitStack) -> Fabric:
     try:
+        if config.precision == "auto":
+            config = replace(config, precision=_fastest_precision(config.accelerator))
         if config.world_size == 1:
             return lone_fabric(config.accelerator, config.precision)
         settings: dict[str, Any] = vars(config) | {"strategy": "ddp"}
@@ -63,6 +66,12 @@ def join_ranks(config: FabricConfig, stack: ExitStack) -> Fabric:
     fabric.launch()
     stack.callback(distributed.destroy_process_group)
     return fabric
+
+
+def _fastest_precision(accelerator: str) -> Literal["32-true", "bf16-mixed"]:
+    is_cuda = accelerator in ("auto", "cuda", "gpu") and torch.cuda.is_available()
+    # Not `is_bf16_supported`, which also counts GPUs that emulate it slowly.
+    return "bf16-mixed" if is_cuda and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
 
 
 def run_ranks(count: int, work: Work, stop: StopRequest) -> None:

@@ -14,6 +14,7 @@ from framework.envs.stream import Restored, Stream
 from framework.envs.vector import Environments
 from framework.errors import ConfigError, FrameworkError
 from framework.metrics import Stopwatch
+from framework.transfer import wait_for
 from sheeprl_buffers import Buffer
 
 
@@ -24,7 +25,7 @@ class Collector:
         self, envs: Environments, agent: Agent, device: torch.device, buffer: Buffer
     ) -> None:
         self.step = 0  # transitions so far, over all ranks; a reset is not one
-        self._envs, self._agent, self._buffer = envs, agent, buffer
+        self._envs, self._agent, self._device, self._buffer = envs, agent, device, buffer
         self._actor = Actor(agent, len(envs.indices), device)
         self._actions = np.zeros((len(envs.indices), agent.spaces.actions.size), np.float32)
         self._rows: Arrays = {}
@@ -42,6 +43,8 @@ class Collector:
 
     def complete(self, at_random: bool, watch: Stopwatch) -> Arrays | None:
         """Act, and store the rows. Returns the rollout, if there is one and it is full."""
+        wait_for(self._device)  # acting would, and that time is the last update's
+        watch.lap("update")
         rows = self.act(at_random)
         watch.lap("act")
         self._buffer.add(rows)

@@ -23,23 +23,26 @@ def compilable(method: Method) -> Method:
     return method
 
 
+def is_compiled(setting: bool | str, device: torch.device) -> bool:
+    return device.type == "cuda" if setting == "auto" else bool(setting)
+
+
+def marked_methods(module: nn.Module, mark: str) -> list[str]:
+    functions = inspect.getmembers(type(module), inspect.isfunction)
+    return [name for name, function in functions if hasattr(function, mark)]
+
+
 def compile_agent(agent: nn.Module, device: torch.device) -> None:
     """Only methods are replaced, so the keys of the weights stay as they are."""
-    marked = [
-        (module, name)
-        for module in agent.modules()
-        for name, function in inspect.getmembers(type(module), inspect.isfunction)
-        if hasattr(function, "is_compilable")
-    ]
+    marked = [(m, name) for m in agent.modules() for name in marked_methods(m, "is_compilable")]
     if not marked:
         log.warning("'algo.compile': %s has no @compilable method.", type(agent).__name__)
     elif reason := _why_not(device):
         log.warning("'algo.compile': training goes on uncompiled, as torch reports: %s", reason)
     else:
-        mode = "reduce-overhead" if device.type == "cuda" else "default"  # with CUDA graphs
         torch.compiler.reset()  # or earlier runs in this process count as recompilations
         for module, name in marked:
-            compiled = torch.compile(getattr(type(module), name), mode=mode, dynamic=False)
+            compiled = torch.compile(getattr(type(module), name), dynamic=False)
             setattr(module, name, MethodType(compiled, module))  # so a copy gets its own
 
 

@@ -2,19 +2,21 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import torch
+from lightning_fabric import Fabric
 
 from framework import randomness
 from framework.agent import Agent, Replay, Rollouts, Sequences, Tensors, Transitions
 from framework.envs.observations import Arrays
-from framework.errors import ConfigError, FrameworkError
+from framework.errors import ConfigError
 from framework.metrics import Averages, Stopwatch
-from framework.transfer import to_arrays, upload
+from framework.transfer import download, to_arrays, upload, wait_for, works_apart
+from framework.unread import UnreadMetrics
 from sheeprl_buffers import Buffer, NotEnoughData, Prioritized
 
 log = logging.getLogger(__name__)
@@ -37,29 +39,36 @@ class Schedule:
         return due
 
 
+class _Batch(NamedTuple):
+    rows: Arrays  # as they were sampled
+    tensors: Tensors
+
+
 class _Outcome(NamedTuple):
-    step: int
     ids: Any  # of the batch's rows; a rollout has none
-    metrics: Tensors
-    new_values: Tensors
+    new_values: Callable[[], Arrays]
 
 
 class Learner:
     """A GPU works on an update long after `Agent.update` has returned.
 
-    So its outcome is left unread until `settle`, and meanwhile the next batch is sampled and sent,
-    or the environments step.
+    Meanwhile the host stores the new values from the update before it, and samples the batch for
+    the one after it. This lag is always one update, whatever the timing, and checkpoints hold what
+    is under way. On the CPU, nothing is left under way when `learn` returns.
     """
 
-    def __init__(self, agent: Agent, buffer: Buffer, device: torch.device, dry_run: bool) -> None:
-        self._agent, self._buffer, self._device, self._dry_run = agent, buffer, device, dry_run
+    def __init__(self, agent: Agent, buffer: Buffer, fabric: Fabric, dry_run: bool) -> None:
+        self._agent, self._buffer, self._fabric, self._dry_run = agent, buffer, fabric, dry_run
         self._source, self._n_envs = agent.learns_from, buffer.n_envs * agent.ranks.count
         self._replay = self._source if isinstance(self._source, Replay) else Replay(batch_size=0)
+        self._device, self._lags = fabric.device, works_apart(fabric.device)
         self.schedule, self.averages = Schedule(), Averages()
+        self.unread = UnreadMetrics(self.averages, waits=self._lags)
         self.updates = 0
         self._set_training = _mode_switch(agent)
         self._has_starved = False
-        self._unsettled: _Outcome | None = None
+        self._unstored: _Outcome | None = None
+        self._next_batch: _Batch | None = None
         self._last_batch: Tensors = {}
 
     def acts_at_random(self, step: int) -> bool:
@@ -75,30 +84,18 @@ class Learner:
 
     def learn(self, step: int, rollout: Arrays | None, watch: Stopwatch) -> int:
         """Make the updates that are due at `step`, and return how many they were."""
-        agent, source, before = self._agent, self._source, self.updates
+        before = self.updates
         self.set_progress(step)
-        if isinstance(source, Rollouts) and rollout is None:
-            return 0
-        for batch in [rollout] if rollout else self._replayed(step):
-            tensors = self._last_batch = self._join_frames(upload(batch, self._device))
-            watch.lap("sample")
-            self.settle()
-            if agent.settings.compile:
-                torch.compiler.cudagraph_mark_step_begin()  # earlier outputs may be overwritten
-            self._set_training(True)
-            self._unsettled = _Outcome(step, batch.get("_ids"), *agent.update(tensors))
-            self._set_training(False)
-            self.updates += 1
+        if rollout:
+            self._update(step, self._upload(rollout, watch), watch)
+            wait_for(self._device)  # as acting is about to
+        elif isinstance(self._source, Replay):
+            self._learn_from_replay(step, watch)
+        if self.updates > before:
+            if rollout or not self._lags:
+                self._store()
             watch.lap("update")
         return self.updates - before
-
-    def settle(self) -> bool:
-        """Take in the last update's metrics and new values. Returns whether any were waiting."""
-        outcome, self._unsettled = self._unsettled, None
-        if outcome is not None:
-            self.averages.add(_finite(outcome.metrics, outcome.step))
-            self._write_back(outcome.ids, to_arrays(outcome.new_values))
-        return outcome is not None
 
     def pictures(self) -> Arrays:
         """Drawing them leaves no trace in the run, and compiles nothing."""
@@ -121,15 +118,56 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates, self.schedule = state["updates"], Schedule(**state["schedule"])
 
-    def _replayed(self, step: int) -> Iterator[Arrays]:
+    def under_way(self) -> dict[str, Any]:
+        """This rank's part of the state, which goes with the rows of its buffer."""
+        batch, outcome = self._next_batch, self._unstored
+        return {
+            "batch": batch and batch.rows,
+            "outcome": outcome and (outcome.ids, outcome.new_values()),
+        }
+
+    def take_up(self, under_way: dict[str, Any]) -> None:
+        if rows := under_way["batch"]:
+            self._next_batch = self._upload(rows, Stopwatch())
+        if outcome := under_way["outcome"]:
+            self._unstored = _Outcome(outcome[0], lambda: outcome[1])
+
+    def _learn_from_replay(self, step: int, watch: Stopwatch) -> None:
         due = self.schedule.due(step, self._replay, self._agent.ranks.count)
         if self._dry_run:
             due = 0 if self._last_batch else 1
-        for _ in range(due):
-            batch = self._sample(step)
-            if any(self._agent.ranks.highest(not batch)):  # all ranks update, or none does
+        for left in reversed(range(due)):
+            batch, self._next_batch = self._next_batch or self._fetch(step, watch), None
+            if any(self._agent.ranks.highest(batch is None)):  # all ranks update, or none does
                 return
-            yield batch
+            assert batch is not None
+            self._update(step, batch, watch)
+            if left or self._lags:
+                self._next_batch = self._fetch(step, watch)
+
+    def _update(self, step: int, batch: _Batch, watch: Stopwatch) -> None:
+        self._last_batch = batch.tensors
+        self._set_training(True)
+        with self._fabric.autocast():
+            metrics, new_values = self._agent.update(batch.tensors)
+        self._set_training(False)
+        self.updates += 1
+        self.unread.add(metrics, step)
+        if not isinstance(self._buffer.sampler, Prioritized):
+            new_values = {key: value for key, value in new_values.items() if key != "_priorities"}
+        outcome = _Outcome(batch.rows.get("_ids"), download(new_values, self._device))
+        self._store()
+        self._unstored = outcome
+        watch.lap("update")
+
+    def _fetch(self, step: int, watch: Stopwatch) -> _Batch | None:
+        rows = self._sample(step)
+        return self._upload(rows, watch) if rows else None
+
+    def _upload(self, rows: Arrays, watch: Stopwatch) -> _Batch:
+        batch = _Batch(rows, self._join_frames(upload(rows, self._device)))
+        watch.lap("sample")
+        return batch
 
     def _sample(self, step: int) -> Arrays:
         source, buffer = self._source, self._buffer
@@ -158,7 +196,12 @@ class Learner:
                     batch[name] = batch[name].movedim(-len(shape) - 1, -2).flatten(-2)
         return batch
 
-    def _write_back(self, ids: Any, values: Arrays) -> None:
+    def _store(self) -> None:
+        """Write an update's new values back to the rows that they are for."""
+        outcome, self._unstored = self._unstored, None
+        if outcome is None:
+            return
+        ids, values = outcome.ids, outcome.new_values()
         priorities = values.pop("_priorities", None)
         if values and ids is not None:
             self._buffer.update(ids, values)
@@ -184,20 +227,3 @@ def _mode_switch(agent: Agent) -> Callable[[bool], Any]:
             vars(module)["training"] = mode
 
     return switch
-
-
-def _finite(metrics: dict[str, torch.Tensor], step: int) -> dict[str, float]:
-    values = {}
-    for key, metric in metrics.items():
-        tensor = torch.as_tensor(metric)
-        if tensor.numel() != 1:
-            raise FrameworkError(
-                f"The metric '{key}' must be one number, not {list(tensor.shape)}."
-            )
-        values[key] = value = float(tensor.item())
-        if not math.isfinite(value):
-            raise FrameworkError(
-                f"'{key}' became {value} at step {step}. No checkpoint holds it; resume from the "
-                "last one with a lower learning rate, or check the scale of the observations."
-            )
-    return values

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
-import torch
-
 from framework.checkpoint import together
 from framework.display import TrainingProgress
-from framework.errors import ActorError, CheckpointError, ConfigError
+from framework.errors import ActorError, CheckpointError, ConfigError, FrameworkError
 from framework.evaluation import Interrupted, Scores, evaluate
 from framework.metrics import MetricsLog
 from framework.policy import Policy
@@ -56,11 +54,14 @@ class Loop:
             raise ActorError(
                 f"{error}\nThere is a checkpoint at step {run.step}, in {run.folder}."
             ) from None
+        except (FrameworkError, ValueError):
+            run.learner.unread.read()  # a loss of NaN is the cause of actions or priorities of NaN
+            raise
 
     def evaluate(self) -> Scores | None:
         """Evaluate, unless that is turned off or done already, or a signal cuts it short."""
         run, scores, is_interrupted = self._run, None, False
-        run.learner.settle()
+        run.learner.unread.read()
         try:
             if self._metrics and "eval/return" not in self._metrics.line(run.step):
                 scores = self._score(self._metrics) if self._config.eval.episodes else None
@@ -72,7 +73,7 @@ class Loop:
 
     def checkpoint(self, must_succeed: bool = True) -> None:
         run = self._run
-        run.learner.settle()
+        run.learner.unread.read()
         try:
             with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
                 with together(run.fabric):
@@ -116,15 +117,11 @@ class Loop:
         feed, learner, watch = self._run.feed, self._run.learner, self._run.watch
         episodes = feed.advance()
         watch.lap("env")
-        if learner.settle():
-            watch.lap("update")
         for episode in episodes:
             learner.averages.add(episode)
             progress.returns.append(episode["episode/return"])
         rollout = feed.complete(learner.acts_at_random(feed.step), watch)
         if updates := learner.learn(feed.step, rollout, watch):
-            if rollout:  # the new policy is about to act, so a loss of NaN must be reported now
-                learner.settle()
             feed.updated(updates)
             watch.lap("act")
         elif self._config.offline:
@@ -148,14 +145,13 @@ class Loop:
         run, config = self._run, self._config
         video = Path(run.folder, "videos", f"step_{run.step}.gif")
         settings = dataclasses.replace(config.eval, episodes=1) if config.dry_run else config.eval
-        with torch.autocast(run.fabric.device.type, enabled=False):  # as `eval` does it
-            scores = evaluate(
-                Policy(run.agent, seed=settings.seed),
-                config.env,
-                settings,
-                video if config.env.capture_video else None,
-                self._stop.is_requested,
-            )
+        scores = evaluate(
+            Policy(run.agent, seed=settings.seed),
+            config.env,
+            settings,
+            video if config.env.capture_video else None,
+            self._stop.is_requested,
+        )
         if config.eval.every:
             with _tolerating_full_disk("the best policy"):
                 run.keep_if_best(scores.summary()["mean"])
@@ -164,7 +160,7 @@ class Loop:
 
     def _log(self) -> None:
         run = self._run
-        run.learner.settle()
+        run.learner.unread.read()
         means = run.learner.averages.pop(self._ranks)
         values = {"updates": run.learner.updates} | means | run.watch.metrics()
         if self._metrics:

@@ -29,6 +29,7 @@ def capture() -> dict[str, Any]:
         "numpy": np.random.get_state(),
         "torch": torch.get_rng_state().numpy(),
         "cuda": torch.cuda.get_rng_state().numpy() if torch.cuda.is_initialized() else None,
+        "mps": torch.mps.get_rng_state().numpy() if torch.mps.is_available() else None,
     }
 
 
@@ -38,6 +39,8 @@ def restore(state: dict[str, Any]) -> None:
     torch.set_rng_state(torch.tensor(state["torch"]))
     if state["cuda"] is not None and torch.cuda.is_initialized():
         torch.cuda.set_rng_state(torch.tensor(state["cuda"]))
+    if state.get("mps") is not None and torch.mps.is_available():
+        torch.mps.set_rng_state(torch.tensor(state["mps"]))
 
 
 @contextmanager

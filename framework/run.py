@@ -1,6 +1,7 @@
 """All that decides the future of a run: how it is built, saved and brought back."""
 
 import logging
+import re
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from lightning_fabric import Fabric
 
-from framework import data, plain, randomness, run_folder
+from framework import data, exactness, plain, randomness, run_folder
 from framework.agent import Agent, Replay, Rollouts, make_agent
 from framework.buffers import BufferPlan
 from framework.checkpoint import CheckpointCallback, restore_buffer
@@ -36,6 +37,10 @@ log = logging.getLogger(__name__)
 # Changing any other `env` key makes other environments, which cannot take over the open episodes.
 _HARMLESS_ENV_KEYS = ("env.sync_env", "env.info_keys", "env.capture_video")
 _ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the number of ranks"}
+# With one of these changed, a batch that was sampled ahead may have another shape or other rows.
+_BATCH_KEYS = re.compile(
+    r"algo\.(?!total_steps|graphs|replay_ratio)|buffer\.(?!memmap|checkpoint|device)"
+)
 
 
 def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent, BufferPlan]:
@@ -91,10 +96,11 @@ class Run:
             self.feed = stack.enter_context(closing(DecoupledFeed(config, self.agent, self.buffer)))
         elif not config.offline:
             self.feed = Collector(envs, self.agent, fabric.device, self.buffer)
-        self.learner = Learner(self.agent, self.buffer, fabric.device, config.dry_run)
+        self.learner = Learner(self.agent, self.buffer, fabric, config.dry_run)
         self.watch = Stopwatch()
         self.owes_evaluation = False  # a signal does not wait for one, so the resume makes it up
         self._trainables = Trainables(self.agent)
+        self.conditions = exactness.conditions(config, fabric)
 
     @property
     def step(self) -> int:
@@ -105,6 +111,7 @@ class Run:
             "feed": self.feed.state_dict(),
             "random": randomness.capture(),
             "averages": self.learner.averages.sums,
+            "under_way": self.learner.under_way() if self.config.buffer.checkpoint else None,
         }
         state = self._policy_state() | {
             "trainables": self._trainables,
@@ -112,6 +119,7 @@ class Run:
             "ranks": self.ranks.gather(own),
             "seconds": self.watch.seconds,
             "owes_evaluation": self.owes_evaluation,
+            "conditions": self.conditions,
         }
         buffer = self.buffer if self.config.buffer.checkpoint else None
         info = {"config": self.config.to_stored()}
@@ -133,6 +141,8 @@ class Run:
         self.watch.seconds |= state["seconds"]
         self.owes_evaluation = state["owes_evaluation"]
 
+        if reasons := exactness.why_not_exact(state.get("conditions"), self.conditions):
+            log.warning("This resume is not exact: %s.", "; ".join(reasons))
         changes = self.start.changes
         changed = [k for k in changes if k.startswith("env.") and k not in _HARMLESS_ENV_KEYS]
         changed += changes.keys() & {"actors.count"}
@@ -141,6 +151,9 @@ class Run:
         own = state["ranks"][self.ranks.index] if self.ranks.index < len(state["ranks"]) else None
         if own and not changed:
             self._report(self.feed.load_state_dict(own["feed"]))
+            is_same_data = checkpoint.buffers and not any(map(_BATCH_KEYS.match, changes))
+            if is_same_data and own.get("under_way"):
+                self.learner.take_up(own["under_way"])
         else:
             _warn_not_exact(f"{', '.join(changed)} changed, so the environments start anew.")
             self.buffer.truncate_episodes()

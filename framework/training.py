@@ -15,11 +15,12 @@ import torch
 from rich.filesize import decimal
 
 from framework import cluster, display, provenance, run_folder
-from framework.compiling import compile_agent
+from framework.acceleration import accelerated, explaining_lack_of_memory
 from framework.config.command import Command
 from framework.config.options import PlotOptions
 from framework.config.schema import Config
 from framework.errors import ConfigError
+from framework.exactness import choosing_kernels
 from framework.loop import Loop
 from framework.metrics import MetricsLog
 from framework.ranks import Ranks
@@ -63,8 +64,12 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         ranks = Ranks(fabric.global_rank, fabric.world_size)
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
         torch.set_num_threads(start.config.num_threads)
+        stack.enter_context(explaining_lack_of_memory(start.config))
+        stack.enter_context(choosing_kernels(start.config, fabric.device))
         run = Run(start, fabric, ranks, stack)
         _begin(run, arguments)
+        if not start.is_finished:
+            stack.enter_context(accelerated(run.agent, fabric.device))
         metrics = stack.enter_context(closing(_open_log(run))) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
         if start.is_fork:
@@ -73,8 +78,7 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         if loop.is_finished():
             log.info("This run is finished: it has reached algo.total_steps.")
         else:
-            with fabric.autocast():
-                loop.train()
+            loop.train()
         if loop.is_finished():
             if run.learner.updates == 0 and ranks.index == 0:
                 log.warning("The run ended before its first update, so the agent is untrained.")
@@ -124,8 +128,6 @@ def _begin(run: Run, arguments: Sequence[str]) -> None:
             run_folder.note_origin(run.folder, start.resumes.path)
         run_folder.write_config(run.folder, run.config.to_stored())
         provenance.record(run.folder, run.step, arguments)
-    if run.agent.settings.compile:
-        compile_agent(run.agent, run.fabric.device)
 
 
 def _leave_curve(folder: Path) -> None:
@@ -178,11 +180,14 @@ def _summary(run: Run) -> str:
     where = ", in subprocesses" * (not env.sync_env) + f", by {n_actors} actor(s)" * (n_actors > 0)
     where += ", never stepped" * run.config.offline
     place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
+    device = f"{run.fabric.device}" + " in bfloat16" * (
+        "bf16" in run.conditions["fabric.precision"]
+    )
     rows = {
         "Environment": f"{env.id} x {env.num_envs}{where}{on_each}",
         "Observations": agent.spaces.describe_observations(),
         "Actions": " ".join(str(agent.spaces.action_space).split()),
-        "Agent": f"{type(agent).__name__}, {n_parameters:,} parameters, on {run.fabric.device}",
+        "Agent": f"{type(agent).__name__}, {n_parameters:,} parameters, on {device}",
         "Buffer": f"{plan.cls.__name__}, {plan.rows:,} rows, {decimal(plan.n_bytes)}, {place}",
         "Run folder": run.folder,
     }

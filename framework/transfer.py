@@ -1,6 +1,6 @@
 """Moves rows between NumPy and the agent's device."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -46,6 +46,30 @@ def upload(batch: Mapping[str, Any], device: torch.device) -> Tensors:
             tensors[key].record_stream(computing)  # so its memory outlives the update
     computing.wait_stream(copying)
     return to_tensors(tensors, device)
+
+
+def download(tensors: Tensors, device: torch.device) -> Callable[[], Arrays]:
+    """Start copying to the host. The result waits for these copies, and not for later work."""
+    is_cuda = device.type == "cuda"
+    copies = {k: v.detach().to("cpu", non_blocking=is_cuda, copy=True) for k, v in tensors.items()}
+    arrival = torch.cuda.current_stream(device).record_event() if is_cuda and copies else None
+
+    def arrays() -> Arrays:
+        if arrival is not None:
+            arrival.synchronize()
+        return to_arrays(copies)
+
+    return arrays
+
+
+def works_apart(device: torch.device) -> bool:
+    """Whether it is still at work long after a call has returned."""
+    return device.type == "cuda"
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
 
 
 @cache

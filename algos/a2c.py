@@ -5,18 +5,36 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.compiling import compilable
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic
+from .optimizers import Group, Optimizer
+
+
+class RMSprop(Optimizer):
+    moments = ("square_avg",)
+
+    def descend(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
+        weights, gradients, squares = lists
+        torch._foreach_mul_(squares, group["alpha"])
+        torch._foreach_addcmul_(squares, gradients, gradients, 1 - group["alpha"])
+        rms = torch._foreach_sqrt(squares)
+        torch._foreach_add_(rms, group["eps"])
+        torch._foreach_mul_(gradients, -rate.float())
+        torch._foreach_addcdiv_(weights, gradients, rms)
 
 
 class A2C(ActorCritic):
     """Its settings are explained in `configs/algo/a2c.yaml`."""
 
+    allows_graphs = True
+
     def __init__(self, settings: ActorCritic.Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.optimizer = torch.optim.RMSprop(self.parameters(), settings.lr, eps=1e-5, foreach=True)
+        self.optimizer = RMSprop(self.parameters(), lr=settings.lr, alpha=0.99, eps=1e-5)
 
+    @capturable
     def improve(self, steps: Tensors) -> Tensors:
         loss, metrics = self.loss(self.weigh(steps))
         self.optimize(self.optimizer, loss, self.settings.max_grad_norm)

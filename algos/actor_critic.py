@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from framework.agent import Agent, Rollouts, Tensors
 from framework.config.checks import Count, Fraction, NonNegative, Positive
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .distributions import ActionDistribution, Choices
@@ -80,6 +81,7 @@ class ActorCritic(Agent):
         mean, logits = actor.tensor_split([n], 1) if n else (None, actor)
         return ActionDistribution(mean, self.log_std, self.choices.log_probs(logits)), critic[:, 0]
 
+    @capturable
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
@@ -107,6 +109,7 @@ class ActorCritic(Agent):
         """Train on what `prepare` returned, and return the metrics."""
         raise NotImplementedError
 
+    @capturable
     @torch.no_grad()
     def prepare(self, rollout: Tensors) -> Tensors:
         """The steps `[steps * n_envs, ...]`, with all that the old policy made of them.

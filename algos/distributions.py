@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from framework.envs.actions import Actions
+
+from .kernels import one_hot, pick
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -48,7 +49,7 @@ class ActionDistribution:
             parts.append(normal_log_prob(noise, self.log_std))
         if self.log_probs is not None:
             choices = actions[..., -self.log_probs.shape[-2] :, None].long()
-            parts.append(self.log_probs.gather(-1, choices).sum((-2, -1)))
+            parts.append(pick(self.log_probs, choices).sum((-2, -1)))
         return sum(parts[1:], parts[0])
 
     def entropy(self) -> Tensor:
@@ -82,4 +83,4 @@ class Choices(nn.Module):
     def one_hot(self, choices: Tensor) -> Tensor:
         if not self.n_logits:
             return choices
-        return F.one_hot(choices.long(), self.shape[1]).flatten(-2).float()
+        return one_hot(choices, self.shape[1]).flatten(-2).float()

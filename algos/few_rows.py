@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .distributions import Choices
+from .kernels import is_for_cpu
 from .layers import Ensemble, Linears
 
 _MOST_PRODUCTS = 2**17  # in one layer; beyond it, NumPy's BLAS would start threads of its own
@@ -20,7 +21,7 @@ class FewRows:
         self._most_rows = _MOST_PRODUCTS // max(layer.weight[0].numel() for layer in self._layers)
 
     def takes(self, features: Tensor) -> bool:
-        is_plain = features.is_cpu and features.dtype == torch.float32 and not self._is_padded
+        is_plain = is_for_cpu(features) and features.dtype == torch.float32 and not self._is_padded
         return is_plain and features.shape[0] <= self._most_rows and not torch.is_grad_enabled()
 
     def sample(self, features: Tensor, log_std: Tensor | None) -> Tensor:

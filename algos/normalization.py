@@ -48,14 +48,14 @@ class RewardScaler(nn.Module):
 
     def observe(self, rewards: Tensor, is_first: Tensor, gamma: float) -> None:
         """Both are a rollout's `[steps + 1, n_envs, 1]`, whose first row the last one counted."""
-        running = self.running.to(rewards)
-        if running.shape != rewards.shape[1:]:
-            running = torch.zeros_like(rewards[0])
+        if self.running.shape != rewards.shape[1:]:
+            self.running = torch.zeros_like(rewards[0])
+        running = self.running = self.running.to(rewards)
         history = []
         for reward, carried in zip(rewards[1:], gamma * ~is_first[1:], strict=True):
             running = torch.addcmul(reward, carried, running)
             history.append(running)
-        self.running = running
+        self.running.copy_(running)  # in place, for graphs
         self.sums.observe(torch.cat(history), ~is_first[1:].flatten())
 
     def forward(self, rewards: Tensor) -> Tensor:

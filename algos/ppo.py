@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from framework.agent import Tensors
 from framework.compiling import compilable
 from framework.config.checks import Count, Positive
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take
@@ -54,6 +55,7 @@ class PPO(ActorCritic):
         anneal_ent_coef: bool
 
     settings: Settings
+    allows_graphs = True
 
     def __init__(self, settings: Settings, spaces: Spaces, feature_size: int | None = None) -> None:
         super().__init__(settings, spaces, feature_size)
@@ -61,19 +63,31 @@ class PPO(ActorCritic):
 
     def improve(self, steps: Tensors) -> Tensors:
         s = self.settings
-        # As tensors, so that a compiled loss does not take each value for a new constant.
+        # As tensors, since the compiler and graphs would take each number for a constant.
         clip = steps["_mask"].new_full((), self.annealed(s.clip_coef, s.anneal_clip_coef))
         ent_coef = clip.new_full((), self.annealed(s.ent_coef, s.anneal_ent_coef))
         history = []
         for minibatch in self.minibatches(steps):
-            if s.compile:  # all minibatches replay one CUDA graph, which overwrites its outputs
-                torch.compiler.cudagraph_mark_step_begin()
-            loss, terms = self.loss(minibatch, clip, ent_coef)
-            history.append(terms.clone() if s.compile else terms)
-            if s.target_kl is not None and self.divergence(terms, clip) > s.target_kl:
-                break
-            self.optimize(self.optimizer, loss, s.max_grad_norm)
+            if s.target_kl is not None:
+                terms, divergence = self.measure(minibatch, clip, ent_coef)
+                if divergence > s.target_kl:
+                    history.append(terms)
+                    break
+            history.append(self.descend(minibatch, clip, ent_coef))
         return _metrics(torch.stack(history, 1), clip)
+
+    @capturable
+    def descend(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> Tensor:
+        loss, terms = self.loss(minibatch, clip, ent_coef)
+        self.optimize(self.optimizer, loss, self.settings.max_grad_norm)
+        return terms
+
+    @capturable
+    @torch.no_grad()
+    def measure(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
+        """The terms, and how far the policy has moved: over all ranks, so they stop together."""
+        _, terms = self.loss(minibatch, clip, ent_coef)
+        return terms, self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
 
     def minibatches(self, steps: Tensors) -> Iterator[Tensors]:
         """Those of all epochs, weighed."""
@@ -108,10 +122,6 @@ class PPO(ActorCritic):
         with torch.no_grad():
             terms = torch.stack([steps["_weights"], objective, error, entropy, log_ratio])
         return (steps["_weights"] * losses).sum(), terms
-
-    def divergence(self, terms: Tensor, clip: Tensor) -> Tensor:
-        """Over all ranks, so that they stop together."""
-        return self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
 
 
 def _metrics(terms: Tensor, clip: Tensor) -> Tensors:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from framework.agent import Tensors
 from framework.config.checks import Count
 from framework.errors import ConfigError
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam
@@ -31,6 +32,7 @@ class RecurrentPPO(PPO):
                 )
 
     settings: Settings
+    allows_graphs = True
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, settings.recurrent_size)
@@ -40,6 +42,7 @@ class RecurrentPPO(PPO):
     def initial_state(self, n_envs: int) -> Tensors:
         return {"memory": torch.zeros(n_envs, self.settings.recurrent_size)}
 
+    @capturable
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:

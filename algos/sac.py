@@ -16,6 +16,7 @@ from framework.agent import Agent, Tensors, Transitions
 from framework.compiling import compilable
 from framework.config.checks import Count, Fraction, Natural, Positive, Rule
 from framework.errors import ConfigError
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam
@@ -36,7 +37,7 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
 
 def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor, of: Pooling = "min") -> Tensor:
     """From `[critics, batch]`: the lowest or the mean value, plus the entropy's."""
-    return (q_values.min(0).values if of == "min" else q_values.mean(0)) - alpha * log_prob
+    return (q_values.amin(0) if of == "min" else q_values.mean(0)) - alpha * log_prob
 
 
 class Critic(nn.Module):
@@ -76,6 +77,7 @@ class SAC(Agent):
 
     settings: Settings
     fixed_settings = ("activation",)
+    allows_graphs = True
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -115,6 +117,7 @@ class SAC(Agent):
         mean, log_std = self.actor(features).squeeze(0).float().chunk(2, -1)
         return mean, log_std.clamp(-20, 2)
 
+    @capturable
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
@@ -123,11 +126,16 @@ class SAC(Agent):
         return raw.tanh(), state, {}
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        updates = self.critic_optimizer.param_groups[0]["steps"]
+        return self.learn(batch, updates % self.settings.actor_every == 0)
+
+    @capturable
+    def learn(self, batch: Tensors, with_actor: bool) -> tuple[Tensors, Tensors]:
         alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
         critic_loss, q_value, errors = self.critic_loss(batch, features, alpha)
         self.optimize(self.critic_optimizer, critic_loss)
         metrics = {"loss/critic": critic_loss, "value/q": q_value}
-        if (self.critic_optimizer.param_groups[0]["steps"] - 1) % self.settings.actor_every == 0:
+        if with_actor:
             actor_loss, entropy = self.actor_loss(features.detach(), alpha)
             alpha_loss = self.log_alpha * (entropy - self.target_entropy)
             self.optimize(self.actor_optimizer, actor_loss + alpha_loss)

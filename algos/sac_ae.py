@@ -11,6 +11,7 @@ from framework.agent import Tensors
 from framework.compiling import compilable
 from framework.config.checks import Count, Fraction, NonNegative, Positive
 from framework.errors import ConfigError
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam
@@ -49,6 +50,7 @@ class SACAE(SAC):
         decoder_weight_decay: NonNegative
 
     settings: Settings
+    allows_graphs = True
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -89,8 +91,9 @@ class SACAE(SAC):
             nn.ConvTranspose2d(s.cnn_depth, shape[2], 3, stride=2, padding=1, output_padding=even),
         )
 
-    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        metrics, new_values = super().update(batch)
+    @capturable
+    def learn(self, batch: Tensors, with_actor: bool) -> tuple[Tensors, Tensors]:
+        metrics, new_values = super().learn(batch, with_actor)
         reconstruction, latent = self.autoencoder_losses(batch)
         loss = reconstruction + self.settings.latent_penalty * latent
         self.optimize(self.autoencoder_optimizer, loss)

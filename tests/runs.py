@@ -105,3 +105,29 @@ def bits(value, key=""):
 def differences(first, second):
     a, b = outcome(first), outcome(second)
     return [key for key in a | b if key not in a or key not in b or a[key] != b[key]]
+
+
+#: With `TINY`, whatever changes from one update to the next, and a graph might freeze.
+_ANNEALED = "algo.anneal_lr=True algo.normalize_observations=True algo.normalize_rewards=True"
+_CLIPPED = f"{_ANNEALED} algo.anneal_clip_coef=True algo.ent_coef=0.1 algo.anneal_ent_coef=True"
+_DREAMING = "algo.anneal_lr=True algo.replay_ratio=0.1"
+_CHANGING = dict.fromkeys(TINY, _DREAMING) | {
+    "ppo": f"{_CLIPPED} algo.lr=0.01 algo.target_kl=0.003",
+    "ppo_recurrent": f"{_CLIPPED} env=pendulum",
+    "a2c": _ANNEALED,
+    "sac": "buffer=prioritized algo.actor_every=2",
+    "droq": "",
+    "sac_ae": "",
+    "dreamer_v3": f"{_DREAMING} algo.warmup_updates=12 buffer=prioritized",
+    "dreamer_v2": f"{_DREAMING} env=pendulum",
+}
+
+
+def changing(algo):
+    """A run with schedules and branches, and a checkpoint half-way."""
+    saves = "algo.total_steps=200 checkpoint.every=100 checkpoint.keep_last=null logger.every=70"
+    return [*TINY[algo], *_CHANGING[algo].split(), *saves.split()]
+
+
+def halfway(run):
+    return f"checkpoint.resume_from={list_checkpoints(run / 'checkpoints')[0]}"

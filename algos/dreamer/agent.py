@@ -15,14 +15,17 @@ from framework.agent import Agent, Sequences, Tensors
 from framework.compiling import compilable
 from framework.config.checks import Count, Fraction, Natural, NonNegative, Positive
 from framework.errors import ConfigError
+from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from ..distributions import Choices
+from ..kernels import is_for_cpu
 from ..returns import lambda_returns, masked_mean
 from .behaviour import Behaviour, Dream
 from .filmstrip import FRAMES, WINDOWS, filmstrip, open_loop
+from .held import Layers
 from .latents import Latents
-from .layers import mlp
+from .layers import lowered, mlp
 from .perception import Decoder, make_encoder
 from .rssm import RSSM
 
@@ -141,23 +144,40 @@ class Dreamer(Agent):
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
+        return self.act_as(self.acting_behaviour(explore), observation, state, explore)
+
+    def acting_behaviour(self, explore: bool) -> Behaviour:
+        return self.behaviour
+
+    @capturable
+    def act_as(
+        self, behaviour: Behaviour, observation: Tensors, state: Tensors, explore: bool
+    ) -> tuple[Tensor, Tensors, Tensors]:
         rssm = self.rssm
         h = rssm.advance(state["h"], state["z"], rssm.from_action(state["action"]))
         posterior = rssm.posterior(h, rssm.from_embedding(self.encoder(observation)))
         z = rssm.latents.sample(posterior) if explore else rssm.latents.mode(posterior)
-        action = self.choose(features_of(h, z), explore)
+        action = behaviour.act(features_of(h, z), explore)
         action[:, : self.spaces.actions.n_continuous].clamp_(-1, 1)
         return action, {"h": h, "z": z, "action": self.encode_action(action)}, self._stored(h, z)
 
-    def choose(self, features: Tensor, explore: bool) -> Tensor:
-        return self.behaviour.act(features, explore)
-
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.annealed(group["initial_lr"], self.settings.anneal_lr)
+        results = self.learn(batch, self.task_shapes_model)
+        for part in self.children():
+            if isinstance(part, Behaviour):
+                part.follow_critic(self.optimizer.param_groups[0]["steps"])
+        return results
+
+    @capturable
+    def learn(self, batch: Tensors, phase: bool) -> tuple[Tensors, Tensors]:
+        """`phase` is only there to give each value of `task_shapes_model` a graph of its own."""
         s, weights = self.settings, batch.get("_weights", 1)
         # A window's first row only lends its stored state, unless an episode starts there.
         trained = batch["_mask"].clone()
         trained[0] &= batch["is_first"][0, :, 0]
-        embeddings = self.encoder(batch)
+        embeddings = self.embed(batch)
         h, z, posterior = self.observe(batch, embeddings)
         model = self.world_model_losses(batch, h, z, posterior)
         others, metrics = self.other_losses(batch, embeddings, features_of(h, z), trained)
@@ -165,13 +185,7 @@ class Dreamer(Agent):
             key: masked_mean(weights * loss, trained[: len(loss)])
             for key, loss in (model | others).items()
         }
-
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.annealed(group["initial_lr"], s.anneal_lr)
         self.optimize(self.optimizer, s.loss_scales.total(means), self.max_grad_norm)
-        for part in self.children():
-            if isinstance(part, Behaviour):
-                part.follow_critic(self.optimizer.param_groups[0]["steps"])
 
         model_loss = s.loss_scales.total(model).detach()
         priorities = (model_loss * trained).sum(0) / trained.sum(0).clamp(min=1)
@@ -191,6 +205,10 @@ class Dreamer(Agent):
             f"open_loop/{key}": filmstrip(rows[key], predicted[key], self.spaces.frame_stack)
             for key in self.decoder.image_keys
         }
+
+    @compilable
+    def embed(self, batch: Tensors) -> Tensor:
+        return self.encoder(batch)
 
     def observe(self, batch: Tensors, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """`h`, `z` and the posterior along the windows of a batch."""
@@ -243,24 +261,31 @@ class Dreamer(Agent):
         by_start = {key: (weights * loss).mean(0).view_as(trained) for key, loss in losses.items()}
         return by_start, metrics, returns[0].detach().view_as(trained)
 
-    def imagine(self, behaviour: Behaviour, reward: Reward, features: Tensor) -> Dream:
-        """The heads see each state as it is made, while it is still in the processor's cache."""
-        steps, outlooks = [], [self.assess(behaviour, features)]
-        for _ in range(self.settings.horizon):
-            features, *step = self.imagine_step(behaviour, reward, features)
+    def imagine(self, behaviour: Behaviour, reward: Reward, starts: Tensor) -> Dream:
+        """A GPU runs the heads once over all times, and a CPU on as much as its cache holds."""
+        horizon, held = self.settings.horizon, self.rssm.held_for_imagining()
+        span = 1 if is_for_cpu(starts) else horizon
+        states, steps, outlooks = [starts], [], []
+        for done in range(1, horizon + 1):
+            features, *step = self.imagine_step(behaviour, states[-1], held)
+            states.append(features)
             steps.append(step)
-            outlooks.append(self.assess(behaviour, features))
-        rewards, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
-        continues, values, judgements = zip(*outlooks, strict=True)
-        rewards = F.pad(rewards, (0, 0, 1, 0))  # nothing leads to the start
-        stacked = torch.stack(continues), torch.stack(values)
-        return Dream(rewards, *stacked, log_probs, entropies, judgements[:-1])
+            if done % span == 0:
+                actions = [action for action, *_ in steps[-span:]]
+                outlooks.append(self.appraise(behaviour, reward, states[-span - 1 :], actions))
+        _, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
+        rewards, continues, values, judgements = zip(*outlooks, strict=True)
+        last_continues, last_values, _ = self.assess(behaviour, states[-1])
+        nothing = torch.zeros_like(last_values)  # leads to the start
+        by_time = (nothing, *rewards), (*continues, last_continues), (*values, last_values)
+        stacked = [torch.cat(parts).view(horizon + 1, -1) for parts in by_time]
+        return Dream(stacked[0], stacked[1], stacked[2], log_probs, entropies, judgements)
 
     @compilable
     def imagine_step(
-        self, behaviour: Behaviour, reward: Reward, features: Tensor
+        self, behaviour: Behaviour, features: Tensor, held: Layers
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The next features, the reward, and the action's log-probability and entropy."""
+        """The next features, and the encoded action with its log-probability and entropy."""
         policy, rssm = behaviour.policy(features.detach()), self.rssm
         h, z = features.tensor_split([self.settings.recurrent_size], -1)
         with torch.set_grad_enabled(behaviour.through_dynamics):
@@ -270,10 +295,19 @@ class Dreamer(Agent):
                 probs = policy.log_probs.exp().flatten(-2)
                 one_hot = one_hot + (probs - probs.detach())
             action = torch.cat([behaviour.bound(drawn[:, :n]), one_hot], -1)
-            h = rssm.advance(h, z.unflatten(-1, rssm.latents.shape), rssm.from_action(action))
-            next_features = features_of(h, rssm.latents.sample(rssm.prior(h)))
-            earned = reward(features, action, next_features)
-        return next_features, earned, policy.log_prob(drawn.detach()), policy.entropy()
+            h, z = rssm.imagine_row(h, z.unflatten(-1, rssm.latents.shape), action, held)
+        return features_of(h, z), action, policy.log_prob(drawn.detach()), policy.entropy()
+
+    @compilable
+    def appraise(
+        self, behaviour: Behaviour, reward: Reward, states: list[Tensor], actions: list[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, object]:
+        """The rewards of the steps between `states`, and `assess` of where each begins."""
+        states = [lowered(state) for state in states]
+        before, after = _joined(states[:-1]), _joined(states[1:])
+        with torch.set_grad_enabled(behaviour.through_dynamics):
+            earned = reward(before, _joined(actions), after)
+        return earned, *self.assess(behaviour, before)
 
     @compilable
     def assess(self, behaviour: Behaviour, features: Tensor) -> tuple[Tensor, Tensor, object]:
@@ -291,6 +325,10 @@ class Dreamer(Agent):
 
 def features_of(h: Tensor, z: Tensor) -> Tensor:
     return torch.cat([h, z.flatten(-2)], -1)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """An actor and a critic that learn from dreams."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -25,11 +25,15 @@ class Dream(NamedTuple):
     values: Tensor
     log_probs: Tensor
     entropies: Tensor
-    judgements: Sequence[Any]  # from `Behaviour.judge`, one for each time
+    judgements: Sequence[Any]  # from `Behaviour.judge`, one for each span of time
+
+    def judged(self, returns: Tensor) -> Iterator[tuple[Any, Tensor]]:
+        """Each judgement, with the returns of its states."""
+        return zip(self.judgements, returns.view(len(self.judgements), -1), strict=True)
 
     def value_loss(self, returns: Tensor) -> Tensor:
-        judged = zip(self.judgements, returns, strict=True)
-        return torch.stack([critic.loss(target) for critic, target in judged])
+        losses = [critic.loss(target) for critic, target in self.judged(returns)]
+        return torch.cat(losses).view_as(returns)
 
 
 class Behaviour(nn.Module):

@@ -1,14 +1,13 @@
 """DreamerV3's optimizer."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from ..adam import stepping
+from ..optimizers import Group, Optimizer
 
 
-class LaProp(torch.optim.Optimizer):
+class LaProp(Optimizer):
     """Clips each tensor's gradient, divides it by its running RMS, and only then adds momentum.
 
     A gradient's norm is clipped to `clip` times that of its weights. The rate rises linearly over
@@ -24,24 +23,45 @@ class LaProp(torch.optim.Optimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-20,
     ) -> None:
-        settings = {"lr": lr, "clip": clip, "warmup": warmup, "betas": betas, "eps": eps}
-        super().__init__(parameters, settings | {"steps": 0})
+        super().__init__(parameters, lr=lr, clip=clip, warmup=warmup, betas=betas, eps=eps)
 
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group, weights, grads, means, squares in stepping(self):
-            steps, (beta1, beta2) = group["steps"], group["betas"]
+    def rate(self, group: Group) -> float:
+        """With the warm-up, and the momentum's bias correction."""
+        steps = group["steps"]
+        warmth = min(steps / max(group["warmup"], 1), 1)
+        return group["lr"] * warmth / (1 - group["betas"][0] ** steps)
 
-            limits = group["clip"] * torch.stack(torch._foreach_norm(weights)).clamp(min=1e-3)
-            excess = (torch.stack(torch._foreach_norm(grads)) / limits).clamp(min=1)
-            torch._foreach_div_(grads, excess.unbind())
-
-            torch._foreach_lerp_(squares, torch._foreach_mul(grads, grads), 1 - beta2)
-            rms = torch._foreach_div(squares, 1 - beta2**steps)
-            torch._foreach_sqrt_(rms)
-            torch._foreach_add_(rms, group["eps"])
-            torch._foreach_div_(grads, rms)
-
-            torch._foreach_lerp_(means, grads, 1 - beta1)
-            rate = group["lr"] * min(steps / max(group["warmup"], 1), 1)
-            torch._foreach_add_(weights, means, alpha=-rate / (1 - beta1**steps))
+    def descend(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
+        weights, gradients, means, squares = lists
+        limits = group["clip"] * torch.stack(torch._foreach_norm(weights)).clamp(min=1e-3)
+        excess = (torch.stack(torch._foreach_norm(gradients)) / limits).clamp(min=1)
+        torch._foreach_div_(gradients, excess.neg_().unbind())
+        # mean = β1 mean + (1 - β1) gradient / rms, in one pass: that is AdamW's step on `means`,
+        # against the negated gradient, with a rate of 1 - β1, a decay of 1 and no momentum.
+        torch._fused_adamw_(
+            means,
+            gradients,
+            gradients,
+            squares,
+            [],
+            [steps] * len(means),
+            lr=1 - group["betas"][0],
+            beta1=0.0,
+            beta2=group["betas"][1],
+            eps=group["eps"],
+            weight_decay=1.0,
+            amsgrad=False,
+            maximize=False,
+        )
+        torch._fused_sgd_(
+            weights,
+            means,
+            [],
+            lr=rate,
+            weight_decay=0.0,
+            momentum=0.0,
+            dampening=0.0,
+            nesterov=False,
+            maximize=False,
+            is_first_step=False,
+        )

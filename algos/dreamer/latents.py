@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from framework.config.checks import Count, Rule
 
 Classes = Annotated[Count, Rule("at most 256", lambda n: n <= 256)]  # they are stored as uint8
+_UNITS = 2**30  # in a probability of 1
 
 
 class Latents(Protocol):
@@ -49,8 +50,9 @@ class Categorical(nn.Module):
         return (1 - unimix) * probs + unimix / self.shape[0]
 
     def sample(self, probs: Tensor) -> Tensor:
-        cumulative = probs.detach().cumsum(-2)
-        threshold = torch.rand_like(cumulative[..., :1, :])
+        # In whole numbers, as torch has no repeatable `cumsum` of floats on CUDA.
+        cumulative = (probs.detach() * _UNITS).int().cumsum(-2, dtype=torch.int32)
+        threshold = (torch.rand_like(probs[..., :1, :]) * _UNITS).int()
         z = self.unpack((cumulative[..., :-1, :] <= threshold).sum(-2))
         return z + (probs - probs.detach()) if probs.requires_grad else z  # straight through
 

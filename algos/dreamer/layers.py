@@ -1,13 +1,14 @@
 """The building blocks of all Dreamers, which are DreamerV3's, with its initialization."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+from ..kernels import is_for_cpu
+
 _EPS = 1e-4
 
 
@@ -17,27 +18,47 @@ def _initial(weight: Tensor, fan_in: int, scale: float = 1.0) -> None:
         nn.init.trunc_normal_(weight, a=-2, b=2).mul_(1.1368 * scale / math.sqrt(fan_in))
 
 
-def _initialized(layer: Layer, scale: float = 1.0, fan_in: int | None = None) -> Layer:
+def initialize(layer: nn.Linear | nn.Conv2d, scale: float = 1.0, fan_in: int | None = None) -> None:
     _initial(layer.weight, fan_in or layer.weight[0].numel(), scale)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
-    return layer
 
 
-def linear(
-    inputs: int, outputs: int, scale: float = 1.0, fan_in: int | None = None, bias: bool = True
-) -> nn.Linear:
+class Linear(nn.Linear):
     """Where it is one part of a wider layer, `fan_in` is the width of the whole."""
-    return _initialized(nn.Linear(inputs, outputs, bias), scale, fan_in)
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        scale: float = 1.0,
+        fan_in: int | None = None,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(inputs, outputs, bias)
+        initialize(self, scale, fan_in)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """In bfloat16, an odd width is slow, and a ragged last column is rounded apart."""
+        extra = -self.out_features % 8
+        if not extra or self.bias is None or not is_mixed(x):
+            return super().forward(x)
+        weight, bias = F.pad(self.weight, (0, 0, 0, extra)), F.pad(self.bias, (0, extra))
+        return F.linear(x, weight, bias)[..., :-extra]
 
 
-def conv(inputs: int, outputs: int) -> nn.Conv2d:
-    return _initialized(nn.Conv2d(inputs, outputs, kernel_size=5, padding=2))
+def is_mixed(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def lowered(x: Tensor) -> Tensor:
+    """`x` in the precision that products have."""
+    return x.to(torch.get_autocast_dtype(x.device.type)) if is_mixed(x) else x
 
 
 def tanh(x: Tensor) -> Tensor:
     """On the CPU, torch's own takes up to four times as long."""
-    return (2 * (2 * x).sigmoid_()).sub_(1) if x.is_cpu else x.tanh()
+    return (2 * (2 * x).sigmoid_()).sub_(1) if is_for_cpu(x) else x.tanh()
 
 
 class NormAct(nn.Module):
@@ -48,12 +69,16 @@ class NormAct(nn.Module):
         self.scale = nn.Parameter(torch.ones(size))
 
     def forward(self, x: Tensor) -> Tensor:
-        x, scale = x.float(), self.scale
-        if not x.is_cpu or torch.compiler.is_compiling():
-            return F.silu(F.rms_norm(x, scale.shape, scale, _EPS))
-        if torch.is_grad_enabled():
-            return _NormActOnCPU.apply(x, scale)  # type: ignore[no-untyped-call]
-        return F.silu((x * _inverse_rms(x)).mul_(scale), inplace=True)
+        return norm_act(x, self.scale)
+
+
+def norm_act(x: Tensor, scale: Tensor) -> Tensor:
+    x = x.float()
+    if not is_for_cpu(x) or torch.compiler.is_compiling():
+        return F.silu(F.rms_norm(x, scale.shape, scale, _EPS))
+    if torch.is_grad_enabled():
+        return _NormActOnCPU.apply(x, scale)  # type: ignore[no-untyped-call]
+    return F.silu((x * _inverse_rms(x)).mul_(scale), inplace=True)
 
 
 def _inverse_rms(x: Tensor) -> Tensor:
@@ -82,21 +107,14 @@ class _NormActOnCPU(torch.autograd.Function):
         return to_x.add_((grad @ scale)[..., None].mul_(factor), alpha=1 / size), to_scale
 
 
-class ChannelNormAct(NormAct):
-    """The same over the channels of `[batch, channels, height, width]`."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-
-
 def mlp(
     inputs: int, width: int, layers: int, outputs: int | None = None, scale: float = 1.0
 ) -> nn.Sequential:
     """Hidden layers and, if `outputs` is given, a last one whose weights are scaled by `scale`."""
     modules: list[nn.Module] = []
     for size in [inputs] + [width] * (layers - 1):
-        modules += [linear(size, width), NormAct(width)]
-    return nn.Sequential(*modules, *([] if outputs is None else [linear(width, outputs, scale)]))
+        modules += [Linear(size, width), NormAct(width)]
+    return nn.Sequential(*modules, *([] if outputs is None else [Linear(width, outputs, scale)]))
 
 
 class BlockLinear(nn.Module):
@@ -111,6 +129,9 @@ class BlockLinear(nn.Module):
         _initial(self.weight, fan_in or blocks * inputs)  # the whole input's width, not a block's
 
     def forward(self, x: Tensor) -> Tensor:
-        x, bias = x.transpose(0, 1), self.bias
-        x = torch.bmm(x, self.weight) if bias is None else torch.baddbmm(bias, x, self.weight)
-        return x.transpose(0, 1)
+        product = block_product(x, self.weight)
+        return product if self.bias is None else product + self.bias.transpose(0, 1)
+
+
+def block_product(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.bmm(x.transpose(0, 1), weight).transpose(0, 1)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..encoders import Encoder, Network, Shape, split_keys
-from .layers import BlockLinear, ChannelNormAct, NormAct, conv, mlp
+from .convolutions import ChannelNormAct, Conv, MaxPool, UpConv
+from .layers import BlockLinear, NormAct, mlp
 from .scalars import Symlog, symlog
 
 _DEPTHS = (2, 3, 4, 4)  # each stage's channels, as multiples of `cnn_depth`
@@ -26,11 +27,7 @@ def make_encoder(shapes: Mapping[str, Shape], hidden_size: int, cnn_depth: int) 
         channels = shape[2]
         layers: list[nn.Module] = []
         for depth in (cnn_depth * multiple for multiple in _DEPTHS):
-            layers += [
-                conv(channels, depth),
-                nn.MaxPool2d(2, ceil_mode=True),
-                ChannelNormAct(depth),
-            ]
+            layers += [Conv(channels, depth), MaxPool(), ChannelNormAct(depth)]
             channels = depth
         return nn.Sequential(*layers, nn.Flatten()), math.prod(_smallest(shape)) * channels
 
@@ -49,10 +46,10 @@ class ImageDecoder(nn.Module):
         self.from_z = mlp(z_size, 2 * hidden_size, 1, cells * channels)
         self.norm = NormAct(channels)
         layers: list[nn.Module] = []
-        for depth in reversed(depths):
-            layers += [nn.Upsample(scale_factor=2), conv(channels, depth), ChannelNormAct(depth)]
+        for depth in reversed(depths):  # the identities keep the numbers in the weights' keys
+            layers += [nn.Identity(), UpConv(channels, depth), ChannelNormAct(depth)]
             channels = depth
-        self.stages = nn.Sequential(*layers, nn.Upsample(scale_factor=2), conv(channels, shape[2]))
+        self.stages = nn.Sequential(*layers, nn.Identity(), UpConv(channels, shape[2]))
 
     def forward(self, h: Tensor, z: Tensor) -> Tensor:
         """Pixels in [0, 1], `[..., height, width, channels]`."""

@@ -14,6 +14,7 @@ from framework.spaces import Spaces
 from ..layers import Ensemble
 from ..returns import masked_mean
 from .agent import Dreamer
+from .behaviour import Behaviour
 from .v1 import DreamerV1
 from .v2 import DreamerV2
 from .v3 import DreamerV3
@@ -62,6 +63,7 @@ class Plan2Explore(Dreamer):
         sizes = [inputs, *settings.ensemble_hidden_sizes, self.encoder.size]
         self.ensemble = Ensemble(settings.ensemble_size, sizes, "relu")
         self.explorer = self.make_behaviour()
+        self.task_shapes_model = not self.is_exploring
         rates = [group["initial_lr"] for group in self.optimizer.param_groups]
         parts = self.ensemble, self.explorer.actor, self.explorer.critic
         for part, lr in zip(parts, rates, strict=True):
@@ -72,10 +74,10 @@ class Plan2Explore(Dreamer):
         s = self.settings
         return s.explore_until is None or self.progress < s.explore_until / s.total_steps
 
-    def choose(self, features: Tensor, explore: bool) -> Tensor:
+    def acting_behaviour(self, explore: bool) -> Behaviour:
         """The explorer is evaluated too, if it is the only one that learns."""
         is_explorers = self.is_exploring and (explore or not self.settings.learn_task)
-        return (self.explorer if is_explorers else self.behaviour).act(features, explore)
+        return self.explorer if is_explorers else self.behaviour
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         self.task_shapes_model = not self.is_exploring  # exploration knows of no task
@@ -88,7 +90,7 @@ class Plan2Explore(Dreamer):
         metrics: Tensors = {}
         if self.settings.learn_task:
             losses, metrics = super().other_losses(batch, embeddings, features, trained)
-        if not self.is_exploring:
+        if self.task_shapes_model:  # exploring is over
             return losses, metrics
 
         is_step = trained[:-1] & batch["_mask"][1:] & ~batch["is_first"][1:, :, 0]
@@ -113,6 +115,7 @@ class Plan2ExploreV1(Plan2Explore, DreamerV1):
     class Settings(Plan2Explore.Settings, DreamerV1.Settings): ...
 
     settings: Settings
+    allows_graphs = True
 
 
 class Plan2ExploreV2(Plan2Explore, DreamerV2):
@@ -120,6 +123,7 @@ class Plan2ExploreV2(Plan2Explore, DreamerV2):
     class Settings(Plan2Explore.Settings, DreamerV2.Settings): ...
 
     settings: Settings
+    allows_graphs = True
 
 
 class Plan2ExploreV3(Plan2Explore, DreamerV3):
@@ -127,3 +131,4 @@ class Plan2ExploreV3(Plan2Explore, DreamerV3):
     class Settings(Plan2Explore.Settings, DreamerV3.Settings): ...
 
     settings: Settings
+    allows_graphs = True

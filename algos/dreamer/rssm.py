@@ -1,6 +1,7 @@
 """The recurrent state-space model: a deterministic state `h` and stochastic latents `z`."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,18 @@ from torch.nn import functional as F
 
 from framework.compiling import compilable
 
+from .held import Layers, hold
 from .latents import Latents
-from .layers import BlockLinear, NormAct, linear, mlp, tanh
+from .layers import BlockLinear, Linear, NormAct, mlp, tanh
+
+_ADVANCING = ("from_h", "from_z", "hidden_shared", "hidden_own", "hidden_norm", "gates")
 
 
 class RSSM(nn.Module):
-    """`h` is `[..., recurrent_size]`, and `z` is `[..., *latents.shape]`."""
+    """`h` is `[..., recurrent_size]`, and `z` is `[..., *latents.shape]`.
+
+    In a loop over time, methods take `held`: stand-ins for the layers that they call.
+    """
 
     def __init__(
         self,
@@ -33,41 +40,50 @@ class RSSM(nn.Module):
         # One hidden layer in two parts: each block sees its slice of `h`, and all that is shared.
         fan_in = blocks * (block_size + 3 * hidden_size)
         self.hidden_own = BlockLinear(blocks, block_size, block_size, fan_in, bias=False)
-        self.hidden_shared = linear(3 * hidden_size, recurrent_size, fan_in=fan_in)
+        self.hidden_shared = Linear(3 * hidden_size, recurrent_size, fan_in=fan_in)
         self.hidden_norm = NormAct(recurrent_size)
         self.gates = BlockLinear(blocks, block_size, 3 * block_size)
         self.prior_logits = mlp(recurrent_size, hidden_size, 2, latents.n_logits)
         # Likewise, so that the part that does not depend on `h` is computed for all times at once.
         fan_in = recurrent_size + embedding_size
-        self.from_embedding = linear(embedding_size, hidden_size, fan_in=fan_in)
-        self.posterior_own = linear(recurrent_size, hidden_size, fan_in=fan_in, bias=False)
+        self.from_embedding = Linear(embedding_size, hidden_size, fan_in=fan_in)
+        self.posterior_own = Linear(recurrent_size, hidden_size, fan_in=fan_in, bias=False)
         self.posterior_logits = nn.Sequential(
-            NormAct(hidden_size), linear(hidden_size, latents.n_logits)
+            NormAct(hidden_size), Linear(hidden_size, latents.n_logits)
         )
 
-    def advance(self, h: Tensor, z: Tensor, action: Tensor) -> Tensor:
+    def advance(self, h: Tensor, z: Tensor, action: Tensor, held: Layers | None = None) -> Tensor:
         """The next `h`, `[batch, ...]`. `action` has been through `from_action`."""
-        shared = torch.cat([self.from_h(h), self.from_z(z.flatten(-2)), action], -1)
+        net: Any = held or self
+        shared = torch.cat([net.from_h(h), net.from_z(z.flatten(-2)), action], -1)
         h = h.view(h.shape[0], self.blocks, -1)  # `len` would fix the batch size of an export
-        x = self.hidden_shared(shared).view_as(h) + self.hidden_own(h)
-        x = self.hidden_norm(x.flatten(-2)).view_as(h)
-        proposal_and_reset, update = self.gates(x).float().split(2 * h.shape[-1], -1)
+        x = net.hidden_shared(shared).view_as(h) + net.hidden_own(h)
+        x = net.hidden_norm(x.flatten(-2)).view_as(h)
+        proposal_and_reset, update = net.gates(x).float().split(2 * h.shape[-1], -1)
         candidate = tanh(F.glu(proposal_and_reset))  # proposal * sigmoid(reset)
         return h.lerp(candidate, (update - 1).sigmoid_()).flatten(-2)
 
     def prior(self, h: Tensor) -> Tensor:
         return self.latents(self.prior_logits(h))
 
-    def posterior(self, h: Tensor, evidence: Tensor) -> Tensor:
+    def posterior(self, h: Tensor, evidence: Tensor, held: Layers | None = None) -> Tensor:
         """`evidence` is an observation's embedding that has been through `from_embedding`."""
-        return self.latents(self.posterior_logits(self.posterior_own(h) + evidence))
+        net: Any = held or self
+        return self.latents(net.posterior_logits(net.posterior_own(h) + evidence))
+
+    def held_for_imagining(self) -> Layers:
+        return hold(self._layers("from_action", "prior_logits"), 1, 1, learns=False)[0]
+
+    def imagine_row(self, h: Tensor, z: Tensor, action: Tensor, held: Any) -> tuple[Tensor, Tensor]:
+        h = self.advance(h, z, held.from_action(action), held)
+        return h, self.latents.sample(self.latents(held.prior_logits(h)))
 
     @compilable
     def observe_row(
-        self, h: Tensor, z: Tensor, action: Tensor, evidence: Tensor, keep: Tensor
+        self, h: Tensor, z: Tensor, action: Tensor, evidence: Tensor, keep: Tensor, held: Layers
     ) -> tuple[Tensor, Tensor, Tensor]:
-        h = self.advance(h * keep, z * keep[..., None], action)
-        posterior = self.posterior(h, evidence)
+        h = self.advance(h * keep, z * keep[..., None], action, held)
+        posterior = self.posterior(h, evidence, held)
         return h, self.latents.sample(posterior), posterior
 
     def observe(
@@ -80,12 +96,19 @@ class RSSM(nn.Module):
         """
         keep = (~is_first).float()
         previous_actions = self.from_action(actions.roll(1, 0) * keep)
-        h, z = context
+        layers = self._layers("posterior_own", "posterior_logits")
+        held = hold(layers, *keep.shape[:2], learns=torch.is_grad_enabled())
+        h, z = (
+            part.detach().requires_grad_() for part in context
+        )  # as later rows: one compilation
         states: list[tuple[Tensor, Tensor, Tensor]] = []
-        for row in zip(previous_actions, self.from_embedding(embeddings), keep, strict=True):
+        for row in zip(previous_actions, self.from_embedding(embeddings), keep, held, strict=True):
             h, z, posterior = self.observe_row(h, z, *row)
             if not states:
                 h, z = h.lerp(context[0], keep[0]), z.lerp(context[1], keep[0, ..., None])
             states.append((h, z, posterior))
         all_h, all_z, posteriors = map(torch.stack, zip(*states, strict=True))
         return all_h, all_z, posteriors
+
+    def _layers(self, *others: str) -> dict[str, nn.Module]:
+        return {name: self.get_submodule(name) for name in (*_ADVANCING, *others)}

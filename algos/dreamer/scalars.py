@@ -4,6 +4,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..kernels import pick
+
+_ROUNDING = 1e-4  # logits that are closer than this may differ only in how they were summed
 
 
 def symlog(x: Tensor) -> Tensor:
@@ -26,8 +31,13 @@ class Histogram(NamedTuple):
     bins: Tensor
 
     def mean(self) -> Tensor:
-        probs = self.logits.detach().softmax(-1)
-        # The bins sum to 0, so the shift only makes an untrained head predict exactly 0.
+        """The outer bins are near 5e8, so their weights must cancel exactly while they are equal.
+
+        Bins that no target has reached have the first one's logit, but for rounding. That is
+        dropped, and so is their common probability, as the bins sum to 0.
+        """
+        logits = self.logits.detach()
+        probs = F.hardshrink(logits - logits[..., :1].nan_to_num(neginf=0), _ROUNDING).softmax(-1)
         return probs.sub_(probs[..., :1].clone()).mul_(self.bins).sum(-1)
 
     def loss(self, *targets: Tensor) -> Tensor:
@@ -36,7 +46,7 @@ class Histogram(NamedTuple):
         above = torch.bucketize(target, self.bins).clamp(min=1)
         low, high = self.bins[above - 1], self.bins[above]
         share = (target - low) / (high - low)
-        log_probs = self.logits.log_softmax(-1).gather(-1, torch.cat([above - 1, above], -1))
+        log_probs = pick(self.logits.log_softmax(-1), torch.cat([above - 1, above], -1))
         return -(log_probs * torch.cat([1 - share, share], -1)).sum(-1)
 
 

@@ -64,6 +64,7 @@ class DreamerV1(EarlyDreamer):
 
     settings: Settings
     fixed_settings = ("latents", "min_std", "initial_std")
+    allows_graphs = True
 
     def make_latents(self) -> Latents:
         return Gaussian(self.settings.latents, self.settings.min_std)

@@ -56,6 +56,7 @@ class DreamerV2(EarlyDreamer):
         slow_critic_every: Count
 
     settings: Settings
+    allows_graphs = True
 
     def make_latents(self) -> Categorical:
         return Categorical(self.settings.latents, self.settings.classes)

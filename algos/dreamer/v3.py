@@ -47,10 +47,10 @@ class BehaviourV3(Behaviour):
     ) -> tuple[Tensors, Tensors]:
         scale = self.return_scale(ranks.join(returns, 1), ranks.join(counted))
         advantages = (returns - dream.values[:-1]) / scale
-        judged = zip(dream.judgements, returns, strict=True)
+        errors = [critic.loss(target, slow) for (critic, slow), target in dream.judged(returns)]
         losses = {
             "policy": -(dream.log_probs * advantages + self.settings.ent_coef * dream.entropies),
-            "value": torch.stack([critic.loss(target, slow) for (critic, slow), target in judged]),
+            "value": torch.cat(errors).view_as(returns),
         }
         return losses, {"value/return_scale": scale}
 
@@ -75,6 +75,7 @@ class DreamerV3(Dreamer):
 
     settings: Settings
     always_explores = True
+    allows_graphs = True
 
     def make_latents(self) -> Categorical:
         return Categorical(self.settings.latents, self.settings.classes, self.settings.unimix)

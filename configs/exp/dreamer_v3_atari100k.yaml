@@ -11,7 +11,11 @@ defaults:
 algo:
   total_steps: 100_000 # 400,000 frames
   replay_ratio: 0.25 # a train ratio of 256
+  compile: auto
 env:
   num_envs: 1
 buffer:
   size: 110_000
+fabric:
+  accelerator: auto
+  precision: auto

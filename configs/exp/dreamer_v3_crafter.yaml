@@ -10,8 +10,12 @@ defaults:
 algo:
   total_steps: 1_000_000
   replay_ratio: 0.5 # a train ratio of 512
+  compile: auto
 env:
   num_envs: 1
 buffer:
   size: 1_100_000
   memmap: True # 12 KB of pixels and a model state in each row
+fabric:
+  accelerator: auto
+  precision: auto

@@ -11,7 +11,11 @@ defaults:
 algo:
   total_steps: 1_000_000
   replay_ratio: 1.0 # a train ratio of 1024
+  compile: auto
 env:
   num_envs: 16
 buffer:
   size: 1_100_000
+fabric:
+  accelerator: auto
+  precision: auto

@@ -10,8 +10,12 @@ defaults:
 algo:
   total_steps: 1_000_000
   replay_ratio: 0.25 # a train ratio of 256
+  compile: auto
 env:
   num_envs: 16
 buffer:
   size: 1_100_000
   memmap: True # 12 KB of pixels and a model state in each row
+fabric:
+  accelerator: auto
+  precision: auto

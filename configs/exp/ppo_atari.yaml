@@ -33,3 +33,6 @@ checkpoint:
   every: 250_000
 logger:
   every: 10_000
+fabric:
+  accelerator: auto
+  precision: auto

@@ -8,3 +8,5 @@ defaults:
 algo:
   total_steps: 1_000_000
   learning_starts: 5000
+fabric:
+  accelerator: auto

@@ -34,7 +34,7 @@ def test_the_loss_is_unclipped_and_leaves_out_masked_rows():
 def test_a_rollout_makes_one_step():
     run = framework.train([*TINY["a2c"], "algo.total_steps=100"])
     optimizer = find_checkpoint(run).state()["trainables"]["parts"]["optimizer"]
-    assert optimizer["state"][0]["step"] == metrics(run)[-1]["updates"] > 5
+    assert optimizer["param_groups"][0]["steps"] == metrics(run)[-1]["updates"] > 5
 
 
 def test_a2c_learns():

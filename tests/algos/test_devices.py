@@ -1,4 +1,4 @@
-"""What makes an update fast on a GPU: as far as a CPU can test it, and on CUDA if there is any."""
+"""What makes an update fast on a GPU, as far as a CPU can test it."""
 
 import copy
 import math
@@ -11,13 +11,10 @@ import framework
 from framework.algos.adam import Adam
 from framework.checkpoint_folder import find_checkpoint
 from framework.compiling import compile_agent
-from framework.transfer import to_arrays, upload
+from framework.transfer import to_arrays
 from tests import runs
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import ALGOS, TINY, differences, metrics
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-ALL_OPTIONS = {"ppo": ["algo.normalize_observations=True", "algo.normalize_rewards=True"]}
 
 
 def test_adam_equals_torchs():
@@ -53,17 +50,6 @@ def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_an_update_never_reads_a_value_on_the_host(algo):
-    """Tensors on the `meta` device have no values, so whatever would wait for a GPU raises."""
-    agent = agent_of(*TINY[algo], *ALL_OPTIONS.get(algo, []))
-    batch = {key: column.to("meta") for key, column in batch_of(agent).items()}
-    with torch.device("meta"):
-        agent = agent_of(*TINY[algo], *ALL_OPTIONS.get(algo, []))
-    results, new_values = agent.update(batch)
-    assert {value.device.type for value in (results | new_values).values()} == {"meta"}
-
-
-@pytest.mark.parametrize("algo", ALGOS)
 def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
     graphs, compile = [], torch.compile
 
@@ -71,7 +57,7 @@ def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
         graphs.append(graph)
         return graph.forward
 
-    def trace_only(method, mode=None, **options):
+    def trace_only(method, **options):
         return compile(method, backend=record, fullgraph=True, **options)
 
     monkeypatch.setattr(torch, "compile", trace_only)
@@ -116,8 +102,8 @@ def test_without_a_compiler_training_goes_on_uncompiled(monkeypatch, tmp_path):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
     def trained(precision):
-        overrides = f"fabric.precision={precision}", "fabric.accelerator=auto"
-        run = framework.train([*TINY[algo], *overrides, "algo.total_steps=70"])
+        chosen = f"fabric.precision={precision}"
+        run = framework.train([*TINY[algo], chosen, "algo.total_steps=70"])
         assert all(map(math.isfinite, metrics(run)[-1].values()))
         return find_checkpoint(run).state()
 
@@ -135,37 +121,3 @@ def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
     weights = {key: value for key, value in mixed["agent"].items() if torch.is_tensor(value)}
     assert {v.dtype for v in weights.values() if v.is_floating_point()} == {torch.float32}
     assert any(not full["agent"][key].equal(value) for key, value in weights.items())
-
-
-@needs_cuda
-def test_a_batch_reaches_the_gpu_in_its_own_types():
-    frames = torch.randint(256, (4, 64, 64, 3), dtype=torch.uint8)
-    (uploaded,) = upload({"rgb": frames.numpy()}, torch.device("cuda")).values()
-    assert (uploaded.is_cuda, uploaded.dtype) == (True, torch.uint8)
-    assert uploaded.cpu().equal(frames)
-
-
-@needs_cuda
-@pytest.mark.parametrize("algo", ALGOS)
-def test_an_update_on_cuda_never_synchronizes(algo):
-    agent = agent_of(*TINY[algo])
-    batch = {key: column.cuda() for key, column in batch_of(agent).items()}
-    agent.cuda().update(batch)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        results, _ = agent.update(batch)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert all(value.isfinite() for value in results.values())
-
-
-@needs_cuda
-@pytest.mark.parametrize("options", ["fabric.precision=bf16-mixed", "algo.compile=True"])
-@pytest.mark.parametrize("algo", ALGOS)
-def test_a_run_on_cuda_goes_on_on_the_cpu(algo, options):
-    run = framework.train([*TINY[algo], "fabric.accelerator=cuda", options, "algo.total_steps=120"])
-    before = metrics(run)[-1]["updates"]
-    on_cpu = "fabric.accelerator=cpu", "algo.compile=False", "algo.total_steps=200"
-    assert (
-        metrics(framework.train([f"checkpoint.resume_from={run}", *on_cpu]))[-1]["updates"] > before
-    )

@@ -85,9 +85,9 @@ def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
 
 def test_an_imagined_reward_is_that_of_the_state_that_the_step_leads_to():
     agent = agent_of(*TINY["dreamer_v1"])
-    start = torch.randn(3, agent.feature_size)
-    after, reward, _, _ = agent.imagine_step(agent.behaviour, agent.task_reward, start)
-    assert_close(reward, agent.reward(after).mean())
+    states, actions = list(torch.randn(3, 4, agent.feature_size)), list(torch.zeros(2, 4, 2))
+    rewards, *_ = agent.appraise(agent.behaviour, agent.task_reward, states, actions)
+    assert_close(rewards, agent.reward(torch.cat(states[1:])).mean())
 
 
 def test_the_actor_climbs_the_critics_values_where_there_is_no_reward():

@@ -73,19 +73,17 @@ def test_the_tasks_rewards_shape_the_model_only_after_exploring(algo):
 def test_the_explorer_acts_until_its_step_and_never_in_evaluation():
     agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=100")
     batch = batch_of(agent)
-    agent.explorer.act, agent.behaviour.act = (lambda *_: "explorer"), (lambda *_: "task")
-    for agent.progress, trainer in ((0.29, "explorer"), (0.3, "task")):
+    for agent.progress, trainer in ((0.29, agent.explorer), (0.3, agent.behaviour)):
         results, _ = agent.update(batch)
-        assert (agent.choose(None, True), agent.choose(None, False)) == (trainer, "task")
-        assert ("loss/ensemble" in results) == (trainer == "explorer")
+        assert list(map(agent.acting_behaviour, (True, False))) == [trainer, agent.behaviour]
+        assert ("loss/ensemble" in results) == (trainer is agent.explorer)
 
 
 def test_the_task_may_be_left_alone_unless_it_is_to_take_over():
     agent = agent_of(*TINY["p2e_dv3"], "algo.learn_task=False", "algo.explore_until=null")
     losses, _ = other_losses(agent, batch_of(agent))
     assert losses.keys() == {"ensemble", "explorer/policy", "explorer/value"}
-    agent.explorer.act = lambda *_: "explorer"
-    assert agent.choose(None, False) == "explorer"
+    assert agent.acting_behaviour(False) is agent.explorer
     with pytest.raises(framework.ConfigError, match=r"needs algo\.learn_task=True"):
         agent_of(*TINY["p2e_dv3"], "algo.learn_task=False")
 
@@ -110,8 +108,7 @@ def test_finetuning_starts_from_the_explorations_weights_and_buffer(algo):
 def test_with_no_steps_to_explore_the_explorer_never_acts_but_a_resume_may_call_on_it():
     agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=0")
     agent.load_state_dict(agent_of(*TINY["p2e_dv3"]).state_dict())
-    agent.behaviour.act = lambda *_: "task"
-    assert agent.choose(None, True) == "task"
+    assert agent.acting_behaviour(True) is agent.behaviour
     run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=0", "algo.total_steps=60"])
     longer = "algo.total_steps=99", "algo.explore_until=null"
     framework.train([f"checkpoint.resume_from={run}", *longer])
@@ -121,13 +118,13 @@ def test_with_no_steps_to_explore_the_explorer_never_acts_but_a_resume_may_call_
 def test_after_the_hand_over_a_resume_and_a_loaded_policy_know_of_it(monkeypatch):
     run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=40"])
     assert not framework.load_policy(run).agent.is_exploring
-    seen, choose = [], Plan2Explore.choose
+    seen, choose = [], Plan2Explore.acting_behaviour
 
-    def spy(self, features, explore):
+    def spy(self, explore):
         seen.append(self.is_exploring)
-        return choose(self, features, explore)
+        return choose(self, explore)
 
-    monkeypatch.setattr(Plan2Explore, "choose", spy)
+    monkeypatch.setattr(Plan2Explore, "acting_behaviour", spy)
     framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=50"])
     assert seen[1:] == [False] * 5  # the first call only finds the buffer's columns
 

@@ -1,0 +1,101 @@
+"""Stand-ins for layers that a loop over time calls again and again.
+
+Autograd would cast each weight and add to its gradient at every step, which costs more than the
+step. A stand-in has the weight detached and cast once, and adds its own slice of one
+`[time, batch, ...]` tensor to the product. That tensor's gradient and the inputs of all steps then
+give the weight's gradient in one product.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .layers import BlockLinear, NormAct, block_product, lowered, norm_act
+
+Layer = Callable[[Tensor], Tensor]
+
+
+class Layers:
+    """Stand-ins by the names of their layers. Calling it calls them in turn."""
+
+    def __init__(self, names: Iterable[str], layers: Iterable[Layer]) -> None:
+        self._in_turn = tuple(layers)
+        vars(self).update(zip(names, self._in_turn, strict=True))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        for layer in self._in_turn:
+            x = layer(x)
+        return x
+
+
+def hold(layers: dict[str, nn.Module], steps: int, batch: int, learns: bool) -> list[Layers]:
+    """Stand-ins for each of `steps` steps, to be called once each on `[batch, ...]`.
+
+    Unless it `learns`, gradients only pass through.
+    """
+    each = [_stand_ins(layer, steps, batch, learns) for layer in layers.values()]
+    return [Layers(layers, at_step) for at_step in zip(*each, strict=True)]
+
+
+def _stand_ins(layer: nn.Module, steps: int, batch: int, learns: bool) -> list[Any]:
+    if isinstance(layer, nn.Sequential):
+        return hold(dict(layer.named_children()), steps, batch, learns)
+    if isinstance(layer, NormAct):
+        scale = layer.scale if learns else layer.scale.detach()
+        return list(map(_Norm, scale.expand(steps, -1)))
+    assert isinstance(layer, nn.Linear | BlockLinear)
+    weight = layer.weight.mT if isinstance(layer, nn.Linear) else layer.weight
+    held, shape = lowered(weight.detach()), (*weight.shape[:-2], weight.shape[-1])
+    bias = weight.new_zeros(shape) if layer.bias is None else layer.bias.view(shape)
+    if not learns:
+        return [_Product(held, bias.detach(), None)] * steps
+    inputs = [_Input() for _ in range(steps)]
+    offsets = _Offsets.apply(weight, bias, inputs, batch)  # type: ignore[no-untyped-call]
+    return [_Product(held, *at_step) for at_step in zip(offsets, inputs, strict=True)]
+
+
+class _Norm:
+    def __init__(self, scale: Tensor) -> None:
+        self._scale = scale
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return norm_act(x, self._scale)
+
+
+class _Input:
+    """Apart from its `_Product`, or the backward pass would keep itself alive in a cycle."""
+
+    value: Tensor
+
+
+class _Product:
+    def __init__(self, weight: Tensor, offset: Tensor, noted: _Input | None) -> None:
+        self._weight, self._offset, self._noted = weight, offset, noted
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x, weight = x.to(self._weight.dtype), self._weight
+        if self._noted is not None:
+            self._noted.value = x.detach()
+        return (x @ weight if weight.ndim == 2 else block_product(x, weight)) + self._offset
+
+
+class _Offsets(torch.autograd.Function):
+    """The bias, for each step and row. Its backward pass runs after those of all steps."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, inputs: list[_Input], batch: int) -> Tensor:
+        ctx.inputs = inputs
+        return bias.expand(len(inputs), batch, *bias.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        inputs = torch.cat([each.value for each in ctx.inputs])
+        gradient = gradient.flatten(0, 1)
+        to_outputs = gradient.to(inputs.dtype)
+        if inputs.ndim == 2:
+            to_weight = (to_outputs.mT @ inputs).mT  # laid out as `nn.Linear` keeps it
+        else:
+            to_weight = inputs.permute(1, 2, 0) @ to_outputs.transpose(0, 1)
+        return to_weight, gradient.sum(0), None, None

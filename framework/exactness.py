@@ -64,8 +64,7 @@ def conditions(config: Config, fabric: Fabric) -> dict[str, Any]:
         instructions = torch.backends.cpu.get_cpu_capability()
         return found | {"the CPU's instructions": instructions, "num_threads": config.num_threads}
     if device.type == "cuda":
-        version = cudnn.version()  # type: ignore[no-untyped-call]
-        found |= {"the GPU": torch.cuda.get_device_name(device), "cuDNN": version}
+        found |= {"the GPU": torch.cuda.get_device_name(device), "cuDNN": cudnn.version()}
     return found | {"deterministic": config.deterministic}
 
 

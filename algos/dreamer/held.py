@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layers import BlockLinear, NormAct, block_product, lowered, norm_act
+from .layers import BlockLinear, NormAct, lowered, norm_act, product
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -48,9 +48,10 @@ def _stand_ins(layer: nn.Module, steps: int, batch: int, learns: bool) -> list[A
     assert isinstance(layer, nn.Linear | BlockLinear)
     weight = layer.weight.mT if isinstance(layer, nn.Linear) else layer.weight
     held, shape = lowered(weight.detach()), (*weight.shape[:-2], weight.shape[-1])
-    bias = weight.new_zeros(shape) if layer.bias is None else layer.bias.view(shape)
+    bias = None if layer.bias is None else layer.bias.view(1, *shape)
     if not learns:
-        return [_Product(held, bias.detach(), None)] * steps
+        return [_Product(held, None if bias is None else bias.detach(), None)] * steps
+    bias = weight.new_zeros(1, *shape) if bias is None else bias
     inputs = [_Input() for _ in range(steps)]
     offsets = _Offsets.apply(weight, bias, inputs, batch)  # type: ignore[no-untyped-call]
     return [_Product(held, *at_step) for at_step in zip(offsets, inputs, strict=True)]
@@ -71,14 +72,14 @@ class _Input:
 
 
 class _Product:
-    def __init__(self, weight: Tensor, offset: Tensor, noted: _Input | None) -> None:
+    def __init__(self, weight: Tensor, offset: Tensor | None, noted: _Input | None) -> None:
         self._weight, self._offset, self._noted = weight, offset, noted
 
     def __call__(self, x: Tensor) -> Tensor:
-        x, weight = x.to(self._weight.dtype), self._weight
+        x = x.to(self._weight.dtype)
         if self._noted is not None:
             self._noted.value = x.detach()
-        return (x @ weight if weight.ndim == 2 else block_product(x, weight)) + self._offset
+        return product(x, self._weight, self._offset)
 
 
 class _Offsets(torch.autograd.Function):
@@ -87,7 +88,7 @@ class _Offsets(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, bias: Tensor, inputs: list[_Input], batch: int) -> Tensor:
         ctx.inputs = inputs
-        return bias.expand(len(inputs), batch, *bias.shape)
+        return bias.expand(len(inputs), batch, *bias.shape[1:])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
@@ -98,4 +99,4 @@ class _Offsets(torch.autograd.Function):
             to_weight = (to_outputs.mT @ inputs).mT  # laid out as `nn.Linear` keeps it
         else:
             to_weight = inputs.permute(1, 2, 0) @ to_outputs.transpose(0, 1)
-        return to_weight, gradient.sum(0), None, None
+        return to_weight, gradient.sum(0, keepdim=True), None, None

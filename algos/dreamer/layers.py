@@ -129,9 +129,20 @@ class BlockLinear(nn.Module):
         _initial(self.weight, fan_in or blocks * inputs)  # the whole input's width, not a block's
 
     def forward(self, x: Tensor) -> Tensor:
-        product = block_product(x, self.weight)
-        return product if self.bias is None else product + self.bias.transpose(0, 1)
+        return product(x, self.weight, None if self.bias is None else self.bias.transpose(0, 1))
 
 
-def block_product(x: Tensor, weight: Tensor) -> Tensor:
-    return torch.bmm(x.transpose(0, 1), weight).transpose(0, 1)
+def product(x: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
+    """`x @ weight + offset`. A weight with three axes has a matrix for each block of `x`."""
+    if weight.ndim == 2:
+        return _product(x, weight, offset)
+    by_block = None if offset is None else offset.transpose(0, 1)
+    return _product(x.transpose(0, 1), weight, by_block).transpose(0, 1)
+
+
+def _product(x: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
+    if offset is None:
+        return x @ weight
+    if is_for_cpu(x):
+        return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(offset, x, weight)
+    return x @ weight + offset  # the compiler fuses this sum into whatever comes next

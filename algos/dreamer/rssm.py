@@ -97,7 +97,7 @@ class RSSM(nn.Module):
         keep = (~is_first).float()
         previous_actions = self.from_action(actions.roll(1, 0) * keep)
         layers = self._layers("posterior_own", "posterior_logits")
-        held = hold(layers, *keep.shape[:2], learns=torch.is_grad_enabled())
+        held = hold(layers, len(keep), keep.shape[1], learns=torch.is_grad_enabled())
         h, z = (
             part.detach().requires_grad_() for part in context
         )  # as later rows: one compilation

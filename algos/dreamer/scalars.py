@@ -37,7 +37,7 @@ class Histogram(NamedTuple):
         dropped, and so is their common probability, as the bins sum to 0.
         """
         logits = self.logits.detach()
-        probs = F.hardshrink(logits - logits[..., :1].nan_to_num(neginf=0), _ROUNDING).softmax(-1)
+        probs = F.hardshrink(logits - logits[..., :1], _ROUNDING).softmax(-1)
         return probs.sub_(probs[..., :1].clone()).mul_(self.bins).sum(-1)
 
     def loss(self, *targets: Tensor) -> Tensor:

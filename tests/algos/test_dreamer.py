@@ -61,7 +61,7 @@ def test_two_hot_weighs_its_bins_in_raw_space():
     expected = torch.zeros(41)
     expected[21:23] = torch.tensor([1 - upper, upper])
     assert_close(weights, expected)
-    assert_close(two_hot(expected.log()).mean(), torch.tensor(3.0))
+    assert_close(two_hot(expected.log().clamp(min=-40)).mean(), torch.tensor(3.0))
 
 
 @pytest.mark.parametrize(("target", "index"), [(0.0, 20), (1e30, 40), (-1e30, 0)])

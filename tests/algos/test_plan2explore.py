@@ -73,7 +73,8 @@ def test_the_tasks_rewards_shape_the_model_only_after_exploring(algo):
 def test_the_explorer_acts_until_its_step_and_never_in_evaluation():
     agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=100")
     batch = batch_of(agent)
-    for agent.progress, trainer in ((0.29, agent.explorer), (0.3, agent.behaviour)):
+    for progress, trainer in ((0.29, agent.explorer), (0.3, agent.behaviour)):
+        agent.progress = progress
         results, _ = agent.update(batch)
         assert list(map(agent.acting_behaviour, (True, False))) == [trainer, agent.behaviour]
         assert ("loss/ensemble" in results) == (trainer is agent.explorer)

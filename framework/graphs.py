@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -91,7 +92,8 @@ class CudaRecorder:
         before, checks = generator.clone_state(), torch.cuda.get_sync_debug_mode()
         with torch.inference_mode(False):  # the generator makes tensors that all graphs share
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        torch.cuda.set_sync_debug_mode("error")  # names a read on the host before it does harm
+        with warnings.catch_warnings(action="ignore"):  # that this check misses some cases
+            torch.cuda.set_sync_debug_mode("error")  # names a read on the host before it does harm
         try:
             yield
         finally:

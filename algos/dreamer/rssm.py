@@ -54,7 +54,7 @@ class RSSM(nn.Module):
 
     def advance(self, h: Tensor, z: Tensor, action: Tensor, held: Layers | None = None) -> Tensor:
         """The next `h`, `[batch, ...]`. `action` has been through `from_action`."""
-        net: Any = held or self
+        net: Any = self if held is None else held
         shared = torch.cat([net.from_h(h), net.from_z(z.flatten(-2)), action], -1)
         h = h.view(h.shape[0], self.blocks, -1)  # `len` would fix the batch size of an export
         x = net.hidden_shared(shared).view_as(h) + net.hidden_own(h)
@@ -68,7 +68,7 @@ class RSSM(nn.Module):
 
     def posterior(self, h: Tensor, evidence: Tensor, held: Layers | None = None) -> Tensor:
         """`evidence` is an observation's embedding that has been through `from_embedding`."""
-        net: Any = held or self
+        net: Any = self if held is None else held
         return self.latents(net.posterior_logits(net.posterior_own(h) + evidence))
 
     def held_for_imagining(self) -> Layers:

@@ -56,9 +56,9 @@ def lowered(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype(x.device.type)) if is_mixed(x) else x
 
 
-def tanh(x: Tensor) -> Tensor:
-    """On the CPU, torch's own takes up to four times as long."""
-    return (2 * (2 * x).sigmoid_()).sub_(1) if is_for_cpu(x) else x.tanh()
+def tanh_(x: Tensor) -> Tensor:
+    """It may overwrite `x`. On the CPU, torch's own takes up to four times as long."""
+    return x.new_full((), -1).add(x.mul_(2).sigmoid_(), alpha=2) if is_for_cpu(x) else x.tanh()
 
 
 class NormAct(nn.Module):

@@ -11,7 +11,7 @@ from framework.compiling import compilable
 
 from .held import Layers, hold
 from .latents import Latents
-from .layers import BlockLinear, Linear, NormAct, mlp, tanh
+from .layers import BlockLinear, Linear, NormAct, mlp, tanh_
 
 _ADVANCING = ("from_h", "from_z", "hidden_shared", "hidden_own", "hidden_norm", "gates")
 
@@ -60,7 +60,7 @@ class RSSM(nn.Module):
         x = net.hidden_shared(shared).view_as(h) + net.hidden_own(h)
         x = net.hidden_norm(x.flatten(-2)).view_as(h)
         proposal_and_reset, update = net.gates(x).float().split(2 * h.shape[-1], -1)
-        candidate = tanh(F.glu(proposal_and_reset))  # proposal * sigmoid(reset)
+        candidate = tanh_(F.glu(proposal_and_reset))  # proposal * sigmoid(reset)
         return h.lerp(candidate, (update - 1).sigmoid_()).flatten(-2)
 
     def prior(self, h: Tensor) -> Tensor:

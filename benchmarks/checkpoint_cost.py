@@ -1,15 +1,20 @@
 """What whole checkpoints cost: Dreamer's, whose latents are rewritten, and one of Atari frames.
 
-    python -m benchmarks.checkpoint_cost [dreamer] [atari] [--rows 200000]
+    python -m benchmarks.checkpoint_cost [dreamer] [200m] [atari] [--rows 200000]
 
 The Dreamer run fills a mapped buffer with random 64 x 64 x 3 frames and checkpoints, then takes 1%
 more steps with its usual updates and checkpoints again. It needs 5 GB in the temporary folder.
+
+`200m` makes a few updates of DreamerV3 at that size, fills its buffer, and times saves in the
+background, during each of which 1% of the rows get new latents. It needs 20 GB there, and 10 GB of
+memory.
 """
 
 import argparse
 import contextlib
 import io
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -17,7 +22,7 @@ import gymnasium as gym
 import numpy as np
 
 import framework
-from benchmarks.snapshot_cost import bytes_written, measure
+from benchmarks.snapshot_cost import bytes_written, fill, measure, write_back
 from framework.run import Run
 from tests import runs
 
@@ -35,16 +40,18 @@ class Noise(gym.Env):
         return frame.view(np.uint8).reshape(64, 64, 3), 0.0, False, False, {}
 
 
+gym.register("Noise-v0", Noise, max_episode_steps=1000)
+
+
 def train(*overrides: str) -> Path:
     with contextlib.redirect_stdout(io.StringIO()):
         return framework.train([*runs.QUIET, *overrides])
 
 
 def dreamer(rows: int, root: Path) -> None:
-    gym.register("Noise-v0", Noise, max_episode_steps=1000)
     save, resume, costs = Run.save, Run.resume, []
 
-    def measured_save(run: Run) -> None:
+    def measured_save(run: Run, in_background: bool) -> None:
         cost = measure(lambda: save(run))
         costs.append((cost, bytes_written(run.folder / "checkpoints" / f"step_{run.step}")))
 
@@ -69,6 +76,33 @@ def dreamer(rows: int, root: Path) -> None:
     print(f"Memory: {saving / 1e6:.0f} MB to save, {load.memory / 1e6:.0f} MB to load")
 
 
+def size_200m(rows: int, root: Path) -> None:
+    save, rng, lines = Run.save, np.random.default_rng(0), []
+
+    def measured_saves(run: Run, in_background: bool) -> None:
+        fill(run.buffer, rows - run.buffer.n_stored, rng)
+        for name in ("First save", "Second", "Third", "Fourth"):
+            run.feed.step += 1
+            start = time.perf_counter()
+            save(run, in_background=True)
+            waited = time.perf_counter() - start + write_back(run.buffer, rows // 100, rng)
+            run.checkpoints.wait()
+            seconds, path = time.perf_counter() - start, run.checkpoints.folder / f"step_{run.step}"
+            written, state = bytes_written(path / "buffer_0"), (path / "state.pt").stat().st_size
+            lines.append(
+                f"{name}: {written / 1e6:,.0f} MB of rows ({written / run.plan.n_bytes:.2%} of the "
+                f"buffer) and {state / 1e6:,.0f} MB of state in {seconds:.2f} s, of which training "
+                f"waited {waited:.2f} s ({waited / seconds:.1%})"
+            )
+
+    brief = ["algo.per_rank_batch_size=1", "algo.per_rank_sequence_length=4", "algo.horizon=2"]
+    brief += ["algo.learning_starts=96", "algo.total_steps=160"]
+    env = ["env.id=Noise-v0", "env.num_envs=16", "buffer.memmap=True", f"buffer.size={rows}"]
+    with mock.patch.object(Run, "save", measured_saves):
+        train("algo=dreamer_v3", *brief, *env, f"run_dir={root}/200m")
+    print(f"DreamerV3 at size 200m, {rows:,} rows", *lines, sep="\n")
+
+
 def atari(root: Path) -> None:
     for game in ("Pong", "Breakout", "MsPacman"):
         env = ["env=atari", f"env.id=ale_py:ALE/{game}-v5", "env.frame_stack=1", "env.num_envs=1"]
@@ -82,11 +116,13 @@ def atari(root: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", default=["dreamer", "atari"])
+    parser.add_argument("parts", nargs="*", default=["dreamer", "200m", "atari"])
     parser.add_argument("--rows", type=int, default=200_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if "dreamer" in options.parts:
             dreamer(options.rows, Path(scratch))
+        if "200m" in options.parts:
+            size_200m(options.rows, Path(scratch))
         if "atari" in options.parts:
             atari(Path(scratch))

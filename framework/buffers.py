@@ -1,16 +1,13 @@
-"""Builds the buffer that a config asks for, after checking that it suits the agent and fits."""
+"""Builds the buffer that a config asks for, after checking that it suits the agent."""
 
 import math
-import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
-from rich.filesize import decimal
 
-from framework import randomness
+from framework import randomness, room
 from framework.actor import Actor
 from framework.agent import Agent, Replay, Rollouts, Sequences
 from framework.config.keys import OURS, buffer_class
@@ -41,25 +38,9 @@ class BufferPlan:
         if missing := {*OURS, *self._features} - constructor_arguments(self.cls):
             raise ConfigError(f"{self.cls.__name__} must take {sorted(missing)}, or **kwargs.")
 
-    def check_room(self, parent: Path) -> None:
-        """Refuse a buffer that cannot fit in memory or, if it is mapped, in `parent`."""
-        if self._config.buffer.options.get("hdf5_dir"):
-            return  # compressed, its size is not known
-        if self._config.buffer.memmap:
-            existing = next(path for path in (parent, *parent.absolute().parents) if path.exists())
-            free, place = shutil.disk_usage(existing).free, f"on the disk of {parent}"
-            remedy = "point buffer.memmap_dir to a larger disk"
-        elif self._config.buffer.device not in (None, "cpu"):
-            return  # torch reports it with the first row
-        else:
-            free, place, remedy = _free_memory(), "in memory", "set buffer.memmap=True"
-        n_ranks = self._config.fabric.devices  # those of one node share its memory and disks
-        if (needed := n_ranks * self.n_bytes) > free:
-            raise ConfigError(
-                f"A buffer of {n_ranks * self.rows:,} rows needs {decimal(needed)}, and "
-                f"{decimal(free)} is free {place}. Lower buffer.size, {remedy}, or make images "
-                "smaller with env.screen_size or env.grayscale."
-            )
+    def check_room(self, run: Path, scratch: Path) -> None:
+        """Refuse a buffer too large for memory or `scratch`, or checkpoints too large for `run`."""
+        room.check(self._config, self._agent, self.blank_row, self.rows, run, scratch)
 
     def build(self, memmap_dir: Path | None) -> Buffer:
         n_envs = self._config.env.num_envs
@@ -160,17 +141,3 @@ def _blank_row(actor: Actor) -> Arrays:
     if isinstance(actor.agent.learns_from, Replay):
         row = actor.agent.spaces.preprocess.newest_frames(row)
     return row | extras | {"actions": actions}
-
-
-def _free_memory() -> int:
-    """What the system has, or less if a container or a job scheduler sets a limit."""
-    free = int(psutil.virtual_memory().available)
-    try:
-        group = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-    except OSError:
-        return free
-    folder = Path("/sys/fs/cgroup", group)
-    for limit in (path / "memory.max" for path in (folder, *folder.parents)):
-        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-            free = min(free, int(text) - psutil.Process().memory_info().rss)
-    return free

@@ -4,8 +4,8 @@ import itertools
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping, MutableMapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,14 @@ from lightning_fabric import Fabric
 from framework import checkpoint_folder
 from framework.checkpoint_folder import Checkpoint, list_checkpoints, newest_whole, step_of
 from framework.display import TransferProgress
-from framework.errors import CheckpointError, LostRankError
+from framework.errors import (
+    CheckpointError,
+    DamagedCheckpointError,
+    LostRankError,
+    UnreadableBufferError,
+)
 from framework.ranks import talk
-from sheeprl_buffers import Buffer
+from sheeprl_buffers import Buffer, SnapshotError
 
 log = logging.getLogger(__name__)
 
@@ -52,21 +57,16 @@ class CheckpointCallback:
         if int(step) != step or step < 0:
             raise ValueError(f"step must be a whole number that is not negative, not {step!r}.")
         step = int(step)
-        partial, snapshot = self.folder / f".partial_step_{step}", f"buffer_{fabric.global_rank}"
         try:
+            partial = self._make_partial(fabric, step)
             with together(fabric):
-                if fabric.is_global_zero:
-                    self.tidy()
-                    partial.mkdir(parents=True)
-            with together(fabric), closing(TransferProgress("Saving the buffer")) as progress:
                 if buffer is not None:
-                    earlier = list_checkpoints(self.folder)
-                    previous = earlier[-1] / snapshot if earlier else None
-                    buffer.save(partial / snapshot, link_from=previous, progress=progress)
+                    self._save_buffer(fabric, buffer, partial)
             with together(fabric):
                 if fabric.is_global_zero:
                     buffers = 0 if buffer is None else fabric.world_size
-                    checkpoint_folder.write(partial, step, state, info or {}, buffers)
+                    encoded = checkpoint_folder.encode(state)
+                    checkpoint_folder.write(partial, step, encoded, info or {}, buffers)
                     self._commit(partial, step)
         finally:
             if fabric.is_global_zero:
@@ -86,26 +86,11 @@ class CheckpointCallback:
         paths = list_checkpoints(self.folder)
         if not paths:
             return None
-        checkpoint = newest_whole(paths)
-        saved = checkpoint.state()
-        if missing := sorted(state.keys() - saved.keys()):
-            raise CheckpointError(f"{checkpoint.path} has no {missing}, only {sorted(saved)}.")
-        fabric.barrier()
-        with together(fabric):
-            if fabric.is_global_zero:
-                self.set_aside(after=checkpoint.step)
-        for key, value in state.items():
-            if hasattr(value, "load_state_dict"):
-                value.load_state_dict(saved[key])
-            elif isinstance(value, torch.Tensor) and value.shape == saved[key].shape:
-                value.detach().copy_(saved[key])  # an optimizer may hold this very tensor
-            else:
-                state[key] = saved[key]
-        if buffer is not None and checkpoint.buffers:
-            restore_buffer(fabric, checkpoint, buffer)
-        elif buffer is not None:
-            log.warning("%s holds no buffer, so none is restored.", checkpoint.path)
-        return checkpoint.step
+        if buffer is not None:
+            # Restoring a buffer verifies it, so the search for a whole one can wait for a failure.
+            with suppress(DamagedCheckpointError, UnreadableBufferError):
+                return self._load(fabric, Checkpoint(paths[-1], with_buffers=False), state, buffer)
+        return self._load(fabric, newest_whole(paths), state, buffer)
 
     def set_aside(self, after: int) -> None:
         """Rename the checkpoints past a step, which were found damaged, and keep them."""
@@ -128,6 +113,52 @@ class CheckpointCallback:
         for path in self.folder.glob(".partial_step_*"):
             shutil.rmtree(path, ignore_errors=True)
 
+    def _load(
+        self,
+        fabric: Fabric,
+        checkpoint: Checkpoint,
+        state: MutableMapping[str, Any],
+        buffer: Buffer | None,
+    ) -> int:
+        saved = checkpoint.state()
+        if missing := sorted(state.keys() - saved.keys()):
+            raise CheckpointError(f"{checkpoint.path} has no {missing}, only {sorted(saved)}.")
+        if buffer is not None and checkpoint.buffers:
+            restore_buffer(fabric, checkpoint, buffer)
+        elif buffer is not None:
+            log.warning("%s holds no buffer, so none is restored.", checkpoint.path)
+        fabric.barrier()
+        with together(fabric):
+            if fabric.is_global_zero:
+                self.set_aside(after=checkpoint.step)
+        for key, value in state.items():
+            if hasattr(value, "load_state_dict"):
+                value.load_state_dict(saved[key])
+            elif isinstance(value, torch.Tensor) and value.shape == saved[key].shape:
+                value.detach().copy_(saved[key])  # an optimizer may hold this very tensor
+            else:
+                state[key] = saved[key]
+        return checkpoint.step
+
+    def _make_partial(self, fabric: Fabric, step: int) -> Path:
+        """The folder that a checkpoint is written to."""
+        partial = self.folder / f".partial_step_{step}"
+        with together(fabric):
+            if fabric.is_global_zero:
+                self.tidy()
+                partial.mkdir(parents=True)
+        return partial
+
+    def _snapshots(self, fabric: Fabric, partial: Path) -> tuple[Path, Path | None]:
+        """Where this rank's buffer goes, and where it went the last time."""
+        name, earlier = f"buffer_{fabric.global_rank}", list_checkpoints(self.folder)
+        return partial / name, earlier[-1] / name if earlier else None
+
+    def _save_buffer(self, fabric: Fabric, buffer: Buffer, partial: Path) -> None:
+        path, previous = self._snapshots(fabric, partial)
+        with closing(TransferProgress("Saving the buffer")) as progress:
+            buffer.save(path, link_from=previous, progress=progress)
+
     def _commit(self, partial: Path, step: int) -> None:
         final = self.folder / f"step_{step}"
         if final.exists():
@@ -143,21 +174,35 @@ class CheckpointCallback:
 
 
 def restore_buffer(fabric: Fabric, checkpoint: Checkpoint, buffer: Buffer) -> None:
-    """This rank's own rows or, if the number of ranks has changed, its share of everyone's."""
-    rank, count = fabric.global_rank, fabric.world_size
-    with closing(TransferProgress("Loading the buffer")) as progress:
-        if len(checkpoint.buffers) == count:
-            buffer.restore(checkpoint.buffers[rank], progress=progress)
-        else:
-            buffer.restore(checkpoint.buffers, share=(rank, count), progress=progress)
+    """This rank's own rows or, if the number of ranks has changed, its share of everyone's.
+
+    Raises:
+        UnreadableBufferError: On every rank, if any of them cannot read its rows.
+    """
+    rank, count, reason = fabric.global_rank, fabric.world_size, ""
+    try:
+        with closing(TransferProgress("Loading the buffer")) as progress:
+            if len(checkpoint.buffers) == count:
+                buffer.restore(checkpoint.buffers[rank], progress=progress)
+            else:
+                buffer.restore(checkpoint.buffers, share=(rank, count), progress=progress)
+    except SnapshotError as error:
+        reason = str(error)
+    if _highest(fabric, int(bool(reason))):
+        raise UnreadableBufferError(reason or f"Another rank cannot read {checkpoint.path}.")
 
 
-@contextmanager
-def together(fabric: Fabric) -> Iterator[None]:
+def together(fabric: Fabric) -> AbstractContextManager[None]:
     """Waits for all ranks on leaving. If one fails they all raise, so that none waits forever.
 
     An error of the system, such as a full disk, is the same on all, so that they react alike.
     """
+    return agreeing(lambda failure: _highest(fabric, failure))
+
+
+@contextmanager
+def agreeing(highest: Callable[[int], int]) -> Iterator[None]:
+    """`together`, among the ranks over which `highest` takes a number's maximum."""
     failure = _NOT_THE_SYSTEMS
     try:
         yield
@@ -166,9 +211,14 @@ def together(fabric: Fabric) -> Iterator[None]:
         failure = error.errno or failure
         raise
     finally:
-        if fabric.world_size > 1:
-            failure = int(talk(fabric.all_reduce, torch.tensor(failure), reduce_op="max"))
+        failure = highest(failure)
     if failure == _NOT_THE_SYSTEMS:
         raise LostRankError("Another rank failed to write its part of the checkpoint.")
     if failure:
         raise OSError(failure, f"{os.strerror(failure)} on another rank")
+
+
+def _highest(fabric: Fabric, value: int) -> int:
+    if fabric.world_size == 1:
+        return value
+    return int(talk(fabric.all_reduce, torch.tensor(value), reduce_op="max"))

@@ -1,6 +1,5 @@
 """One checkpoint on disk: a manifest of checksums, `state.pt`, and a buffer snapshot per rank."""
 
-import hashlib
 import json
 import logging
 import os
@@ -74,12 +73,17 @@ class Checkpoint:
         return manifest
 
 
-def write(path: Path, step: int, state: Mapping[str, Any], info: Any, buffers: int) -> None:
-    """Add the state and the manifest to a folder that already holds the buffers' snapshots."""
+def encode(state: Mapping[str, Any]) -> dict[str, Any]:
+    """As `state.pt` has it. The values are plain data, or have a `state_dict`."""
     values = {k: v.state_dict() if hasattr(v, "state_dict") else v for k, v in state.items()}
+    return plain.encode(values)
+
+
+def write(path: Path, step: int, encoded: dict[str, Any], info: Any, buffers: int) -> None:
+    """Add the state and the manifest to a folder that already holds the buffers' snapshots."""
     with (path / STATE).open("wb") as file:
         try:
-            torch.save(plain.encode(values), file)
+            torch.save(encoded, file)
         except RuntimeError as error:  # torch hides a failed write behind an error of its own
             raise error.__context__ or error from None
         file.flush()
@@ -129,10 +133,18 @@ def find_checkpoint(path: str | Path, with_buffers: bool = True) -> Checkpoint:
     path = Path(path).expanduser()
     if is_checkpoint(path):
         return Checkpoint(path, with_buffers)
-    paths = list_checkpoints(path / "checkpoints") or list_checkpoints(path)
-    if not paths:
-        raise nothing_saved(path)
-    return newest_whole(paths, with_buffers)
+    return newest_whole(_checkpoints_in(path), with_buffers)
+
+
+def open_newest(path: Path) -> Checkpoint:
+    """The first that `find_checkpoint` would try, unverified in its buffers."""
+    return Checkpoint(path if is_checkpoint(path) else _checkpoints_in(path)[-1], False)
+
+
+def _checkpoints_in(path: Path) -> list[Path]:
+    if paths := list_checkpoints(path / "checkpoints") or list_checkpoints(path):
+        return paths
+    raise nothing_saved(path)
 
 
 def nothing_saved(path: Path) -> CheckpointError:
@@ -180,5 +192,9 @@ def _checksum(manifest: dict[str, Any]) -> str:
 
 
 def _file_checksum(path: Path) -> str:
+    checksum = xxhash.xxh3_128()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+        # In large pieces, as a writing thread may have to wait for the GIL after each.
+        while piece := file.read(2**24):
+            checksum.update(piece)
+    return checksum.hexdigest()

@@ -29,6 +29,10 @@ class DamagedCheckpointError(CheckpointError):
     """A checkpoint's files are not the ones that were written."""
 
 
+class UnreadableBufferError(CheckpointError):
+    """A buffer could not be restored. Verifying its checkpoint tells why."""
+
+
 class ActorError(FrameworkError):
     """An actor's process has failed or died."""
 

@@ -72,20 +72,21 @@ class Loop:
         return scores
 
     def checkpoint(self, must_succeed: bool = True) -> None:
+        """One that must succeed is complete on return. Others may be written in the background."""
         run = self._run
         run.learner.unread.read()
-        try:
-            with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
-                with together(run.fabric):
-                    if self._metrics:
-                        self._metrics.sync()
-                run.save()
-        except OSError as error:
-            raise CheckpointError(
-                f"Could not save step {run.step}: {error}. Earlier checkpoints are whole."
-            ) from None
+        self._finish_checkpoint()
+        with _saving(run.step, must_succeed):
+            with together(run.fabric):
+                if self._metrics:
+                    self._metrics.sync()
+            run.save(in_background=self._config.checkpoint.background and not must_succeed)
         self._saved_at = time.monotonic()
         run.watch.lap("checkpoint")
+
+    def _finish_checkpoint(self) -> None:
+        with _saving(self._run.checkpoints.step, must_succeed=False):
+            self._run.checkpoints.wait()
 
     def _train(self, progress: TrainingProgress) -> None:
         run, config = self._run, self._config
@@ -106,7 +107,9 @@ class Loop:
                 self._show()
             if _is_crossed(config.eval.every, before, step) and not finished:
                 self.evaluate()
-            must_stop, is_checkpoint_old = self._agree()
+            must_stop, is_checkpoint_old, has_save_failed = self._agree()
+            if has_save_failed:
+                self._finish_checkpoint()
             last = finished or must_stop
             progress.show(step, last=last)
             run.watch.lap("log")
@@ -129,17 +132,18 @@ class Loop:
                 "The data cannot make a batch. Is it shorter than algo.per_rank_sequence_length?"
             )
 
-    def _agree(self) -> tuple[bool, bool]:
-        """Whether to stop, and whether the last checkpoint is old, if any rank finds it so."""
+    def _agree(self) -> tuple[bool, bool, bool]:
+        """Whether any rank must stop, finds the last checkpoint old, or has failed to write it."""
         now, limit = time.monotonic(), self._config.max_time
         minutes = self._config.checkpoint.every_minutes
-        signal, is_out_of_time, is_old = self._ranks.highest(
+        signal, is_out_of_time, is_old, has_failed = self._ranks.highest(
             self._stop.received,
             limit is not None and now - self._started_at >= limit,
             minutes is not None and now - self._saved_at >= 60 * minutes,
+            self._run.checkpoints.has_failed,
         )
         self._stop.received = self._stop.received or signal
-        return bool(signal or is_out_of_time), bool(is_old)
+        return bool(signal or is_out_of_time), bool(is_old), bool(has_failed)
 
     def _score(self, metrics: MetricsLog) -> Scores:
         run, config = self._run, self._config
@@ -179,6 +183,17 @@ class Loop:
 
 def _is_crossed(every: int | None, before: int, step: int) -> bool:
     return bool(every and step // every > before // every)
+
+
+@contextmanager
+def _saving(step: int, must_succeed: bool) -> Iterator[None]:
+    try:
+        with nullcontext() if must_succeed else _tolerating_full_disk("a checkpoint"):
+            yield
+    except OSError as error:
+        raise CheckpointError(
+            f"Could not save step {step}: {error}. Earlier checkpoints are whole."
+        ) from None
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Rewrites state so that `torch.load(weights_only=True)` reads it, and back."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,15 @@ def decode(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(decode, value))
     return value
+
+
+def map_tensors(encoded: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+    """What `encode` gave, with each tensor replaced. Only those are shared with the original."""
+    if isinstance(encoded, dict):
+        return {name: map_tensors(item, function) for name, item in encoded.items()}
+    if type(encoded) in (list, tuple):
+        return type(encoded)(map_tensors(item, function) for item in encoded)
+    return function(encoded) if isinstance(encoded, torch.Tensor) else encoded
 
 
 def _array(data: torch.Tensor, dtype: str, shape: tuple[int, ...]) -> Any:

@@ -12,6 +12,7 @@ from lightning_fabric import Fabric
 
 from framework import data, exactness, plain, randomness, run_folder
 from framework.agent import Agent, Replay, Rollouts, make_agent
+from framework.background import BackgroundCheckpoints
 from framework.buffers import BufferPlan
 from framework.checkpoint import CheckpointCallback, restore_buffer
 from framework.checkpoint_folder import Checkpoint, find_checkpoint, list_checkpoints, step_of
@@ -70,8 +71,9 @@ class Run:
         """`stack` takes all that must be closed. Nothing is written before the checks pass."""
         config, folder = self.config, self.folder = start.config, start.folder
         self.start, self.fabric, self.ranks = start, fabric, ranks
-        self._checkpoints = CheckpointCallback(folder / CHECKPOINTS, config.checkpoint.keep_last)
-        seen = list_checkpoints(self._checkpoints.folder)
+        keep_last = config.checkpoint.keep_last
+        self.checkpoints = BackgroundCheckpoints(folder / CHECKPOINTS, keep_last, fabric)
+        seen = list_checkpoints(self.checkpoints.folder)
         self.agent, self.plan = try_parts(config, fabric.device, ranks)
         self._saved = self._read_state()
         # Workers start before any lock is taken, or they would inherit it.
@@ -86,11 +88,12 @@ class Run:
             for path in {folder, parent}:
                 run_folder.reclaim_scratch(path)
             if not start.is_finished:
-                self.plan.check_room(parent)
+                self.plan.check_room(folder, parent)
         ranks.barrier()
         is_mapped = config.buffer.memmap
         self.scratch = stack.enter_context(run_folder.scratch(parent)) if is_mapped else None
         self.buffer = stack.enter_context(self.plan.build(self.scratch))
+        stack.enter_context(self.checkpoints)  # so that a save ends before the buffer is closed
         self.feed: Collector | DecoupledFeed | NoFeed = NoFeed()
         if config.actors.count:
             self.feed = stack.enter_context(closing(DecoupledFeed(config, self.agent, self.buffer)))
@@ -106,7 +109,8 @@ class Run:
     def step(self) -> int:
         return self.feed.step
 
-    def save(self) -> None:
+    def save(self, in_background: bool = False) -> None:
+        """No earlier save may be under way."""
         own = {
             "feed": self.feed.state_dict(),
             "random": randomness.capture(),
@@ -123,7 +127,10 @@ class Run:
         }
         buffer = self.buffer if self.config.buffer.checkpoint else None
         info = {"config": self.config.to_stored()}
-        self._checkpoints.on_checkpoint(self.fabric, self.step, state, buffer, info)
+        if in_background:
+            self.checkpoints.begin(self.step, state, buffer, info)
+        else:
+            self.checkpoints.on_checkpoint(self.fabric, self.step, state, buffer, info)
 
     def check_savable(self) -> None:
         """Find state that no checkpoint can hold now, and not when a signal asks for one."""
@@ -190,7 +197,8 @@ class Run:
     def _policy_state(self) -> dict[str, Any]:
         weights = self.agent.state_dict()
         for key, value in weights.items():
-            if isinstance(value, torch.Tensor) and value.isnan().any():
+            # The sum is several times quicker, and is NaN if any term is.
+            if isinstance(value, torch.Tensor) and value.sum().isnan() and value.isnan().any():
                 raise FrameworkError(
                     f"The weight '{key}' is NaN at step {self.step}. No checkpoint holds it."
                 )
@@ -210,10 +218,10 @@ class Run:
 
     def _take_over(self, seen: list[Path]) -> None:
         """Clear away what an earlier process left unfinished."""
-        if list_checkpoints(self._checkpoints.folder) != seen:
+        if list_checkpoints(self.checkpoints.folder) != seen:
             raise ConfigError(f"Another process has just written to {self.folder}. Try again.")
-        self._checkpoints.tidy()
-        self._checkpoints.set_aside(after=self.start.resumes.step if self.start.resumes else 0)
+        self.checkpoints.tidy()
+        self.checkpoints.set_aside(after=self.start.resumes.step if self.start.resumes else 0)
 
     def _resume_buffer(self, checkpoint: Checkpoint, changed: list[str]) -> None:
         is_rollout = isinstance(self.agent.learns_from, Rollouts)

@@ -3,16 +3,23 @@
 import dataclasses
 import glob
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from framework import run_folder
 from framework.agent import read_settings
-from framework.checkpoint_folder import Checkpoint, find_checkpoint, is_checkpoint, list_checkpoints
+from framework.checkpoint_folder import (
+    Checkpoint,
+    find_checkpoint,
+    is_checkpoint,
+    list_checkpoints,
+    open_newest,
+)
 from framework.config.command import Command
 from framework.config.keys import buffer_class
 from framework.config.schema import Config
-from framework.errors import ConfigError, DamagedCheckpointError
+from framework.errors import ConfigError, DamagedCheckpointError, FrameworkError
 from framework.run_folder import CHECKPOINTS, holds_a_run
 from framework.saved_config import BUILT, Change, changes, refuse_another_run, resumed_config
 
@@ -43,16 +50,17 @@ class Start:
             log.warning("%sNo step is left to take, so training does not use %s.", prefix, unused)
 
 
-def plan_start(command: Command) -> Start:
+def plan_start(command: Command, verify_buffers: bool = False) -> Start:
+    """Restoring a buffer verifies it, so a resume reads none here unless it must, or is told to."""
     if command.source is not None:
-        return _resume(command, Path(command.source).expanduser())
+        return _resume(command, Path(command.source).expanduser(), verify_buffers)
     config = check_config(command.config())
     source = config.checkpoint.resume_from  # an experiment file may set it too
     if source not in (None, "auto"):
-        return _resume(command, Path(source).expanduser())
+        return _resume(command, Path(source).expanduser(), verify_buffers)
     folder = _folder(config, unique=source is None)
     if source == "auto" and list_checkpoints(folder / CHECKPOINTS):
-        return _resume(command, folder, fresh=config)
+        return _resume(command, folder, verify_buffers, fresh=config)
     if holds_a_run(folder):
         earlier = run_folder.read_config(folder)
         if source is None or not earlier:
@@ -95,9 +103,21 @@ def _best_match(pattern: str, config: Config) -> str:
     return str(max(saved, key=merit).parent.parent)
 
 
-def _resume(command: Command, source: Path, fresh: Config | None = None) -> Start:
+def _resume(command: Command, source: Path, verify: bool, fresh: Config | None = None) -> Start:
     """`fresh` is what the command would have started, if it said `resume_from=auto`."""
+    if not verify:
+        # Whatever is wrong with the newest checkpoint, an older one may be the one that is meant.
+        with suppress(FrameworkError):
+            start = _resume_from(open_newest(source), command, source, verify, fresh)
+            if not start.is_finished:  # or no restore would follow
+                return start
     checkpoint = _find(source, needs_buffer=command.edits.get("buffer.checkpoint") is not False)
+    return _resume_from(checkpoint, command, source, verify, fresh)
+
+
+def _resume_from(
+    checkpoint: Checkpoint, command: Command, source: Path, verify: bool, fresh: Config | None
+) -> Start:
     saved = checkpoint.config()
     if fresh is not None:
         refuse_another_run(saved, fresh.to_stored(), source, "env.id")
@@ -118,7 +138,7 @@ def _resume(command: Command, source: Path, fresh: Config | None = None) -> Star
     is_repeat = run_folder.is_fork_of(folder, checkpoint.path)
     is_repeat = is_repeat and not changes(run_folder.read_config(folder), config.to_stored())
     if is_repeat and list_checkpoints(folder / CHECKPOINTS):
-        return _resume(command, folder)
+        return _resume(command, folder, verify)
     if holds_a_run(folder) and not is_repeat:
         raise ConfigError(
             f"Resuming from {checkpoint.path} forks a new run, and {folder} already holds one. "

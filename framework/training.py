@@ -7,11 +7,13 @@ import shlex
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
+from lightning_fabric import Fabric
 from rich.filesize import decimal
 
 from framework import cluster, display, provenance, run_folder
@@ -19,7 +21,7 @@ from framework.acceleration import accelerated, explaining_lack_of_memory
 from framework.config.command import Command
 from framework.config.options import PlotOptions
 from framework.config.schema import Config
-from framework.errors import ConfigError
+from framework.errors import ConfigError, UnreadableBufferError
 from framework.exactness import choosing_kernels
 from framework.loop import Loop
 from framework.metrics import MetricsLog
@@ -63,12 +65,8 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         fabric = cluster.join_ranks(start.config.fabric, stack)
         ranks = Ranks(fabric.global_rank, fabric.world_size)
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
-        torch.set_num_threads(start.config.num_threads)
-        stack.enter_context(explaining_lack_of_memory(start.config))
-        stack.enter_context(choosing_kernels(start.config, fabric.device))
-        run = Run(start, fabric, ranks, stack)
-        _begin(run, arguments)
-        if not start.is_finished:
+        run = _open_run(start, arguments, fabric, ranks, stack)
+        if not run.start.is_finished:
             stack.enter_context(accelerated(run.agent, fabric.device))
         metrics = stack.enter_context(closing(_open_log(run))) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
@@ -92,6 +90,28 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
             log.info("Stopped by %s, with a checkpoint at step %d.", cause, run.step)
         log.info("%s", _next_commands(run))
     return run.folder
+
+
+def _open_run(
+    start: Start, arguments: Sequence[str], fabric: Fabric, ranks: Ranks, stack: ExitStack
+) -> Run:
+    """If restoring the buffer shows it to be damaged, start again from a whole checkpoint."""
+
+    def attempt(start: Start) -> Run:
+        torch.set_num_threads(start.config.num_threads)
+        with ExitStack() as parts:
+            parts.enter_context(explaining_lack_of_memory(start.config))
+            parts.enter_context(choosing_kernels(start.config, fabric.device))
+            run = Run(start, fabric, ranks, parts)
+            _begin(run, arguments)
+            stack.push(parts.pop_all())
+        return run
+
+    with suppress(UnreadableBufferError):
+        return attempt(start)
+    whole = ranks.gather(plan_start(Command(arguments), verify_buffers=True))[0]
+    config = replace(whole.config, fabric=start.config.fabric)  # the ranks are running already
+    return attempt(replace(whole, config=config, folder=start.folder))
 
 
 def _keep_freed_memory() -> None:

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from .aliases import Array
+from .aliases import Array, Batch
 from .storage import Storage, row_bytes
 
 _UNCHANGED, _NOT_NEEDED = 0, -1
@@ -18,9 +18,9 @@ class FrozenRows:
         n_slots = storage.height * storage.width
         # For each slot one of the two constants, or where its copy is, counted from 1.
         dtype = np.int32 if n_slots < 2**31 else np.int64
-        self._places = {key: np.zeros(n_slots, dtype) for key in storage.types}
+        self._places: Batch = {key: np.zeros(n_slots, dtype) for key in storage.types}
         self._counts = dict.fromkeys(storage.types, 0)
-        self._copies: dict[str, Array] = {}
+        self._copies: Batch = {}
 
     def preserve(self, key: str, slots: Array) -> bool:
         """Copy those of these rows that have yet to be read. False if there is no room for them."""

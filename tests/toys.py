@@ -1,5 +1,6 @@
 """Environments and agents so simple that every number in a run can be predicted."""
 
+import errno
 import logging
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ from gymnasium import spaces
 
 import framework
 import sheeprl_buffers
+from sheeprl_buffers import writing
 
 
 class Counting(gym.Env):
@@ -263,6 +265,26 @@ class CountingAgent(framework.Agent):
         if self.updates == self.settings.nan_weight_at:
             self.updates.fill_(np.nan)
         return {"loss/toy": loss}, {}
+
+
+class FailingDiskAgent(CountingAgent):
+    """Rank 1's disk fails with the errno `fault` as it writes the rows of step 20."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(CountingAgent.Settings):
+        fault: str = "EIO"
+
+    def __init__(self, settings, spaces):
+        super().__init__(settings, spaces)
+        write = writing.write_manifest
+
+        def write_or_fail(path, content):
+            if path.match("*step_20/buffer_1"):
+                number = getattr(errno, settings.fault)
+                raise OSError(number, os.strerror(number))
+            write(path, content)
+
+        writing.write_manifest = write_or_fail
 
 
 class RankAgent(CountingAgent):

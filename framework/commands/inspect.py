@@ -1,16 +1,14 @@
 """Describes a run, a checkpoint or a snapshot, without loading its rows."""
 
 import json
-import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
 import sheeprl_buffers
-from framework import display, run_folder
+from framework import display, room, run_folder
 from framework.checkpoint_folder import (
     Checkpoint,
     is_checkpoint,
@@ -34,7 +32,7 @@ def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
     if not (saved or is_run):
         raise nothing_saved(path)
     kind = "run" if is_run else "snapshot" if is_snapshot(path) else "checkpoint"
-    report: Report = {"kind": kind, "path": str(path), "bytes": _size(path)}
+    report: Report = {"kind": kind, "path": str(path), "bytes": room.disk_use(path)}
     if kind == "run":
         lines = run_folder.read_metrics(path)
         report["logged_step"] = lines[-1]["step"] if lines else 0
@@ -106,17 +104,6 @@ def _damage(paths: list[Path]) -> Iterator[str]:
             sheeprl_buffers.verify(path) if is_snapshot(path) else Checkpoint(path)
         except (CheckpointError, sheeprl_buffers.SnapshotError) as error:
             yield str(error)
-
-
-def _size(path: Path) -> int:
-    """A block that several checkpoints link to counts once. A live run may delete any file."""
-    sizes = {}
-    for folder, _, names in os.walk(path):
-        for name in names:
-            with suppress(FileNotFoundError):
-                status = Path(folder, name).lstat()
-                sizes[status.st_dev, status.st_ino] = status.st_size
-    return sum(sizes.values())
 
 
 def _text(report: Report) -> str:

@@ -2,6 +2,7 @@ import errno
 import itertools
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections import Counter, defaultdict, deque
@@ -16,7 +17,7 @@ import framework
 from framework import CheckpointCallback, CheckpointError, checkpoint_folder
 from framework.checkpoint_folder import Checkpoint
 from framework.errors import DamagedCheckpointError
-from sheeprl_buffers import ReplayBuffer
+from sheeprl_buffers import ReplayBuffer, blocks
 from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
 from tests.toys import Counting, Saveable
 
@@ -152,6 +153,90 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(capsys, name):
     assert "step_80 is damaged" in capsys.readouterr().err
     assert (run / "checkpoints" / "damaged_step_80_0" / name).read_text() == "junk"
     assert differences(run, framework.train(command)) == []
+
+
+def damage_rows(checkpoint, rank=0):
+    """In this checkpoint alone, and so that only reading the rows shows it."""
+    snapshot = checkpoint / f"buffer_{rank}"
+    name = json.loads((snapshot / "manifest.json").read_text())["columns"][0]["blocks"][-1]
+    (snapshot / "blocks" / name).unlink()
+    (snapshot / "blocks" / name).write_text("junk")
+
+
+@pytest.fixture
+def blocks_read(monkeypatch):
+    read, paths = blocks.read_block, Counter()
+    monkeypatch.setattr(
+        blocks, "read_block", lambda path, size: paths.update([path.name]) or read(path, size)
+    )
+    return paths
+
+
+@pytest.mark.parametrize("script", ["ours", "another"])
+def test_a_resume_reads_the_buffer_once(fabric, blocks_read, monkeypatch, script):
+    run = framework.train([*TINY["sac"], "algo.total_steps=40"])
+    manifest = json.loads((run / "checkpoints/step_40/buffer_0/manifest.json").read_text())
+    blocks_read.clear()
+    if script == "ours":
+        monkeypatch.setattr("framework.run.Run.save", lambda *_, **__: None)  # it checks a few
+        framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=42"])
+    else:
+        CheckpointCallback(run / "checkpoints").restore(fabric, {}, ReplayBuffer(60, 2))
+    named = Counter(name for column in manifest["columns"] for name in column["blocks"])
+    assert {name: blocks_read[name] for name in named} == named
+
+
+@pytest.mark.parametrize(
+    ("extra", "total"),
+    [
+        ("buffer.memmap=True", 120),
+        ("buffer.memmap=True", 80),  # a finished run restores no buffer
+        ("env.sync_env=False", 120),
+        pytest.param("fabric.devices=2", 120, marks=pytest.mark.slow),
+    ],
+)
+def test_damage_that_shows_in_the_restore_also_means_the_one_before(capfd, extra, total):
+    command = [*TINY["sac"], "algo.total_steps=80", "checkpoint.every=40", extra]
+    run, longer = framework.train(command), f"algo.total_steps={total}"
+    damage_rows(run / "checkpoints" / "step_80", rank=int("devices" in extra))
+    assert framework.train([f"checkpoint.resume_from={run}", longer]) == run
+    [warning] = capfd.readouterr().err.splitlines()
+    assert re.search("step_80 is damaged: .*fails its checksum.* Trying the one before", warning)
+    assert (run / "checkpoints" / "damaged_step_80_0").exists()
+    assert not list(run.glob("buffer-scratch-*"))
+    assert differences(run, framework.train([*command, longer])) == []
+
+
+def test_a_fork_of_a_damaged_run_takes_the_one_before_each_time():
+    run = framework.train([*COUNTING, "checkpoint.every=20"])
+    damage_rows(run / "checkpoints" / "step_40")
+    command = [f"checkpoint.resume_from={run}", "run_dir=fork", "algo.total_steps=30"]
+    assert steps(framework.train(command)) == steps(framework.train(command)) == [20, 30]
+    assert steps(run) == [20, 40]
+
+
+def test_another_script_also_gets_the_one_before_damaged_rows(fabric, tmp_path):
+    callback, buffer = CheckpointCallback(tmp_path), ReplayBuffer(10)
+    for step in (1, 2):
+        add(buffer, [step])
+        callback.on_checkpoint(fabric, step, {"value": step}, buffer)
+    damage_rows(tmp_path / "step_2")
+    assert restored(callback, fabric) == (1, 1, [1])
+    assert (tmp_path / "damaged_step_2_0").exists()
+
+
+def test_a_passing_read_error_in_the_rows_does_not_roll_the_run_back(monkeypatch):
+    run, read = framework.train([*COUNTING, "checkpoint.every=20"]), Path.read_bytes
+
+    def stale(path):
+        if path.match("step_40/buffer_0/blocks/*"):
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", stale)
+    with pytest.raises(CheckpointError, match=r"Cannot read .*step_40"):
+        framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=50"])
+    assert steps(run) == [20, 40]
 
 
 def test_a_passing_read_error_does_not_roll_the_run_back(monkeypatch):

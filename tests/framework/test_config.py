@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import framework
-from framework import ConfigError, buffers
+from framework import ConfigError, room
 from framework.agent import read_settings
 from framework.checkpoint_folder import find_checkpoint
 from framework.cli import main
@@ -227,7 +227,7 @@ def test_a_mistake_in_a_users_file(text, message):
 
 
 def test_a_buffer_too_large_for_memory_is_reported_with_what_helps(monkeypatch, tmp_path):
-    monkeypatch.setattr(buffers, "_free_memory", lambda: 4 * 10**9)
+    monkeypatch.setattr(room, "free_memory", lambda: 4 * 10**9)
     pixels = "env.id=tests.toys:Recall-v0", "env.kwargs={observe:image,size:64}", "buffer.size=1e6"
     with pytest.raises(ConfigError, match=r"needs 12.3 GB, and 4.0 GB is free.*buffer.memmap=True"):
         framework.train([*COUNTING, *pixels])

@@ -25,15 +25,16 @@ class Actor:
         """`rows` with the latest frames of each observation joined, oldest first."""
         n_frames = self.agent.spaces.frame_stack
         if n_frames > 1:
-            first = rows["is_first"][:, 0]
             for key in self.agent.spaces.observations:
-                new = rows[key]
-                stacked = np.concatenate([new] * n_frames, axis=-1)
-                if key in self.frames:
-                    stacked[~first, ..., : -new.shape[-1]] = self.frames[key][
-                        ~first, ..., new.shape[-1] :
-                    ]
-                self.frames[key] = stacked
+                new, fresh = rows[key], rows["is_first"][:, 0]
+                if key not in self.frames:
+                    self.frames[key] = np.tile(new, n_frames)
+                    continue
+                # One flat copy moves every frame down, far faster than slices of the last axis.
+                stacked = self.frames[key] = np.roll(self.frames[key], -new.shape[-1])
+                stacked[..., -new.shape[-1] :] = new
+                if fresh.any():
+                    stacked[fresh] = np.tile(new[fresh], n_frames)
         return rows | self.frames
 
     def act(self, rows: Arrays, explore: bool) -> tuple[NDArray[np.float32], Arrays]:

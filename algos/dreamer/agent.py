@@ -1,8 +1,8 @@
-"""What all Dreamers share: a world model, and the imagination that trains behaviours in it."""
+"""What all Dreamers share: a world model, and the update that trains it and the behaviours."""
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -19,19 +19,15 @@ from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from ..distributions import Choices
-from ..kernels import is_for_cpu
 from ..returns import lambda_returns, masked_mean
-from .behaviour import Behaviour, Dream
+from .behaviour import Behaviour, Reward
 from .filmstrip import FRAMES, WINDOWS, filmstrip, open_loop
-from .held import Layers
 from .latents import Latents
-from .layers import lowered, mlp
+from .layers import mlp
 from .perception import Decoder, make_encoder
-from .rssm import RSSM
+from .rssm import RSSM, features_of
 
 log = logging.getLogger(__name__)
-
-Reward = Callable[[Tensor, Tensor, Tensor], Tensor]  # of features, an action and the next features
 
 
 @dataclass(frozen=True)
@@ -252,7 +248,7 @@ class Dreamer(Agent):
     ) -> tuple[Tensors, Tensors, Tensor]:
         """Dream from each start `[time, batch, ...]`. Returns its losses, metrics, and return."""
         with _training_only(behaviour, self) if behaviour.through_dynamics else nullcontext():
-            dream = self.imagine(behaviour, reward, starts.detach().flatten(0, 1))
+            dream = behaviour.imagine(self, reward, starts.detach().flatten(0, 1))
         counted, weights = trained.flatten(), dream.continues.detach().cumprod(0)[:-1]
         returns = lambda_returns(dream.rewards, dream.values, dream.continues, self.settings.lmbda)
         losses, metrics = behaviour.losses(dream, returns, counted, self.ranks)
@@ -261,74 +257,12 @@ class Dreamer(Agent):
         by_start = {key: (weights * loss).mean(0).view_as(trained) for key, loss in losses.items()}
         return by_start, metrics, returns[0].detach().view_as(trained)
 
-    def imagine(self, behaviour: Behaviour, reward: Reward, starts: Tensor) -> Dream:
-        """A GPU runs the heads once over all times, and a CPU on as much as its cache holds."""
-        horizon, held = self.settings.horizon, self.rssm.held_for_imagining()
-        span = 1 if is_for_cpu(starts) else horizon
-        states, steps, outlooks = [starts], [], []
-        for done in range(1, horizon + 1):
-            features, *step = self.imagine_step(behaviour, states[-1], held)
-            states.append(features)
-            steps.append(step)
-            if done % span == 0:
-                actions = [action for action, *_ in steps[-span:]]
-                outlooks.append(self.appraise(behaviour, reward, states[-span - 1 :], actions))
-        _, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
-        rewards, continues, values, judgements = zip(*outlooks, strict=True)
-        last_continues, last_values, _ = self.assess(behaviour, states[-1])
-        nothing = torch.zeros_like(last_values)  # leads to the start
-        by_time = (nothing, *rewards), (*continues, last_continues), (*values, last_values)
-        stacked = [torch.cat(parts).view(horizon + 1, -1) for parts in by_time]
-        return Dream(stacked[0], stacked[1], stacked[2], log_probs, entropies, judgements)
-
-    @compilable
-    def imagine_step(
-        self, behaviour: Behaviour, features: Tensor, held: Layers
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The next features, and the encoded action with its log-probability and entropy."""
-        policy, rssm = behaviour.policy(features.detach()), self.rssm
-        h, z = features.tensor_split([self.settings.recurrent_size], -1)
-        with torch.set_grad_enabled(behaviour.through_dynamics):
-            drawn, n = policy.sample(), behaviour.n_continuous
-            one_hot = self.choices.one_hot(drawn[:, n:])
-            if behaviour.through_dynamics and policy.log_probs is not None:
-                probs = policy.log_probs.exp().flatten(-2)
-                one_hot = one_hot + (probs - probs.detach())
-            action = torch.cat([behaviour.bound(drawn[:, :n]), one_hot], -1)
-            h, z = rssm.imagine_row(h, z.unflatten(-1, rssm.latents.shape), action, held)
-        return features_of(h, z), action, policy.log_prob(drawn.detach()), policy.entropy()
-
-    @compilable
-    def appraise(
-        self, behaviour: Behaviour, reward: Reward, states: list[Tensor], actions: list[Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor, object]:
-        """The rewards of the steps between `states`, and `assess` of where each begins."""
-        states = [lowered(state) for state in states]
-        before, after = _joined(states[:-1]), _joined(states[1:])
-        with torch.set_grad_enabled(behaviour.through_dynamics):
-            earned = reward(before, _joined(actions), after)
-        return earned, *self.assess(behaviour, before)
-
-    @compilable
-    def assess(self, behaviour: Behaviour, features: Tensor) -> tuple[Tensor, Tensor, object]:
-        with torch.set_grad_enabled(behaviour.through_dynamics):
-            continues = self.continuation(features)[..., 0].float().sigmoid()
-        return continues, *behaviour.judge(features)
-
     def encode_action(self, action: Tensor) -> Tensor:
         n = self.spaces.actions.n_continuous
         return torch.cat([action[..., :n].clamp(-1, 1), self.choices.one_hot(action[..., n:])], -1)
 
     def _stored(self, h: Tensor, z: Tensor) -> Tensors:
         return {"latent_h": h.half(), "latent_z": self.rssm.latents.pack(z)}
-
-
-def features_of(h: Tensor, z: Tensor) -> Tensor:
-    return torch.cat([h, z.flatten(-2)], -1)
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 @contextmanager

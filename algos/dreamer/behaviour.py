@@ -1,20 +1,26 @@
-"""An actor and a critic that learn from dreams."""
+"""An actor and a critic, which dream in a world model and learn from that."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from framework.agent import Tensors
+from framework.compiling import compilable
 from framework.ranks import Ranks
 
 from ..distributions import ActionDistribution
-from .layers import mlp
+from ..kernels import is_for_cpu
+from .held import Layers
+from .layers import lowered, mlp
+from .rssm import features_of
 
 if TYPE_CHECKING:
     from .agent import Dreamer
+
+Reward = Callable[[Tensor, Tensor, Tensor], Tensor]  # of features, an action and the next features
 
 
 class Dream(NamedTuple):
@@ -70,6 +76,60 @@ class Behaviour(nn.Module):
         """Continuous values in [-1, 1]. Gradients pass straight through the clipping."""
         return values.detach().clamp(-1, 1) + (values - values.detach())
 
+    def imagine(self, model: "Dreamer", reward: Reward, starts: Tensor) -> Dream:
+        """A GPU runs the heads once over all times, and a CPU on as much as its cache holds."""
+        horizon, held = self.settings.horizon, model.rssm.held_for_imagining()
+        span = 1 if is_for_cpu(starts) else horizon
+        states, steps, outlooks = [starts], [], []
+        for done in range(1, horizon + 1):
+            features, *step = self.imagine_step(model, states[-1], held)
+            states.append(features)
+            steps.append(step)
+            if done % span == 0:
+                actions = [action for action, *_ in steps[-span:]]
+                outlooks.append(self.appraise(model, reward, states[-span - 1 :], actions))
+        _, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
+        rewards, continues, values, judgements = zip(*outlooks, strict=True)
+        last_continues, last_values, _ = self.assess(model, states[-1])
+        nothing = torch.zeros_like(last_values)  # leads to the start
+        by_time = (nothing, *rewards), (*continues, last_continues), (*values, last_values)
+        stacked = [torch.cat(parts).view(horizon + 1, -1) for parts in by_time]
+        return Dream(stacked[0], stacked[1], stacked[2], log_probs, entropies, judgements)
+
+    @compilable
+    def imagine_step(
+        self, model: "Dreamer", features: Tensor, held: Layers
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The next features, and the encoded action with its log-probability and entropy."""
+        policy, rssm = self.policy(features.detach()), model.rssm
+        h, z = features.tensor_split([self.settings.recurrent_size], -1)
+        with torch.set_grad_enabled(self.through_dynamics):
+            drawn, n = policy.sample(), self.n_continuous
+            one_hot = self.choices.one_hot(drawn[:, n:])
+            if self.through_dynamics and policy.log_probs is not None:
+                probs = policy.log_probs.exp().flatten(-2)
+                one_hot = one_hot + (probs - probs.detach())
+            action = torch.cat([self.bound(drawn[:, :n]), one_hot], -1)
+            h, z = rssm.imagine_row(h, z.unflatten(-1, rssm.latents.shape), action, held)
+        return features_of(h, z), action, policy.log_prob(drawn.detach()), policy.entropy()
+
+    @compilable
+    def appraise(
+        self, model: "Dreamer", reward: Reward, states: list[Tensor], actions: list[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, object]:
+        """The rewards of the steps between `states`, and `assess` of where each begins."""
+        states = [lowered(state) for state in states]
+        before, after = _joined(states[:-1]), _joined(states[1:])
+        with torch.set_grad_enabled(self.through_dynamics):
+            earned = reward(before, _joined(actions), after)
+        return earned, *self.assess(model, before)
+
+    @compilable
+    def assess(self, model: "Dreamer", features: Tensor) -> tuple[Tensor, Tensor, object]:
+        with torch.set_grad_enabled(self.through_dynamics):
+            continues = model.continuation(features)[..., 0].float().sigmoid()
+        return continues, *self.judge(features)
+
     def judge(self, features: Tensor) -> tuple[Tensor, Any]:
         """The value that returns bootstrap from, and what the critic's loss needs."""
         return self.slow_critic(features).mean(), self.critic(features.detach())
@@ -83,3 +143,7 @@ class Behaviour(nn.Module):
     def follow_critic(self, updates: int) -> None:
         """Bring the slow critic up to date, after this many updates."""
         raise NotImplementedError
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -112,3 +112,7 @@ class RSSM(nn.Module):
 
     def _layers(self, *others: str) -> dict[str, nn.Module]:
         return {name: self.get_submodule(name) for name in (*_ADVANCING, *others)}
+
+
+def features_of(h: Tensor, z: Tensor) -> Tensor:
+    return torch.cat([h, z.flatten(-2)], -1)

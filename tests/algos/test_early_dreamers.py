@@ -72,7 +72,7 @@ def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
     agent = agent_of(*TINY["dreamer_v1"], "algo.lmbda=1")
     rewards, continues, values = tensor([[0, 1, 2], [0.8, 0.5, 0.25], [9, 9, 8]]).unsqueeze(-1)
     zeros = torch.zeros(2, 1)
-    agent.imagine = lambda *_: Dream(
+    agent.behaviour.imagine = lambda *_: Dream(
         rewards, continues, values, zeros, zeros, [*map(Estimate, zeros)]
     )
     starts, trained = torch.zeros(1, 1, 1), tensor([[True]])
@@ -86,7 +86,7 @@ def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
 def test_an_imagined_reward_is_that_of_the_state_that_the_step_leads_to():
     agent = agent_of(*TINY["dreamer_v1"])
     states, actions = list(torch.randn(3, 4, agent.feature_size)), list(torch.zeros(2, 4, 2))
-    rewards, *_ = agent.appraise(agent.behaviour, agent.task_reward, states, actions)
+    rewards, *_ = agent.behaviour.appraise(agent, agent.task_reward, states, actions)
     assert_close(rewards, agent.reward(torch.cat(states[1:])).mean())
 
 

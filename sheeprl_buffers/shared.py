@@ -169,7 +169,7 @@ class SharedStorage(Storage):
 
     def _columns_changed(self) -> None:
         self._saves = self._memory.zeros("saves", (1,), np.int64)
-        self._written = self._memory.zeros("written", (self.height,), bool)
+        self._written = self._memory.zeros("written", (self.height, self.width), bool)
         edited = self._memory.zeros("edited", (len(self.types), self.height * self.width), bool)
         self._edited = dict(zip(self.types, edited, strict=True))
 

@@ -29,7 +29,7 @@ class Storage:
     """
 
     _columns: dict[str, Any]
-    _written: Array  # the grid's lines that changed in every column since the last save
+    _written: Array  # the cells of the grid that changed in every column since the last save
     _edited: Batch  # and the slots that changed in one column
     pending_save: "PendingSave | None" = None  # it hears of each change beforehand
 
@@ -109,7 +109,7 @@ class Storage:
                 column[filled] = self._columns[key][filled]
             self._columns[key] = column
         more = height - self.height
-        self._written = np.pad(self._written, (0, more))
+        self._written = np.pad(self._written, [(0, more), (0, 0)])
         for key, edited in self._edited.items():
             self._edited[key] = np.pad(edited, (0, more * self.width))
         self.height = height
@@ -164,8 +164,8 @@ class Storage:
         """Store checked values, in some columns or in all."""
         if pending := self.pending_save:
             pending._before_change(data, slots)
-        if self.width == 1 and len(data) == len(self._columns):
-            self._written[slots] = True
+        if len(data) == len(self._columns):
+            self._written.ravel()[slots] = True
         else:
             for key in data:
                 if key not in self._edited:
@@ -214,11 +214,11 @@ class Storage:
         """For each slot below `bound`, whether it may have changed since `mark_saved`."""
         if key in self._exposed:
             return np.ones(bound, bool)
-        written = self._written[: -(-bound // self.width)].repeat(self.width)[:bound]
-        return written | self._edited[key][:bound] if key in self._edited else written
+        written = self._written.ravel()[:bound]
+        return written | (self._edited[key][:bound] if key in self._edited else False)
 
     def mark_saved(self) -> None:
-        self._written = np.zeros(self.height, bool)
+        self._written = np.zeros((self.height, self.width), bool)
         self._edited = {}
 
     def _hand_out(self, key: str, view: Array, file: int, offset: int) -> Array | MemmapArray:

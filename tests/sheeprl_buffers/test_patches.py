@@ -84,6 +84,15 @@ def test_every_save_is_cheap_and_the_snapshot_stays_small(how, share, saves, bou
     assert_same(load(path).get_all_rows(), buffer.get_all_rows())
 
 
+def test_new_rows_of_one_environment_cost_the_others_nothing(rng, tmp_path):
+    buffer = filled(rng)
+    buffer.save(tmp_path / "a")
+    buffer.store(_envs=[2], rgb=noise(rng, 400, 1, 384), latent=noise(rng, 400, 1, 512))
+    buffer.save(tmp_path / "b")
+    assert sizes(tmp_path / "b")[1] < 2 * 400 * (384 + 512)
+    assert_same(load(tmp_path / "b").get_all_rows(), buffer.get_all_rows())
+
+
 def test_a_save_without_changes_writes_no_rows(rng, tmp_path):
     buffer = filled(rng)
     for name in "abc":

@@ -157,7 +157,7 @@ class SharedStorage(Storage):
     def mark_saved(self) -> None:
         if self.types:
             self._saves[0] = self._own_save = int(self._saves[0]) + 1
-            for marks in (self._written, *self._edited.values()):
+            for marks in (self._stepped, self._written, *self._edited.values()):
                 marks[:] = False
         else:
             super().mark_saved()
@@ -169,8 +169,9 @@ class SharedStorage(Storage):
 
     def _columns_changed(self) -> None:
         self._saves = self._memory.zeros("saves", (1,), np.int64)
-        self._written = self._memory.zeros("written", (self.height, self.width), bool)
-        edited = self._memory.zeros("edited", (len(self.types), self.height * self.width), bool)
+        self._stepped = self._memory.zeros("stepped", (self.height,), bool)
+        shape = len(self.types) + 1, self.height * self.width
+        self._written, *edited = self._memory.zeros("marks", shape, bool)
         self._edited = dict(zip(self.types, edited, strict=True))
 
 

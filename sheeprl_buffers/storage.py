@@ -29,8 +29,9 @@ class Storage:
     """
 
     _columns: dict[str, Any]
-    _written: Array  # the cells of the grid that changed in every column since the last save
-    _edited: Batch  # and the slots that changed in one column
+    _stepped: Array  # the grid's lines that `write_step` has changed since the last save
+    _written: Array  # the other slots that changed in every column
+    _edited: Batch  # and those that changed in one column
     pending_save: "PendingSave | None" = None  # it hears of each change beforehand
 
     def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
@@ -109,7 +110,8 @@ class Storage:
                 column[filled] = self._columns[key][filled]
             self._columns[key] = column
         more = height - self.height
-        self._written = np.pad(self._written, [(0, more), (0, 0)])
+        self._stepped = np.pad(self._stepped, (0, more))
+        self._written = np.pad(self._written, (0, more * self.width))
         for key, edited in self._edited.items():
             self._edited[key] = np.pad(edited, (0, more * self.width))
         self.height = height
@@ -157,7 +159,7 @@ class Storage:
             pending._before_change(data, line * self.width + np.arange(self.width))
         for key, grid, _, _ in step:
             grid[line] = data[key]
-        self._written[line] = True
+        self._stepped[line] = True
         return True
 
     def write(self, slots: Array, data: Batch) -> None:
@@ -165,7 +167,7 @@ class Storage:
         if pending := self.pending_save:
             pending._before_change(data, slots)
         if len(data) == len(self._columns):
-            self._written.ravel()[slots] = True
+            self._written[slots] = True
         else:
             for key in data:
                 if key not in self._edited:
@@ -214,11 +216,13 @@ class Storage:
         """For each slot below `bound`, whether it may have changed since `mark_saved`."""
         if key in self._exposed:
             return np.ones(bound, bool)
-        written = self._written.ravel()[:bound]
-        return written | (self._edited[key][:bound] if key in self._edited else False)
+        written = self._stepped[: -(-bound // self.width)].repeat(self.width)[:bound]
+        written |= self._written[:bound]
+        return written | self._edited[key][:bound] if key in self._edited else written
 
     def mark_saved(self) -> None:
-        self._written = np.zeros((self.height, self.width), bool)
+        self._stepped = np.zeros(self.height, bool)
+        self._written = np.zeros(self.height * self.width, bool)
         self._edited = {}
 
     def _hand_out(self, key: str, view: Array, file: int, offset: int) -> Array | MemmapArray:

@@ -16,6 +16,9 @@ env:
 buffer:
   size: 1_100_000
   memmap: True # 12 KB of pixels and a model state in each row
+checkpoint:
+  every: 100_000 # each writes gigabytes of weights and latents
+  every_minutes: 30
 fabric:
   accelerator: auto
   precision: auto

@@ -25,6 +25,7 @@ class EnvConfig:
     obs_keys: Annotated[list[str], Rule("a list of one key or more", bool)] | None
     info_keys: list[str]
     capture_video: bool
+    timeout: Positive | None = 600
 
 
 @dataclass(frozen=True)

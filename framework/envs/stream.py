@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from framework.config.schema import EnvConfig
 from framework.envs.make import make_env
 from framework.envs.observations import Arrays
-from framework.envs.wrappers import ActionRepeat, CheckResults, Env, OwnRenderer, Score, as_number
+from framework.envs.wrappers import LIFE_LOST, STATE_OF_WRAPPERS, Env, as_number
 from framework.randomness import PrivateGlobals
 from framework.spaces import Spaces
 
@@ -41,10 +41,7 @@ _KNOWN: dict[type, tuple[str, ...]] = {
     wrappers.FlattenObservation: (),
     wrappers.RescaleAction: (),
     wrappers.RescaleObservation: (),
-    ActionRepeat: (),
-    CheckResults: (),
-    OwnRenderer: (),
-    Score: ("episode_score",),
+    **STATE_OF_WRAPPERS,
 }
 
 
@@ -95,7 +92,7 @@ class Stream:
         self._length += 1
         metrics = self._episode_metrics(info) if self._ended else {}
         observation = self.spaces.preprocess(raw)
-        if info.get("life_lost") and not self._ended:
+        if info.get(LIFE_LOST) and not self._ended:
             terminated, self._next_life = True, observation
         step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
         if not self._layers.complete and self._length <= self._replay_limit:

@@ -9,6 +9,7 @@ from framework.envs.suites.opengl import choose_backend
 from framework.errors import FrameworkError
 
 Env = gym.Env[Any, Any]
+LIFE_LOST = "life_lost"  # the key of `info` at which training ends an episode, and the game goes on
 _REUSE_THEIR_WORLD = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
 
 
@@ -104,3 +105,12 @@ class OwnRenderer(gym.Wrapper[Any, Any, Any, Any]):
         self._viewer.make_context_current()
         self._viewer.con.free()
         self.env.close()
+
+
+#: The attributes that hold all the state of each.
+STATE_OF_WRAPPERS: dict[type, tuple[str, ...]] = {
+    ActionRepeat: (),
+    CheckResults: (),
+    OwnRenderer: (),
+    Score: ("episode_score",),
+}

@@ -5,7 +5,7 @@ import threading
 from types import FrameType
 from typing import Any, Self
 
-_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")  # not every system has all
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")  # not every system has all
 STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 
@@ -22,7 +22,8 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it can have handlers
-            self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+            numbers = [number for number in STOP_SIGNALS if not _is_under_nohup(number)]
+            self._previous = {number: signal.signal(number, self._note) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -36,3 +37,7 @@ class StopRequest:
         if self.received and number == signal.SIGINT and not self._patient:
             raise KeyboardInterrupt
         self.received = self.received or number
+
+
+def _is_under_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN

@@ -11,6 +11,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from framework.output import guarding_output, has_stdout_failed
+
 # Paths and ids are the user's text, so nothing is read as markup, and nothing is wrapped.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -26,6 +28,8 @@ class Messages(logging.Handler):
             print(f"Warning{origin}: {record.getMessage()}", file=sys.stderr, flush=True)
         else:
             console.print(record.getMessage())
+            if has_stdout_failed() and not console.quiet:  # it may say how to resume
+                print(record.getMessage(), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -41,7 +45,8 @@ def showing_messages(quiet: bool = False) -> Iterator[Messages]:
     theirs.setLevel(logging.WARNING)
     ours.propagate, console.quiet = False, quiet
     try:
-        yield messages
+        with guarding_output():
+            yield messages
     finally:
         ours.removeHandler(messages)
         ours.setLevel(levels[0])

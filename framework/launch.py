@@ -35,6 +35,7 @@ from framework.config.command import escape
 from framework.config.files import ConfigFiles
 from framework.config.grid import Grid
 from framework.errors import ConfigError, FrameworkError
+from framework.output import guarding_output
 from framework.signals import STOP_SIGNALS, StopRequest
 
 log = logging.getLogger(__name__)
@@ -81,6 +82,7 @@ def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
         }
 
 
+@guarding_output()
 def host(exchange: str) -> None:
     for number in STOP_SIGNALS:  # a scheduler signals every process, and the jobs must end first
         signal.signal(number, signal.SIG_IGN)
@@ -108,7 +110,8 @@ def _supervise(plan: Path, jobs: list[Job], config: DictConfig) -> None:
         return
     job, report = jobs[config.job], plan.with_name(str(config.job))
     report.write_text(_STARTED, "utf-8")
-    print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
+    with guarding_output():
+        print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
 
     # Submitit requeues on SIGUSR2, which has to wait for the checkpoint.
     held: list[int] = []

@@ -25,6 +25,7 @@ from framework.errors import ConfigError, UnreadableBufferError
 from framework.exactness import choosing_kernels
 from framework.loop import Loop
 from framework.metrics import MetricsLog
+from framework.output import guarding_output
 from framework.ranks import Ranks
 from framework.run import Run
 from framework.saved_config import untrusted
@@ -45,7 +46,7 @@ def train(overrides: Sequence[str]) -> Path:
     """
     started_at = time.monotonic()
     # A launcher passes Ctrl-C on, so a rank may get it twice.
-    with StopRequest(patient=cluster.own_rank() is not None) as stop:
+    with guarding_output(), StopRequest(patient=cluster.own_rank() is not None) as stop:
         with display.showing_messages(quiet=bool(cluster.own_rank())):
             start = plan_start(Command(overrides))
         work, folder = partial(_train, start, overrides, started_at), start.folder

@@ -4,7 +4,7 @@
 
 The signal goes to the run's process group. Half of the time that includes a `tee`, which reads the
 run's output and dies of it. Each start is forked from this process, which has imported torch and
-trained once, so no stop falls into Python's imports. Blocks are made so small that they get patches.
+trained once, so no stop falls into Python's imports. Blocks are so small that they get patches.
 
 After each stop, every checkpoint must verify and the newest must be no older than any seen before.
 After any signal but KILL, the newest must hold the last step that was taken. At the end, each one
@@ -97,7 +97,7 @@ def started(words: list[str], log: Path, is_piped: bool, reached: Any) -> Iterat
 
 
 def stop_once(algo: str, run: Path, number: int, rng: random.Random) -> Counter[str]:
-    """Start the run and stop it. The result counts what kind of stop it was, and what went wrong."""
+    """Start the run and stop it. The result counts the kind of stop, and what went wrong."""
     log, reached = run.with_name("output.txt"), FORK.RawValue("q", -1)
     moment, is_piped = rng.random(), rng.random() < 0.5
 

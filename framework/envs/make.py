@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import sys
+import weakref
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
@@ -22,11 +23,23 @@ from framework.config.targets import (
     parameters,
 )
 from framework.envs.suites import load_suite
-from framework.envs.wrappers import ActionRepeat, CheckResults, Env, Score, repair
+from framework.envs.wrappers import (
+    ActionRepeat,
+    CheckResults,
+    Env,
+    FillInfo,
+    Score,
+    TimeLimit,
+    repair,
+    wrong_results,
+)
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
 
 log = logging.getLogger(__name__)
+
+# The environments that we have wrapped, by the `id` of the innermost.
+_WRAPPED: weakref.WeakValueDictionary[int, CheckResults] = weakref.WeakValueDictionary()
 
 
 def make_env(config: EnvConfig, render: bool = False) -> Env:
@@ -35,18 +48,13 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
     try:
         env = gym.make(
             spec,
-            max_episode_steps=-1,  # added below, outside the check of what `step` returns
+            max_episode_steps=-1,  # ours is added below
             # The checker warns about style; what would harm a run is checked on every step.
             disable_env_checker=True,
             **_arguments(spec, config, render or config.pixels),
         )
-        env = Score(CheckResults(repair(env)))
-        if limit := config.max_episode_steps or spec.max_episode_steps:
-            env = gym.wrappers.TimeLimit(env, limit)
-        for i, wrapper in enumerate(config.wrappers):
-            if "_target_" not in wrapper:
-                raise ConfigError(f"'env.wrappers.{i}' needs a _target_, such as module.Wrapper.")
-            env = instantiate(wrapper, f"env.wrappers.{i}", env)
+        _refuse_if_in_use(env, config)
+        env = _WRAPPED[id(env.unwrapped)] = _wrap(env, config, spec)
         if config.action_repeat > 1:
             env = ActionRepeat(env, config.action_repeat)
         if config.pixels:
@@ -58,6 +66,40 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
     except gym.error.DependencyNotInstalled as error:
         raise ConfigError(f"{config.id} needs another package: {error}") from None
     return env
+
+
+def _refuse_if_in_use(env: Env, config: EnvConfig) -> None:
+    if (other := _WRAPPED.get(id(env.unwrapped))) and not other.is_closed:
+        raise ConfigError(
+            f"'env.id': the entry point of {config.id} returned an environment that is already in "
+            "use. Each of env.num_envs, and each evaluation, needs one of its own: make the entry "
+            "point build a new one at each call."
+        )
+
+
+def _wrap(env: Env, config: EnvConfig, spec: EnvSpec) -> CheckResults:
+    """Checkpoints find a layer's state by its depth, so a new layer can only go on the outside."""
+    if isinstance(env, gym.wrappers.OrderEnforcing) and not _takes_seed(env.env):
+        if not config.wrappers:
+            raise wrong_results("reset")
+        env = env.env  # it would pass a seed, whatever the adapter does
+    env = score = Score(FillInfo(repair(env)))
+    limit = None
+    if steps := config.max_episode_steps or spec.max_episode_steps:
+        env = limit = TimeLimit(env, steps)
+    for i, wrapper in enumerate(config.wrappers):
+        if "_target_" not in wrapper:
+            raise ConfigError(f"'env.wrappers.{i}' needs a _target_, such as module.Wrapper.")
+        env = instantiate(wrapper, f"env.wrappers.{i}", env)
+    return CheckResults(env, score, limit)
+
+
+def _takes_seed(env: Env) -> bool:
+    try:
+        named, takes_more = parameters(env.reset)
+    except (TypeError, ValueError):  # compiled methods may have no signature
+        return True
+    return takes_more or "seed" in named
 
 
 def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from PIL import Image
@@ -15,6 +16,7 @@ from framework.errors import ConfigError, FrameworkError, suggest
 
 Arrays = dict[str, NDArray[Any]]
 Leaf = tuple[tuple[Any, ...], gym.Space[Any]]  # the way to a part of an observation, and its space
+Converter = Callable[[Any], NDArray[Any]]
 
 ROW_KEYS = ("actions", "rewards", "is_first", "terminated", "truncated")
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -28,8 +30,8 @@ class Observations:
         self.size, self.grayscale = config.screen_size, config.grayscale
         self.leaves = _choose(_name_leaves(space), config.obs_keys)
         self.shapes = {key: self._shape(key, leaf) for key, (_, leaf) in self.leaves.items()}
-        self._convert: dict[str, Callable[[Any], NDArray[Any]]] = {
-            key: self._image if is_image(leaf) else _to_vector(leaf)
+        self._convert: dict[str, Converter] = {
+            key: self._image if is_image(leaf) else _to_vector(leaf, has_its_shape=bool(leaf.shape))
             for key, (_, leaf) in self.leaves.items()
         }
         has_image = any(len(shape) == 3 for shape in self.shapes.values())
@@ -46,9 +48,10 @@ class Observations:
                 value = observation
                 for name in path:
                     value = value[name]
-                if space.shape and np.shape(value) != space.shape:
-                    raise ValueError(f"its shape is {np.shape(value)}")
-                arrays[key] = self._convert[key](value)
+                try:
+                    arrays[key] = self._read(key, space, value)
+                except (RuntimeError, TypeError):  # NumPy refuses some of the tensors in a list
+                    arrays[key] = self._read(key, space, _without_tensors(value))
             except (LookupError, TypeError, ValueError) as error:
                 raise FrameworkError(
                     f"The observation '{key}' does not fit its space {space}: {error!r}"
@@ -58,6 +61,13 @@ class Observations:
     def newest_frames(self, rows: Arrays) -> Arrays:
         """`rows` with only the last frame of each stack."""
         return rows | {key: rows[key][..., -shape[-1] :] for key, shape in self.shapes.items()}
+
+    def _read(self, key: str, space: gym.Space[Any], value: Any) -> NDArray[Any]:
+        if type(value) is not np.ndarray and isinstance(value, torch.Tensor):
+            value = _without_tensors(value)
+        if space.shape and np.shape(value) != space.shape:
+            raise ValueError(f"its shape is {np.shape(value)}")
+        return self._convert[key](value)
 
     def _shape(self, key: str, space: gym.Space[Any]) -> tuple[int, ...]:
         if is_image(space):
@@ -91,21 +101,75 @@ class Observations:
         return np.ascontiguousarray(image, np.uint8)
 
 
-def _to_vector(space: gym.Space[Any]) -> Callable[[Any], NDArray[np.float32]]:
+def _to_vector(space: gym.Space[Any], has_its_shape: bool = False) -> Converter:
     """Chosen once, as asking a space for its class takes longer than converting a `Box`."""
-    return _flat if isinstance(space, spaces.Box) else partial(_vector, space)
+    if isinstance(space, spaces.Box):
+        return _flat if has_its_shape else partial(_sized, space.low.size)
+    if isinstance(space, spaces.Discrete):
+        return partial(_one_hot, int(space.start), int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        starts, counts = (array.ravel().astype(np.int64) for array in (space.start, space.nvec))
+        return partial(_one_hots, starts, counts, counts.cumsum() - counts, int(counts.sum()))
+    if isinstance(space, spaces.MultiBinary):
+        return partial(_sized, spaces.flatdim(space))
+    if isinstance(space, spaces.Tuple):
+        parts = [_to_vector(part) for part in space]
+        return lambda value: np.concatenate([f(item) for f, item in zip(parts, value, strict=True)])
+    if isinstance(space, spaces.Dict):
+        named = {name: _to_vector(part) for name, part in space.items()}
+        return lambda value: np.concatenate([f(value[name]) for name, f in named.items()])
+    if isinstance(space, spaces.OneOf):
+        return partial(_one_of, space, dict(enumerate(map(_to_vector, space.spaces))))
+    return lambda value: _flat(spaces.flatten(space, value))
 
 
 def _flat(value: Any) -> NDArray[np.float32]:
     return np.array(value, np.float32).ravel()
 
 
-def _vector(space: gym.Space[Any], value: Any) -> NDArray[np.float32]:
-    if isinstance(space, spaces.Tuple):
-        return np.concatenate([_vector(*part) for part in zip(space, value, strict=True)])
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(value < space.start):
-        raise ValueError(f"it is {value}")  # it would count from the end
-    return _flat(value if isinstance(space, spaces.Box) else spaces.flatten(space, value))
+def _sized(size: int, value: Any) -> NDArray[np.float32]:
+    if (vector := _flat(value)).size != size:
+        raise ValueError(f"it has {vector.size} values in place of {size}")
+    return vector
+
+
+def _one_hot(start: int, count: int, value: Any) -> NDArray[np.float32]:
+    given = np.asarray(value).item() - start
+    if not 0 <= given < count or given % 1:
+        raise ValueError(f"it is {value}")
+    vector = np.zeros(count, np.float32)
+    vector[int(given)] = 1
+    return vector
+
+
+def _one_hots(
+    starts: NDArray[Any], counts: NDArray[Any], offsets: NDArray[Any], size: int, value: Any
+) -> NDArray[np.float32]:
+    given = np.asarray(value).reshape(starts.shape) - starts
+    is_wrong = (given < 0) | (given >= counts)
+    if given.dtype.kind != "i":
+        is_wrong |= given % 1 != 0
+    if np.count_nonzero(is_wrong):
+        raise ValueError(f"it is {value}")
+    vector = np.zeros(size, np.float32)
+    vector[offsets + given.astype(np.intp)] = 1
+    return vector
+
+
+def _one_of(space: spaces.OneOf, options: dict[int, Converter], value: Any) -> NDArray[np.float32]:
+    index, member = value
+    options[int(index)](member)  # for its refusals
+    return _flat(spaces.flatten(space, value))
+
+
+def _without_tensors(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_tensors(item) for item in value]
+    if isinstance(value, Mapping):
+        return {name: _without_tensors(item) for name, item in value.items()}
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.is_floating_point() else value).numpy(force=True)
 
 
 def _channels_last(image: NDArray[Any]) -> NDArray[Any]:

@@ -1,5 +1,11 @@
-"""The wrappers that we put around environments."""
+"""The wrappers that we put around environments.
 
+Those beneath the user's wrappers pass on what they cannot read, such as a vector reward or the old
+Gym's four results, since a user's wrapper may convert it. `CheckResults` stands above them all.
+"""
+
+import traceback
+from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,48 +15,143 @@ from framework.envs.suites.opengl import choose_backend
 from framework.errors import FrameworkError
 
 Env = gym.Env[Any, Any]
-LIFE_LOST = "life_lost"  # the key of `info` at which training ends an episode, and the game goes on
+#: The key of `info` at which training ends an episode, while the game goes on.
+LIFE_LOST = "framework/life_lost"
+_RESULTS = {
+    "reset": "observation, info",
+    "step": "observation, reward, terminated, truncated, info",
+}
 _REUSE_THEIR_WORLD = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
+
+
+class FillInfo(gym.Wrapper[Any, Any, Any, Any]):
+    """Puts a dict in place of an `info` of None, as many wrappers write to it."""
+
+    def reset(self, **options: Any) -> Any:
+        result: Any = self.env.reset(**options)
+        is_none = isinstance(result, tuple) and len(result) == 2 and result[1] is None
+        return (result[0], {}) if is_none else result
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        is_none = isinstance(result, tuple) and result and result[-1] is None
+        return (*result[:-1], {}) if is_none else result
 
 
 class Score(gym.Wrapper[Any, Any, Any, Any]):
     """Sums the environment's own rewards, beneath any wrapper that clips or rescales them."""
 
-    episode_score = 0.0
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.episode_score = 0.0
+        self.lacks_reward = False  # it was not a number, so `CheckResults` adds the wrappers'
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **options: Any) -> Any:
         self.episode_score = 0.0
         return self.env.reset(**options)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        reward = as_number(reward, "reward")
-        self.episode_score += reward
-        return observation, reward, terminated, truncated, info
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        try:
+            if type(result[1]) is not float:
+                result = (result[0], _number(result[1]), *result[2:])
+            self.episode_score += result[1]
+        except (LookupError, RuntimeError, TypeError, ValueError):
+            self.lacks_reward = True
+        return result
+
+
+class TimeLimit(gym.wrappers.TimeLimit[Any, Any]):
+    """The old Gym's results have no `truncated`, so for those `CheckResults` sets it."""
+
+    owes_truncation = False
+
+    def reset(self, **options: Any) -> Any:
+        self._elapsed_steps = 0
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        self._elapsed_steps += 1
+        if self._elapsed_steps >= self._max_episode_steps:
+            if isinstance(result, tuple) and len(result) == 5:
+                return (*result[:3], True, result[4])
+            self.owes_truncation = True
+        return result
 
 
 class CheckResults(gym.Wrapper[Any, Any, Any, Any]):
-    """Names the mistake of an environment that was written for the old Gym."""
+    """Holds what the user's wrappers return to Gymnasium's form. An `info` is always a mapping."""
 
-    def reset(self, **options: Any) -> Any:
-        return _expect(self.env.reset(**options), "reset", "observation, info")
+    is_closed = False
 
-    def step(self, action: Any) -> Any:
-        names = "observation, reward, terminated, truncated, info"
-        return _expect(self.env.step(action), "step", names)
+    def __init__(self, env: Env, score: Score, limit: TimeLimit | None) -> None:
+        super().__init__(env)
+        self._score, self._limit = score, limit
+
+    def reset(self, **options: Any) -> tuple[Any, Any]:
+        try:
+            result = self.env.reset(**options)
+        except ValueError as error:
+            if _is_from_unpacking(error):
+                raise wrong_results("reset") from error
+            raise
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise wrong_results("reset")
+        return result[0], result[1] if isinstance(result[1], Mapping) else {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
+        try:
+            result = self.env.step(action)
+        except ValueError as error:
+            if _is_from_unpacking(error):
+                raise wrong_results("step") from error
+            raise
+        if not isinstance(result, tuple) or len(result) != 5:
+            raise wrong_results("step")
+        observation, reward, terminated, truncated, info = result
+        if type(reward) is not float:
+            reward = as_number(reward, "reward")
+        if self._score.lacks_reward:
+            self._score.episode_score += reward
+            self._score.lacks_reward = False
+        if self._limit and self._limit.owes_truncation:
+            truncated, self._limit.owes_truncation = True, False
+        if type(info) is not dict and not isinstance(info, Mapping):
+            info = {}
+        return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self.is_closed = True
+        self.env.close()
 
 
-def _expect(result: Any, method: str, names: str) -> Any:
-    if not isinstance(result, tuple) or len(result) != names.count(",") + 1:
-        raise FrameworkError(f"The environment's {method} must return ({names}), as in Gymnasium.")
-    return result
+def wrong_results(method: str) -> FrameworkError:
+    return FrameworkError(
+        f"The environment's {method} must return ({_RESULTS[method]}), as in Gymnasium. "
+        "One that was written for the old Gym needs its adapter first in 'env.wrappers'."
+    )
+
+
+def _is_from_unpacking(error: ValueError) -> bool:
+    """Whether one of Gymnasium's wrappers got another number of results than it takes."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    return "to unpack" in str(error) and module.startswith(("gymnasium.core", "gymnasium.wrappers"))
 
 
 def as_number(value: Any, name: str) -> float:
     try:
-        return float(value if isinstance(value, float) else np.asarray(value).item())
-    except (TypeError, ValueError):
+        return _number(value)
+    except (RuntimeError, TypeError, ValueError):
         raise FrameworkError(f"The environment's {name} is not one number: {value!r}") from None
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, (float, int)):
+        return float(value)
+    # NumPy cannot read a tensor that has a gradient, or is on a GPU.
+    return float((value if hasattr(value, "item") else np.asarray(value)).item())
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
@@ -59,12 +160,15 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
         self.times = times
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
+        total, is_life_lost = 0.0, False
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
+            is_life_lost = is_life_lost or info.get(LIFE_LOST, False)
             if terminated or truncated:
                 break
+        if is_life_lost:
+            info = {**info, LIFE_LOST: True}
         return observation, total, terminated, truncated, info
 
 
@@ -111,6 +215,8 @@ class OwnRenderer(gym.Wrapper[Any, Any, Any, Any]):
 STATE_OF_WRAPPERS: dict[type, tuple[str, ...]] = {
     ActionRepeat: (),
     CheckResults: (),
+    FillInfo: (),
     OwnRenderer: (),
     Score: ("episode_score",),
+    TimeLimit: ("_elapsed_steps",),
 }

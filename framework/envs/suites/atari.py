@@ -4,9 +4,11 @@ from typing import Any
 
 import gymnasium as gym
 
+from framework.envs.wrappers import LIFE_LOST
+
 
 class ReportLostLives(gym.Wrapper[Any, Any, Any, Any]):
-    """Sets `info["life_lost"]`, at which training ends an episode while the game goes on."""
+    """Makes training end an episode at each lost life. `info["life_lost"]` tells other wrappers."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**options)
@@ -15,5 +17,6 @@ class ReportLostLives(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        info["life_lost"], self._lives = info["lives"] < self._lives, info["lives"]
+        info[LIFE_LOST] = info["life_lost"] = info["lives"] < self._lives
+        self._lives = info["lives"]
         return observation, reward, terminated, truncated, info

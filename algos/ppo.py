@@ -85,9 +85,8 @@ class PPO(ActorCritic):
     @capturable
     @torch.no_grad()
     def measure(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
-        """The terms, and how far the policy has moved: over all ranks, so they stop together."""
         _, terms = self.loss(minibatch, clip, ent_coef)
-        return terms, self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
+        return terms, self.divergence(terms, clip)
 
     def minibatches(self, steps: Tensors) -> Iterator[Tensors]:
         """Those of all epochs, weighed."""
@@ -122,6 +121,10 @@ class PPO(ActorCritic):
         with torch.no_grad():
             terms = torch.stack([steps["_weights"], objective, error, entropy, log_ratio])
         return (steps["_weights"] * losses).sum(), terms
+
+    def divergence(self, terms: Tensor, clip: Tensor) -> Tensor:
+        """Over all ranks, so that they stop together."""
+        return self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
 
 
 def _metrics(terms: Tensor, clip: Tensor) -> Tensors:

@@ -20,7 +20,7 @@ from framework.spaces import Spaces
 
 from ..distributions import Choices
 from ..returns import lambda_returns, masked_mean
-from .behaviour import Behaviour, Reward
+from .behaviour import Behaviour, Dream, Reward
 from .filmstrip import FRAMES, WINDOWS, filmstrip, open_loop
 from .latents import Latents
 from .layers import mlp
@@ -145,15 +145,19 @@ class Dreamer(Agent):
     def acting_behaviour(self, explore: bool) -> Behaviour:
         return self.behaviour
 
+    def choose(self, features: Tensor, explore: bool) -> Tensor:
+        return self.acting_behaviour(explore).act(features, explore)
+
     @capturable
     def act_as(
         self, behaviour: Behaviour, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
+        """`behaviour` is only there to give each one that acts a graph of its own."""
         rssm = self.rssm
         h = rssm.advance(state["h"], state["z"], rssm.from_action(state["action"]))
         posterior = rssm.posterior(h, rssm.from_embedding(self.encoder(observation)))
         z = rssm.latents.sample(posterior) if explore else rssm.latents.mode(posterior)
-        action = behaviour.act(features_of(h, z), explore)
+        action = self.choose(features_of(h, z), explore)
         action[:, : self.spaces.actions.n_continuous].clamp_(-1, 1)
         return action, {"h": h, "z": z, "action": self.encode_action(action)}, self._stored(h, z)
 
@@ -248,7 +252,7 @@ class Dreamer(Agent):
     ) -> tuple[Tensors, Tensors, Tensor]:
         """Dream from each start `[time, batch, ...]`. Returns its losses, metrics, and return."""
         with _training_only(behaviour, self) if behaviour.through_dynamics else nullcontext():
-            dream = behaviour.imagine(self, reward, starts.detach().flatten(0, 1))
+            dream = self.imagine(behaviour, reward, starts.detach().flatten(0, 1))
         counted, weights = trained.flatten(), dream.continues.detach().cumprod(0)[:-1]
         returns = lambda_returns(dream.rewards, dream.values, dream.continues, self.settings.lmbda)
         losses, metrics = behaviour.losses(dream, returns, counted, self.ranks)
@@ -256,6 +260,15 @@ class Dreamer(Agent):
         metrics["value/imagined_return"] = masked_mean(returns[0], counted)
         by_start = {key: (weights * loss).mean(0).view_as(trained) for key, loss in losses.items()}
         return by_start, metrics, returns[0].detach().view_as(trained)
+
+    def imagine(self, behaviour: Behaviour, reward: Reward, features: Tensor) -> Dream:
+        return behaviour.imagine(self, reward, features)
+
+    @compilable
+    def assess(self, behaviour: Behaviour, features: Tensor) -> tuple[Tensor, Tensor, object]:
+        with torch.set_grad_enabled(behaviour.through_dynamics):
+            continues = self.continuation(features)[..., 0].float().sigmoid()
+        return continues, *behaviour.judge(features)
 
     def encode_action(self, action: Tensor) -> Tensor:
         n = self.spaces.actions.n_continuous

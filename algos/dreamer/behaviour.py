@@ -90,7 +90,7 @@ class Behaviour(nn.Module):
                 outlooks.append(self.appraise(model, reward, states[-span - 1 :], actions))
         _, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
         rewards, continues, values, judgements = zip(*outlooks, strict=True)
-        last_continues, last_values, _ = self.assess(model, states[-1])
+        last_continues, last_values, _ = model.assess(self, states[-1])
         nothing = torch.zeros_like(last_values)  # leads to the start
         by_time = (nothing, *rewards), (*continues, last_continues), (*values, last_values)
         stacked = [torch.cat(parts).view(horizon + 1, -1) for parts in by_time]
@@ -122,13 +122,7 @@ class Behaviour(nn.Module):
         before, after = _joined(states[:-1]), _joined(states[1:])
         with torch.set_grad_enabled(self.through_dynamics):
             earned = reward(before, _joined(actions), after)
-        return earned, *self.assess(model, before)
-
-    @compilable
-    def assess(self, model: "Dreamer", features: Tensor) -> tuple[Tensor, Tensor, object]:
-        with torch.set_grad_enabled(self.through_dynamics):
-            continues = model.continuation(features)[..., 0].float().sigmoid()
-        return continues, *self.judge(features)
+        return earned, *model.assess(self, before)
 
     def judge(self, features: Tensor) -> tuple[Tensor, Any]:
         """The value that returns bootstrap from, and what the critic's loss needs."""

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layers import BlockLinear, NormAct, lowered, norm_act, product
+from .layers import BlockLinear, Linear, NormAct, lowered, norm_act, product
 
 Layer = Callable[[Tensor], Tensor]
+_KNOWN = (nn.Sequential, nn.Linear, Linear, BlockLinear, NormAct)
 
 
 class Layers:
@@ -40,6 +41,9 @@ def hold(layers: dict[str, nn.Module], steps: int, batch: int, learns: bool) -> 
 
 
 def _stand_ins(layer: nn.Module, steps: int, batch: int, learns: bool) -> list[Any]:
+    hooks = layer._forward_pre_hooks, layer._forward_hooks, layer._backward_hooks
+    if type(layer) not in _KNOWN or any(hooks):  # a user's: only it knows what it does
+        return [layer] * steps
     if isinstance(layer, nn.Sequential):
         return hold(dict(layer.named_children()), steps, batch, learns)
     if isinstance(layer, NormAct):

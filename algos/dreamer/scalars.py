@@ -43,7 +43,7 @@ class Histogram(NamedTuple):
     def loss(self, *targets: Tensor) -> Tensor:
         """The cross-entropy `[...]` against each two-hot target `[...]`, summed."""
         target = torch.stack(targets, -1).detach().clamp(self.bins[0], self.bins[-1])
-        above = torch.bucketize(target, self.bins).clamp(min=1)
+        above = torch.bucketize(target, self.bins).clamp(1, len(self.bins) - 1)  # NaN is past all
         low, high = self.bins[above - 1], self.bins[above]
         share = (target - low) / (high - low)
         log_probs = pick(self.logits.log_softmax(-1), torch.cat([above - 1, above], -1))

@@ -98,3 +98,20 @@ def test_rounding_in_the_outer_bins_leaves_the_mean_alone(bins, is_mixed):
         expected = (probs[:, bins // 2 + 1] - probs[:, 0]) * two_hot.bins[bins // 2 + 1]
         logits[:, -1] += 2e-6  # as some libraries round a ragged last column
     assert_close(two_hot(logits).mean(), expected.float())
+
+
+def test_a_target_that_is_nan_gives_a_loss_that_is_nan():
+    """A GPU goes on updating until the metrics are read, and must not index past the bins."""
+    loss = TwoHot(41)(torch.zeros(2, 41)).loss(torch.tensor([torch.nan, 1]))
+    assert loss.isnan().tolist() == [True, False]
+
+
+def test_a_users_own_layer_or_hook_in_the_recurrent_model_takes_part_in_training():
+    agent, calls = agent_of(*TINY["dreamer_v3"]), []
+    agent.rssm.hidden_norm = torch.nn.LayerNorm(agent.settings.recurrent_size)
+    batch = batch_of(agent)
+    agent.rssm.from_h[0].register_forward_hook(lambda *_: calls.append(1))
+    agent.optimize = lambda optimizer, loss, limit: loss.backward()
+    agent.update(batch)
+    assert len(calls) == len(batch["_mask"]) + agent.settings.horizon
+    assert agent.rssm.hidden_norm.weight.grad.any() and agent.rssm.from_h[0].weight.grad.any()

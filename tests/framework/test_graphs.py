@@ -125,6 +125,12 @@ def test_a_nan_that_nobody_has_read_yet_never_reaches_a_checkpoint(tmp_path):
     assert steps(tmp_path / "run") == [20, 40]
 
 
+@pytest.mark.parametrize("algo", ["dreamer_v3", "p2e_dv2", "sac", "ppo"])
+def test_updates_on_weights_that_are_nan_end_in_a_message(algo):
+    with pytest.raises(framework.FrameworkError, match=r"(?i)\b(nan|inf)\b"):
+        framework.train([*TINY[algo], "algo.lr=1e30", "algo.total_steps=200"])
+
+
 @pytest.mark.parametrize(
     "change", ["algo.per_rank_sequence_length=6", "buffer=episode", "buffer.checkpoint=False"]
 )

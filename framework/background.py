@@ -82,6 +82,7 @@ class BackgroundCheckpoints(CheckpointCallback):
         if is_copied:
             self._writing = self._thread.submit(write)
         else:
+            log.info("Training waits for this save, as memory has no room for a copy of it.")
             write()
 
     def wait(self) -> None:

@@ -18,6 +18,8 @@ from framework.run_folder import CHECKPOINTS
 
 log = logging.getLogger(__name__)
 
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
+
 
 def check(config: Config, agent: Agent, row: Arrays, rows: int, run: Path, scratch: Path) -> None:
     """Each rank's buffer has `rows` like `row`, and is kept in `scratch` if it is mapped."""
@@ -36,10 +38,11 @@ def free_memory() -> int:
         group = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
     except OSError:
         return free
-    folder = Path("/sys/fs/cgroup", group)
+    folder = CONTROL_GROUPS / group
     for limit in (path / "memory.max" for path in (folder, *folder.parents)):
         if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-            free = min(free, int(text) - psutil.Process().memory_info().rss)
+            used = psutil.Process().memory_info()
+            free = min(free, int(text) - (used.rss - used.shared))  # mapped pages give way
     return max(free, 0)
 
 

@@ -40,7 +40,7 @@ _HARMLESS_ENV_KEYS = ("env.sync_env", "env.info_keys", "env.capture_video")
 _ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the number of ranks"}
 # With one of these changed, a batch that was sampled ahead may have another shape or other rows.
 _BATCH_KEYS = re.compile(
-    r"algo\.(?!total_steps|graphs|replay_ratio)|buffer\.(?!memmap|checkpoint|device)"
+    r"algo\.(?!total_steps|graphs|compile|replay_ratio)|buffer\.(?!memmap|checkpoint|device)"
 )
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+import psutil
 import pytest
 
 import framework
@@ -58,3 +60,13 @@ def test_the_upper_estimate_covers_what_a_run_leaves(monkeypatch):
     longer = "max_time=null", "algo.total_steps=600", "buffer.size=400", "checkpoint.every=100"
     used = room.disk_use(framework.train([*LATENTS, *longer]) / "checkpoints")
     assert estimates[0] < used < estimates[1]
+
+
+def test_a_mapped_file_takes_nothing_from_a_jobs_limit_on_memory(monkeypatch, tmp_path):
+    limit = psutil.Process().memory_info().rss + 2**27
+    (tmp_path / "memory.max").write_text(str(limit))
+    monkeypatch.setattr(room, "CONTROL_GROUPS", tmp_path)
+    before = room.free_memory()
+    rows = np.memmap(tmp_path / "rows", "uint8", "w+", shape=2**26)
+    rows[:] = 1
+    assert before - 2**24 < room.free_memory() < limit

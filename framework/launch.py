@@ -31,9 +31,9 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 import framework
-from framework.config.command import escape
 from framework.config.files import ConfigFiles
 from framework.config.grid import Grid
+from framework.config.references import escape
 from framework.errors import ConfigError, FrameworkError
 from framework.output import guarding_output
 from framework.signals import STOP_SIGNALS, StopRequest

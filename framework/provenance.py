@@ -5,6 +5,7 @@ import platform
 import shlex
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import distributions
 from pathlib import Path
@@ -19,7 +20,7 @@ def record(folder: Path, step: int, arguments: Sequence[str]) -> None:
     line = {
         "step": step,
         "time": datetime.now().astimezone().isoformat(timespec="seconds"),
-        "command": shlex.join(["python", "-m", "framework", *arguments]),
+        "command": _as_typed(arguments),
         "folder": str(Path.cwd()),
         "git": _git(),
         "platform": platform.platform(),
@@ -28,6 +29,20 @@ def record(folder: Path, step: int, arguments: Sequence[str]) -> None:
     }
     with (folder / PROVENANCE).open("a") as file:
         file.write(json.dumps(line) + "\n")
+
+
+def was_trained_by(folder: Path, step: int, arguments: Sequence[str]) -> bool:
+    """Whether the run's checkpoint at `step` is the work of a command with these arguments."""
+    with suppress(OSError):
+        for text in reversed((folder / PROVENANCE).read_bytes().splitlines()):
+            with suppress(ValueError, LookupError, TypeError):  # a kill may cut a line short
+                if (line := json.loads(text))["step"] < step:
+                    return line["command"] == _as_typed(arguments)
+    return False
+
+
+def _as_typed(arguments: Sequence[str]) -> str:
+    return shlex.join(["python", "-m", "framework", *arguments])
 
 
 def _git() -> dict[str, Any] | None:

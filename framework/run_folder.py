@@ -15,6 +15,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from framework.config.limits import Size, read_yaml
 from framework.config.schema import Config
 from framework.errors import ConfigError
 
@@ -69,8 +70,9 @@ def run_of(checkpoint: Path) -> Path | None:
 def read_config(path: Path) -> dict[str, Any]:
     """What `config.yaml` holds, or nothing if it is not one of ours."""
     with suppress(OSError, ValueError, yaml.YAMLError):
-        values = yaml.safe_load((path / CONFIG).read_text("utf-8"))
-        if isinstance(values, dict) and "choices" in values:
+        values = yaml.safe_load(read_yaml(path / CONFIG))
+        Size(CONFIG).add_all(values)
+        if isinstance(values, dict) and isinstance(values.get("choices"), dict):
             return values
     return {}
 

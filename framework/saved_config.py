@@ -26,9 +26,20 @@ _BASES: dict[str, Any] = {
     r"buffer\.sampler": (Prioritized, WithoutReplacement),
     r"env\.wrappers\.\d+": gym.Wrapper,
 }
-_NOT_ABOUT_SPACES = ("env.num_envs", "env.sync_env", "env.info_keys", "env.capture_video")
+_NOT_ABOUT_SPACES = (
+    "env.num_envs",
+    "env.sync_env",
+    "env.timeout",
+    "env.info_keys",
+    "env.capture_video",
+)
 # Configs that were stored before these keys existed stand for these values.
-_LATER_KEYS = {"deterministic": True, "algo.graphs": "auto", "checkpoint.background": True}
+_LATER_KEYS = {
+    "deterministic": True,
+    "algo.graphs": "auto",
+    "checkpoint.background": True,
+    "env.timeout": 600,
+}
 
 
 class Change(NamedTuple):

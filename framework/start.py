@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from framework import run_folder
+from framework import provenance, run_folder
 from framework.agent import read_settings
 from framework.checkpoint_folder import (
     Checkpoint,
@@ -118,7 +118,9 @@ def _resume(command: Command, source: Path, verify: bool, fresh: Config | None =
 def _resume_from(
     checkpoint: Checkpoint, command: Command, source: Path, verify: bool, fresh: Config | None
 ) -> Start:
-    saved = checkpoint.config()
+    saved, run = checkpoint.config(), run_folder.run_of(checkpoint.path)
+    if run and provenance.was_trained_by(run, checkpoint.step, command.arguments):
+        command = command.repeated()
     if fresh is not None:
         refuse_another_run(saved, fresh.to_stored(), source, "env.id")
     config = resumed_config(checkpoint, command, BUILT)
@@ -129,7 +131,6 @@ def _resume_from(
         if Path(now[key] or "") != Path(before.get(key) or ""):
             raise ConfigError(f"'{key}' starts a new run, so a resume cannot set it.")
 
-    run = run_folder.run_of(checkpoint.path)
     folder = _folder(config)
     if run and (config.run_dir is None or folder.resolve() == run.resolve()):
         newest = list_checkpoints(run / CHECKPOINTS)[-1:]
@@ -138,7 +139,7 @@ def _resume_from(
     is_repeat = run_folder.is_fork_of(folder, checkpoint.path)
     is_repeat = is_repeat and not changes(run_folder.read_config(folder), config.to_stored())
     if is_repeat and list_checkpoints(folder / CHECKPOINTS):
-        return _resume(command, folder, verify)
+        return _resume(command.repeated(), folder, verify)
     if holds_a_run(folder) and not is_repeat:
         raise ConfigError(
             f"Resuming from {checkpoint.path} forks a new run, and {folder} already holds one. "

@@ -22,6 +22,14 @@ from framework.errors import CheckpointError
 
 Report = dict[str, Any]
 
+_CONFIG_KEYS = {
+    "experiment": "choices.exp",
+    "algorithm": "algo._target_",
+    "environment": "env.id",
+    "seed": "seed",
+    "total_steps": "algo.total_steps",
+}
+
 
 def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
     """The description, and whether all that was read is whole."""
@@ -53,7 +61,7 @@ def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
     if options.verify:
         damage = list(_damage([*saved, *list_checkpoints(path / "best")])) or damage
     report |= {"verified": options.verify and not damage, "damage": damage}
-    return json.dumps(report) if options.json else _text(report), not damage
+    return json.dumps(report, default=str) if options.json else _text(report), not damage
 
 
 def _checkpoint(checkpoint: Checkpoint) -> Report:
@@ -66,15 +74,8 @@ def _checkpoint(checkpoint: Checkpoint) -> Report:
 
 
 def _config(config: dict[str, Any]) -> Report:
-    if not config:
-        return {}
-    return {
-        "experiment": config["choices"]["exp"],
-        "algorithm": config["algo"]["_target_"],
-        "environment": config["env"]["id"],
-        "seed": config["seed"],
-        "total_steps": config["algo"]["total_steps"],
-    }
+    flat = run_folder.flatten(config)
+    return {name: flat[key] for name, key in _CONFIG_KEYS.items() if key in flat}
 
 
 def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[str, str]:
@@ -108,7 +109,7 @@ def _damage(paths: list[Path]) -> Iterator[str]:
 
 def _text(report: Report) -> str:
     rows = {report["kind"].capitalize(): report["path"], "On disk": decimal(report["bytes"])}
-    for key in ("experiment", "algorithm", "environment", "seed", "total_steps", "logged_step"):
+    for key in (*_CONFIG_KEYS, "logged_step"):
         rows[key.replace("_", " ").capitalize()] = report.get(key)
     if "checkpoints" in report:
         rows["Checkpoints"] = ", ".join(report["checkpoints"]) or "none yet"

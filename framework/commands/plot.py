@@ -48,7 +48,7 @@ def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
             log.warning("%s has not logged %s.", run.folder, ", ".join(missing))
         if missing != metrics:
             own = {key: v for key, v in run.settings.items() if not key.startswith(_IGNORED)}
-            groups.setdefault(json.dumps(own, sort_keys=True), []).append(run)
+            groups.setdefault(json.dumps(own, sort_keys=True, default=str), []).append(run)
     settings = [json.loads(text) for text in groups]
 
     figure = Figure(figsize=(8, 1.5 + 3 * len(metrics)), layout="constrained")
@@ -69,7 +69,8 @@ def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
         file.expanduser().parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(file.expanduser(), dpi=110, bbox_inches="tight")
     except OSError as error:
-        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+        hint = "" if options.to else " To plot to another place, add to=FILE.png."
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.{hint}") from None
     return file
 
 

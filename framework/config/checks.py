@@ -19,6 +19,10 @@ class Rule:
     holds: Callable[[Any], bool]
 
 
+def at_most(limit: int) -> Rule:
+    return Rule(f"at most {limit:,}", lambda value: value <= limit)
+
+
 Count = Annotated[int, Rule("at least 1", lambda value: value >= 1)]
 Natural = Annotated[int, Rule("at least 0", lambda value: value >= 0)]
 Positive = Annotated[float, Rule("more than 0", lambda value: value > 0)]
@@ -78,6 +82,8 @@ def convert(hint: Any, value: Any, key: str) -> Any:
         return value
     if not _is(kind, value):
         raise ConfigError(f"'{key}' must be {_KINDS[kind]}, not {value!r}.")
+    if kind is tuple and len(args) == len(value) and ... not in args:
+        return tuple(convert(args[i], item, f"{key}.{i}") for i, item in enumerate(value))
     if kind in (list, tuple) and args:
         return kind(convert(args[0], item, f"{key}.{i}") for i, item in enumerate(value))
     return kind(value)

@@ -2,19 +2,23 @@
 
 import copy
 import difflib
+import functools
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from framework.config.checks import build, convert
-from framework.config.files import GROUPS, ConfigFiles
+from framework.config.files import GROUPS, ConfigFiles, check_groups
+from framework.config.limits import Size
+from framework.config.nested import assign, copy_key, keep, merge, path_to, remove
 from framework.config.options import EvalOptions
+from framework.config.references import escape, resolve
 from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
@@ -35,7 +39,7 @@ _TEXT_KEYS = (*PATH_KEYS, "env.id")  # neither parsed nor interpolated
 # What makes a group's other keys meaningful.
 _IDENTITY = {"algo": "_target_", "buffer": "_target_", "env": "id"}
 _EVAL_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
-_DELETE = object()
+_RESUME = "checkpoint.resume_from"
 _SWEEP_HINT = "For a run with each, add -m."
 _NO_SUCH_COMMAND = {
     "train": "Leave it out: training is the default.",
@@ -43,20 +47,31 @@ _NO_SUCH_COMMAND = {
 }
 
 
+class _Step(NamedTuple):
+    """An override that sets a key, or else `~key`, or `~key=expected`."""
+
+    key: str
+    removes: bool = False
+    expected: Any = None
+
+
 class Command:
-    """`choices` are the options named for config groups; `edits` are all other overrides."""
+    """`choices` are the options named for config groups; `edits` are the values given to keys."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         if isinstance(arguments, str):
             raise ConfigError(f"Give the arguments as a list, such as {arguments.split()}.")
         config_dir, words = take_config_dir(arguments)
+        self.arguments = list(arguments)
         self.choices: dict[str, str] = {}
         self.edits: dict[str, Any] = {}
+        self._steps: list[_Step] = []
+        self._is_applied = False
         for word in words:
             name, equals, text = word.partition("=")
             key = name.lstrip("+~")
             if name.startswith("~"):
-                self.edits[key] = _DELETE
+                self._steps.append(_Step(key, True, _parse(key, text) if equals else None))
             elif not equals or name.startswith("-"):
                 close = difflib.get_close_matches(word, COMMANDS, n=1, cutoff=0.55)
                 hint = f"Did you mean '{close[0]}'?" if close else "See --help."
@@ -71,10 +86,11 @@ class Command:
             elif key in GROUPS:
                 self.choices[key] = text
             else:
-                self.edits[key] = _text(text) if key in _TEXT_KEYS else _value(key, text)
-        source = self.edits.get("checkpoint.resume_from")
+                self.edits[key] = _parse(key, text)
+                self._steps.append(_Step(key))
+        source = None if _RESUME in self.removals else self.edits.get(_RESUME)
         #: The run or checkpoint that it names to resume from.
-        self.source: str | None = None if source in ("auto", _DELETE) else source
+        self.source: str | None = None if source == "auto" else source
         self.files = ConfigFiles(config_dir)
         for group, option in self.choices.items():
             if not self.files.has(group, option):
@@ -85,20 +101,26 @@ class Command:
                     hint = f"For a Gymnasium id, write env.id={option}."
                 raise ConfigError(f"There is no {group} named '{option}'. {hint}")
 
+    @property
+    def removals(self) -> list[str]:
+        return [step.key for step in self._steps if step.removes]
+
+    def repeated(self) -> "Command":
+        """This command for a config that it has made itself, and so must not change again.
+
+        It still says where to read and write, and environment variables are read anew.
+        """
+        again = copy.copy(self)
+        again._is_applied = True
+        return again
+
     def config(self, saved: dict[str, Any] | None = None) -> Config:
         """The config of a new run or, given the one that a checkpoint holds, of its resumption."""
-        values = self._compose(saved)
-        if "_target_" not in values.get("algo", {}):
+        values = self._new() if saved is None else self._resumed(saved)
+        if "_target_" not in convert(dict, values.get("algo", {}), "algo"):
             experiments = ", ".join(self.files.options("exp"))
             raise ConfigError(f"Choose an experiment with exp=NAME: {experiments}.")
-        try:
-            resolved: Any = OmegaConf.to_container(
-                OmegaConf.create(values), resolve=True, throw_on_missing=True
-            )
-        except OmegaConfBaseException as error:
-            reason = str(error).splitlines()[0]
-            raise ConfigError(f"'{error.full_key}' has no usable value. {reason}") from None
-        return Config.from_dict(resolved)
+        return Config.from_dict(resolve(values))
 
     def targets(self) -> list[Any]:
         """Every `_target_` that the user names now, here or in the files chosen here."""
@@ -110,29 +132,77 @@ class Command:
         """What stays in this command overrides the run's config."""
         names = vars(EvalOptions()).keys()
         options = build(EvalOptions, {key: self.edits.pop(key) for key in names & self.edits})
-        for key in (*self.edits, *self.choices):
+        self._steps = [step for step in self._steps if step.removes or step.key in self.edits]
+        for key in (*self.edits, *self.removals, *self.choices):
             is_about_env = key.split(".")[0] == "env" or key.endswith("._target_")
             if not is_about_env and key not in _EVAL_KEYS:
                 raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
         return options
 
-    def _compose(self, saved: dict[str, Any] | None) -> dict[str, Any]:
-        values = self.files.compose(self.choices if saved is None else {})
-        if saved is not None:  # a key that is newer than the checkpoint has its default
-            values = _merge(values, escape(saved))
-        for group in GROUPS[1:]:
-            convert(dict, values.get(group), group)  # a bare `algo:` in a file makes it null
-        for group, option in self.choices.items():
+    def _new(self) -> dict[str, Any]:
+        values = self.files.compose(self.choices)
+        self._apply_choices(values, self.choices, None)
+        self._apply(values, self._steps)
+        return values
+
+    def _resumed(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """With `resume_from=auto`, the overrides are those that start the run.
+
+        They refer to the config files, as `~env.wrappers.0` does to the first wrapper there. So
+        each key takes the value that it would have in a new run.
+        """
+        Size("The saved config").add_all(saved)
+        # A key that is newer than the checkpoint has its default.
+        values = merge(copy.deepcopy(_defaults()), escape(saved))
+        check_groups(values)
+        choices, steps = self.choices, self._steps
+        if self._is_applied:
+            choices, steps = {}, [step for step in steps if self._is_read_anew(step)]
+            for key in self.removals:  # or the default would be back
+                copy_key(escape(saved), values, key)
+        if not self._can_start_the_run():
+            self._apply_choices(values, choices, saved)
+            self._apply(values, steps)
+            return values
+        changed = {group: new for group, new in choices.items() if new != values["choices"][group]}
+        self._apply_choices(values, changed, saved)
+        new_run = self._new()
+        for step in steps:
+            copy_key(new_run, values, step.key)
+        return values
+
+    def _is_read_anew(self, step: _Step) -> bool:
+        reads_variable = "${oc.env:" in str(self.edits.get(step.key))
+        return not step.removes and (reads_variable or step.key in ("run_dir", _RESUME))
+
+    def _can_start_the_run(self) -> bool:
+        """Whether it says `auto`, or leaves it to its files to say where to resume from."""
+        if _RESUME in self.edits or not self.choices:
+            return self.edits.get(_RESUME) == "auto"
+        return bool(self.files.compose(self.choices)["checkpoint"].get("resume_from"))
+
+    def _apply_choices(
+        self, values: dict[str, Any], choices: dict[str, str], saved: dict[str, Any] | None
+    ) -> None:
+        for group, option in choices.items():
             if group != "exp":
                 values[group] = self._choose(group, option, values, saved)
             values["choices"][group] = option
         if "buffer._target_" in self.edits:  # the options of the class that it replaces must go
             cls = locate(self.edits["buffer._target_"], "buffer._target_")
-            known = {*self.files.own("config")["buffer"], *constructor_arguments(cls)}
-            values["buffer"] = _keep(values["buffer"], dict.fromkeys(known))
-        for key, value in self.edits.items():
-            _edit(values, key, escape(value) if key in _TEXT_KEYS else value)
-        return values
+            known = {"_target_", *self.files.own("config")["buffer"], *constructor_arguments(cls)}
+            values["buffer"] = keep(values["buffer"], dict.fromkeys(known))
+
+    def _apply(self, values: dict[str, Any], steps: list[_Step]) -> None:
+        for key, removes, expected in steps:
+            if not removes:
+                value = self.edits[key]
+                assign(values, key, escape(value) if key in _TEXT_KEYS else value)
+                continue
+            path = path_to(values, key)
+            if expected is not None and (found := resolve(values, path)) != expected:
+                raise ConfigError(f"Cannot remove '{key}': it is {found!r}, not {expected!r}.")
+            remove(values, key)
 
     def _choose(
         self, group: str, option: str, values: dict[str, Any], saved: dict[str, Any] | None
@@ -148,8 +218,8 @@ class Command:
             replaced = (saved or self.files.compose(experiment))[group].get(identity)
             if replaced != inherited[identity]:
                 # Settings made for one class or environment must not reach another.
-                current = _merge(_keep(current, self.files.own("config")[group]), inherited)
-        return _merge(current, wins)
+                current = merge(keep(current, self.files.own("config")[group]), inherited)
+        return merge(current, wins)
 
 
 def take_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -182,6 +252,24 @@ def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path],
     return build(cls, values), paths, targets
 
 
+def parse_override(key: str, text: str) -> Override:
+    """`text` in Hydra's grammar, whose parser is slow on deep nesting."""
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
+    depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in unquoted)
+    Size(f"'{key}'").add(1, depth=max(depths, default=0))
+    return OverridesParser.create().parse_override(f"key={text}")
+
+
+@functools.cache
+def _defaults() -> dict[str, Any]:
+    """The built-in files' values. Those of a user's files must not reach a run that has begun."""
+    return ConfigFiles().compose({})
+
+
+def _parse(key: str, text: str) -> Any:
+    return _text(text) if key in _TEXT_KEYS else _value(key, text)
+
+
 def _text(text: str) -> str | None:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         return text[1:-1]
@@ -190,7 +278,7 @@ def _text(text: str) -> str | None:
 
 def _value(key: str, text: str) -> Any:
     try:
-        override = OverridesParser.create().parse_override(f"key={text}")
+        override = parse_override(key, text)
     except HydraException:
         if text.startswith(("[", "{", "'", '"')):
             raise ConfigError(f"'{key}': cannot read {text}. Is a bracket or quote open?") from None
@@ -199,49 +287,3 @@ def _value(key: str, text: str) -> Any:
         as_list = "" if text.endswith(")") else f" If it takes a list, write [{text}]."
         raise ConfigError(f"'{key}={text}' names several values. {_SWEEP_HINT}{as_list}")
     return override.value()
-
-
-def _edit(values: dict[str, Any], key: str, value: Any) -> None:
-    *path, last = key.split(".")
-    node: Any = values
-    try:
-        for name in path:
-            slot = _slot(node, name)
-            if isinstance(node, dict) and node.get(slot) is None:
-                node[slot] = {}
-            node = node[slot]
-        slot = _slot(node, last)
-        if value is _DELETE:
-            del node[slot]
-        else:
-            node[slot] = _merge(node.get(slot), value) if isinstance(node, dict) else value
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise ConfigError(f"The config has no key '{key}'.") from None
-
-
-def _slot(node: Any, name: str) -> Any:
-    """The index or key that one part of a dotted key names. Keys can be numbers too."""
-    if isinstance(node, list):
-        return int(name)
-    return next((key for key in node if str(key) == name), name)
-
-
-def _merge(base: Any, over: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(over, dict)):
-        return copy.deepcopy(over)
-    return base | {key: _merge(base.get(key), value) for key, value in over.items()}
-
-
-def _keep(values: Any, known: Any) -> Any:
-    if not (isinstance(values, dict) and isinstance(known, dict)):
-        return values
-    return {key: _keep(value, known[key]) for key, value in values.items() if key in known}
-
-
-def escape(value: Any) -> Any:
-    """A copy in which no text is taken for an interpolation."""
-    if isinstance(value, dict):
-        return {key: escape(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [escape(item) for item in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

@@ -1,17 +1,18 @@
 """Expands the arguments of a sweep, written in Hydra's grammar, into those of its jobs."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob
+from hydra.core.override_parser.types import Glob, RangeSweep
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from framework.config.checks import refuse_unknown
-from framework.config.command import PATH_KEYS, take_config_dir
+from framework.config.command import PATH_KEYS, parse_override, take_config_dir
 from framework.config.files import GROUPS, ConfigFiles
+from framework.config.limits import MAX_JOBS
 from framework.errors import ConfigError, suggest
 
 _EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit"}
@@ -48,6 +49,8 @@ class Grid:
                 axes[key] = values
             else:
                 raise ConfigError(f"'{word}' leaves no value to sweep over.")
+        if (n_jobs := math.prod(map(len, axes.values()))) > MAX_JOBS:
+            raise ConfigError(f"The sweep has {n_jobs:,} jobs, and the most is {MAX_JOBS:,}.")
         self.config = _launcher_config(for_hydra, files)
         self.points = [
             dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
@@ -65,7 +68,7 @@ def _values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
     if is_name and "," in text and not set(text) & set("('\""):
         return text.split(",")  # the grammar would refuse `é`, and read `1_0` as a number
     try:
-        override = OverridesParser.create().parse_override(f"key={text}")
+        override = parse_override(key, text)
     except HydraException:
         return None
     sweep = override.value()
@@ -75,6 +78,11 @@ def _values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
         return sweep.filter(files.options(key))
     if override.is_interval_sweep():
         raise ConfigError(f"'{key}={text}' has no list of values. Use range(start,stop,step).")
+    if isinstance(sweep, RangeSweep):
+        if not sweep.step:
+            raise ConfigError(f"'{key}={text}' has a step of 0.")
+        if len(list(itertools.islice(sweep.range(), MAX_JOBS + 1))) > MAX_JOBS:
+            raise ConfigError(f"'{key}={text}' makes too many jobs. The most is {MAX_JOBS:,}.")
     if is_name or key in PATH_KEYS:
         return [str(getattr(value, "text", value)) for value in override.sweep_iterator()]
     return list(override.sweep_string_iterator())

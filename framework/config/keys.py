@@ -23,6 +23,8 @@ def check_spelling(command: Command, source: str | None = None) -> None:
     if (source := source or command.source) is None:
         _check(command.config())
         return
+    if command.source and command.removals:
+        return  # it may have run before, and have removed those keys
     path = Path(source).expanduser()
     saved = run_folder.read_config(run_folder.run_of(path) or path)
     try:

@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from framework.config.checks import Count, Natural, Positive, Rule, build, convert
+from framework.config.checks import Count, Natural, Positive, Rule, at_most, build, convert
 from framework.errors import ConfigError
+
+_MAX_PROCESSES = 1024  # of one kind, on one machine
 
 
 @dataclass(frozen=True)
@@ -14,14 +16,14 @@ class EnvConfig:
     id: str
     kwargs: dict[str, Any]
     wrappers: list[dict[str, Any]]
-    num_envs: Count
+    num_envs: Annotated[Count, at_most(65_536)]
     sync_env: bool
-    action_repeat: Count
+    action_repeat: Annotated[Count, at_most(10_000)]
     max_episode_steps: Count | None
     pixels: bool
-    screen_size: Count | None
+    screen_size: Annotated[Count, at_most(4096)] | None
     grayscale: bool
-    frame_stack: Count
+    frame_stack: Annotated[Count, at_most(4096)]
     obs_keys: Annotated[list[str], Rule("a list of one key or more", bool)] | None
     info_keys: list[str]
     capture_video: bool
@@ -65,8 +67,8 @@ class EvalConfig:
 class FabricConfig:
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
     strategy: Literal["auto", "ddp"]
-    devices: Count
-    num_nodes: Count
+    devices: Annotated[Count, at_most(_MAX_PROCESSES)]
+    num_nodes: Annotated[Count, at_most(4096)]
     precision: Literal["32-true", "bf16-mixed", "auto"]
 
     @property
@@ -76,7 +78,7 @@ class FabricConfig:
 
 @dataclass(frozen=True)
 class ActorsConfig:
-    count: Natural
+    count: Annotated[Natural, at_most(_MAX_PROCESSES)]
     device: str
     lead: Count
     refresh_every: Count
@@ -96,7 +98,7 @@ class LoggerConfig:
 class Config:
     choices: dict[str, str | None]  # the option taken from each config group
     seed: Annotated[Natural, Rule("below 2**63", lambda value: value < 2**63)]
-    num_threads: Count
+    num_threads: Annotated[Count, at_most(1024)]
     dry_run: bool
     offline: bool
     run_dir: str | None
@@ -120,6 +122,11 @@ class Config:
         }.items():
             if re.match(r"\w+://", path or ""):
                 raise ConfigError(f"'{key}' must be a path in the file system, not a URL.")
+        if not self.env.sync_env and self.env.num_envs * self.fabric.devices > _MAX_PROCESSES:
+            raise ConfigError(
+                f"'env.num_envs' times fabric.devices must be at most {_MAX_PROCESSES:,} with "
+                "env.sync_env=False, which starts a process for each environment."
+            )
         if self.actors.count > self.env.num_envs:
             raise ConfigError(
                 f"'actors.count' is {self.actors.count}, and each actor needs an environment of "

@@ -1,0 +1,69 @@
+"""Replaces each `${key}` in a config with what it refers to."""
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+from omegaconf import AnyNode, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from framework.config.limits import MAX_TEXT, MAX_VALUES, Size
+from framework.errors import ConfigError
+
+# OmegaConf follows a reference anew each time that it meets it, so references to references can
+# multiply without end. It has no limit of its own, and so its values charge for being read.
+_BUDGET = 12 * MAX_VALUES
+_COST_OF_A_REFERENCE = 40
+_CHARACTERS_PER_COST = MAX_TEXT // MAX_VALUES
+
+
+def resolve(values: dict[str, Any], path: Sequence[Any] = ()) -> Any:
+    """A copy of `values`, or of the part of them at `path`, without references."""
+    Size("The config").add_all(values)
+    spent = 0
+
+    class Metered(AnyNode):
+        def _value(self) -> Any:
+            nonlocal spent
+            text = value if isinstance(value := super()._value(), str) else ""
+            spent += 1 + len(text) // _CHARACTERS_PER_COST + _COST_OF_A_REFERENCE * text.count("${")
+            if spent > _BUDGET:
+                raise OverflowError
+            return value
+
+    def metered(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: metered(item, f"{key}{name}.") for name, item in value.items()}
+        if isinstance(value, list):
+            return [metered(item, f"{key}{i}.") for i, item in enumerate(value)]
+        if not isinstance(value, bool | int | float | str | None):  # no checkpoint could store it
+            raise ConfigError(f"'{key[:-1]}' must be a number or text, not {value!r}.")
+        return Metered(value)
+
+    try:
+        config = OmegaConf.create(metered(values, ""), flags={"no_deepcopy_set_nodes": True})
+        found = reduce(getitem, path, config)
+        if OmegaConf.is_config(found):
+            found = OmegaConf.to_container(found, resolve=True, throw_on_missing=True)
+    except (OmegaConfBaseException, OverflowError, RecursionError) as error:
+        if spent > _BUDGET or not isinstance(error, OmegaConfBaseException):
+            raise ConfigError(
+                "The config's ${...} references lead to too many others, or to too many values."
+            ) from None
+        reason = str(error).splitlines()[0]
+        raise ConfigError(f"'{error.full_key}' has no usable value. {reason}") from None
+    Size("The config").add_all(found)
+    return found
+
+
+def escape(value: Any) -> Any:
+    """A copy in which no text is taken for a reference."""
+    if isinstance(value, dict):
+        return {key: escape(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [escape(item) for item in value]
+    if isinstance(value, str) and "${" in value:
+        return re.sub(r"(?<!\\)(\\*)\$\{", r"\1\1\\${", value)
+    return value

@@ -6,10 +6,12 @@ from itertools import pairwise
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import checks, draws
 from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
+from .columns import Columns, View
 from .episode_index import EpisodeIndex
 from .index import Pool
 from .memmap import MemmapArray
@@ -58,11 +60,7 @@ class EpisodeBuffer(Buffer):
     @property
     def buffer(self) -> list[dict[str, Array | MemmapArray]]:
         """The finished episodes, oldest first, as `[length, ...]` views valid until an add."""
-        storage = self._storage
-        return [
-            {key: storage.expose_slots(key, slot, length) for key in storage.types}
-            for slot, length in self._index.finished().T.tolist()
-        ]
+        return [self._views(slot, length) for slot, length in self._index.finished().T.tolist()]
 
     @property
     def prioritize_ends(self) -> bool:
@@ -156,6 +154,29 @@ class EpisodeBuffer(Buffer):
         options |= {"sample_next_obs": sample_next_obs, "clone": clone, "n_samples": n_samples}
         batch = self.sample(batch_size, sequence_length=sequence_length, **options)
         return get_tensors(batch, dtype, device)
+
+    def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
+        """As on every class. An end flag in the newest row of an open episode finishes it."""
+        super().update(ids, values)
+        if values.keys() & END_FLAGS:
+            newest = self._index.newest(np.arange(self.n_envs))
+            envs = np.flatnonzero(newest >= 0)
+            for env in envs[self._ends_episode(newest[envs])].tolist():
+                self._cut(env)
+            self._index.warn_of_skipped()
+
+    def _views(self, slot: int, length: int) -> Columns:
+        storage = self._storage
+        views = {key: storage.expose_slots(key, slot, length) for key in storage.types}
+
+        def assign(key: str, values: View) -> View:
+            if key not in views:  # the caller's own entry, as an episode cannot get a new column
+                return values
+            rows = checks.conform({key: checks.as_array(values)}, storage.types, (length,))
+            views[key][:] = rows[key]
+            return views[key]
+
+        return Columns(views, assign)
 
     def _add(self, data: Mapping[str, Any] | Rows, envs: Iterable[int] | None) -> None:
         index, step = self._index, cast(Batch, data)

@@ -128,6 +128,12 @@ class Priorities:
         if len(self._unsettled_steps) > 1000 and not self._is_shared:  # nobody is asking
             self._steps, self._unsettled_steps = None, []
 
+    def recheck_all(self) -> None:
+        if self._is_shared:
+            self.recheck(np.arange(len(self.values)))
+        else:
+            self._steps, self._unsettled_steps = None, []
+
     def pool(self, index: Index, steps_only: bool) -> Pool:
         """The rows by priority: all of them, or those that end no episode."""
         self.settle()

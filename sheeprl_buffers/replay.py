@@ -9,6 +9,7 @@ import numpy as np
 from . import checks, draws
 from .aliases import Array, Batch, PathLike, Sample, Seed
 from .buffer import Buffer
+from .columns import Columns
 from .index import Pool
 from .memmap import MemmapArray
 from .neighbours import END_FLAGS, episode_lengths
@@ -124,21 +125,6 @@ class RingBuffer(Buffer):
         self._index.cut(env)
 
 
-class _Columns(dict[str, Array | MemmapArray]):
-    """A dict whose assignments reach the buffer, instead of being lost with the dict."""
-
-    def __init__(self, owner: "ReplayBuffer", keys: Iterable[str]) -> None:
-        super().__init__({key: owner[key] for key in keys})
-        self._owner = owner
-
-    def __setitem__(self, key: str, column: Array | MemmapArray) -> None:
-        self._owner[key] = column
-        super().__setitem__(key, self._owner[key])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
 class ReplayBuffer(RingBuffer):
     """`buffer_size` rows for each of `n_envs` environments, sampled uniformly.
 
@@ -159,7 +145,12 @@ class ReplayBuffer(RingBuffer):
     @property
     def buffer(self) -> dict[str, Array | MemmapArray]:
         """Every column, as `buffer[key]` gives and sets it."""
-        return _Columns(self, self._storage.types)
+
+        def assign(key: str, column: Array | MemmapArray) -> Array | MemmapArray:
+            self[key] = column
+            return self[key]
+
+        return Columns({key: self[key] for key in self._storage.types}, assign)
 
     @property
     def position(self) -> int:
@@ -224,6 +215,8 @@ class ReplayBuffer(RingBuffer):
         if self._ends:
             self._ends.recount_all()
         storage.write(slots if self._env is None else slots[:, [self._env]], column)
+        if self._priorities and key in END_FLAGS:
+            self._priorities.recheck_all()
 
     def _require_columns(self, key: str) -> None:
         checks.check_key(key)

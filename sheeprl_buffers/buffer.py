@@ -138,13 +138,17 @@ class Buffer(Samplers, Storing, Saving):
         """Add the rows of a file in the layout of `export_hdf5`, a few MB at a time.
 
         They continue no rows that are here. The file's environment `e` goes to `e % n_envs`.
+        The file is read twice, so that one that is damaged or does not fit adds nothing.
         """
         from . import hdf5
 
+        types = self._storage.types
+        for _, rows, _ in hdf5.read(path):
+            _, types = self._check_copied(rows, types)
         sources: dict[int, int] = {}  # which of the file's streams each environment is taking
         for stream, rows, broken in hdf5.read(path):
             env = stream % self.n_envs
-            steps, types = self._check_copied(rows)
+            steps, types = self._check_copied(rows, types)
             self._create(types)
             if sources.get(env) != stream and self._index.newest(np.array([env])) >= 0:
                 self._cut(env)

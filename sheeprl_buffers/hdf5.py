@@ -1,5 +1,6 @@
 """HDF5: live storage, and files for other programs. Importing this module imports h5py."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ except ImportError as error:
 LIVE_FILE = "columns.h5"
 _RUN_TABLES = ("env", "length", "broken", "age")
 _CHUNK_BYTES = 2**15  # a sample unpacks a whole chunk for each window
+_MAX_RATIO = 10_000  # of data to the file that holds it; gzip reaches about 1,000
+_FORMAT = ("v110", "v110")  # the oldest with checksums on all of a file's structure
 
 
 class Hdf5Column:
@@ -94,16 +97,15 @@ def write(
     """Export the rows that `read(ids)` gives. A file at `path` is replaced only on success."""
     partial, columns = Path(f"{path}.partial"), read(ids[:0])
     try:
-        with h5py.File(partial, "w") as file:
+        with h5py.File(partial, "w", libver=_FORMAT) as file:
             tables = runs.stream, runs.length, runs.closed, runs.age
             for name, table in zip(_RUN_TABLES, tables, strict=True):
-                file[f"runs/{name}"] = table
+                _create(file, f"runs/{name}", len(table), table)[:] = table
             for key, values in meta.items():
-                file[f"meta/{_name(key)}"] = values
+                _create(file, f"meta/{_name(key)}", len(values), values)[:] = values
             group, datasets = file.create_group("rows", track_order=True), {}
             for key, rows in columns.items():
-                layout = _name(key), (len(ids), *rows.shape[1:]), rows.dtype
-                datasets[key] = group.create_dataset(*layout, compression=compression)
+                datasets[key] = _create(group, _name(key), len(ids), rows, compression)
             for piece in _pieces(slice(0, len(ids)), columns):
                 for key, rows in read(ids[piece]).items():
                     datasets[key][piece] = rows
@@ -113,26 +115,94 @@ def write(
 
 
 def read(path: PathLike) -> Iterator[tuple[int, Batch, bool]]:
-    """Pieces of a file, oldest run first: the environment, the rows, and if a break follows."""
-    with h5py.File(path, "r") as file:
-        columns, meta = (
-            {_key(name): dataset for name, dataset in file.get(group, {}).items()}
-            for group in ("rows", "meta")
+    """Pieces of a file, oldest run first: the environment, the rows, and if a break follows.
+
+    Raises:
+        OSError: The file cannot be opened, or its rows cannot be read.
+        ValueError: It is damaged in another way, or has another layout.
+    """
+    try:
+        with h5py.File(path, "r") as file:
+            columns, meta = _datasets(file, "rows"), _datasets(file, "meta")
+            runs = _read_runs(file, columns, meta)
+            for run, span in runs.oldest_first():
+                for piece in _pieces(span, columns):
+                    rows = {key: column[piece] for key, column in columns.items()}
+                    for key, values in meta.items():
+                        shape = piece.stop - piece.start, *values.shape[1:]
+                        rows[key] = np.broadcast_to(values[run], shape)
+                    is_broken = bool(runs.closed[run] and piece.stop == span.stop)
+                    yield int(runs.stream[run]), rows, is_broken
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:  # h5py raises them all
+        raise ValueError(f"Cannot read {path}: {error}") from None
+
+
+def count_rows(file: Any) -> int:
+    """The rows of an open file in the layout of `write`."""
+    return max(map(len, _datasets(file, "rows").values()), default=0)
+
+
+def check_stored(dataset: Any) -> None:
+    """Refuse a dataset that is larger than its files can hold. HDF5 would make up the rest."""
+    own = Path(dataset.file.filename)
+    names = [name for name, _, _ in dataset.external or ()]
+    names += [each.file_name for each in dataset.virtual_sources()] if dataset.is_virtual else []
+    room = sum(path.stat().st_size for path in {own, *(own.parent / name for name in names)})
+    if dataset.chunks:
+        needed = math.prod(-(-n // c) for n, c in zip(dataset.shape, dataset.chunks, strict=True))
+        is_written = dataset.id.get_num_chunks() >= needed
+    else:
+        is_written = dataset.is_virtual or dataset.id.get_storage_size() >= dataset.nbytes
+    # A small dataset may well rest on its fill value, as flags that are never set do.
+    if max([dataset.nbytes, *(dataset.shape or ())]) > room * (_MAX_RATIO if is_written else 1):
+        raise ValueError(
+            f"'{dataset.name[1:]}' declares the shape {list(dataset.shape)}, and the file does not "
+            "hold that much data."
         )
-        if "runs" in file and set(_RUN_TABLES) - set(file["runs"]):
-            raise ValueError(f"{path}: give the group 'runs' all of {_RUN_TABLES}, or omit it.")
-        tables = [file[f"runs/{name}"][:] for name in _RUN_TABLES] if "runs" in file else None
-        n_rows = {len(column) for column in columns.values()}
-        env, length, broken, age = tables or np.array([[0], [max(n_rows, default=0)], [0], [0]])
-        if "rows" not in file or n_rows - {length.sum()}:
-            raise ValueError(f"{path} needs a group 'rows' whose datasets all have the runs' rows.")
-        for run, span in Runs(env, length.cumsum() - length, length, broken, age).oldest_first():
-            for piece in _pieces(span, columns):
-                rows = {key: column[piece] for key, column in columns.items()}
-                for key, values in meta.items():
-                    shape = piece.stop - piece.start, *values.shape[1:]
-                    rows[key] = np.broadcast_to(values[run], shape)
-                yield int(env[run]), rows, bool(broken[run] and piece.stop == span.stop)
+
+
+def _create(group: Any, name: str, n_rows: int, like: Array, compression: str | None = None) -> Any:
+    """A dataset for such rows, in chunks of whole rows that each have a checksum."""
+    shape, size = like.shape[1:], row_bytes((like.dtype, like.shape[1:]))
+    layout = {}
+    if n_rows and size:
+        chunks = (min(max(_CHUNK_BYTES // size, 1), n_rows), *shape)
+        layout = {"chunks": chunks, "fletcher32": True, "compression": compression}
+    return group.create_dataset(name, (n_rows, *shape), like.dtype, **layout)
+
+
+def _datasets(file: Any, name: str) -> dict[str, Any]:
+    """A group's arrays by key, or none if there is no such group."""
+    if name not in file:
+        return {}
+    if not isinstance(group := file[name], h5py.Group):
+        raise ValueError(f"'{name}' must be a group.")
+    datasets = {}
+    for member in group:
+        dataset = datasets[_key(member)] = group[member]
+        if not getattr(dataset, "shape", None) or dataset.dtype.kind not in "biufc":
+            raise ValueError(f"'{name}/{member}' must be an array of numbers.")
+        check_stored(dataset)
+    return datasets
+
+
+def _read_runs(file: Any, columns: Mapping[str, Any], meta: Mapping[str, Any]) -> Runs:
+    n_rows = {len(column) for column in columns.values()}
+    tables = np.array([[0], [max(n_rows, default=0)], [0], [0]])
+    if "runs" in file:
+        given = _datasets(file, "runs")
+        if set(_RUN_TABLES) - set(given):
+            raise ValueError(f"give the group 'runs' all of {_RUN_TABLES}, or omit it.")
+        if {given[name].shape for name in _RUN_TABLES} != {(given["length"].size,)}:
+            raise ValueError("the tables in 'runs' must each have one number for each run.")
+        tables = np.array([given[name][:] for name in _RUN_TABLES], np.int64)
+    env, length, broken, age = tables
+    if "rows" not in file or n_rows - {sum(length.tolist())} or (length < 0).any():
+        raise ValueError("it needs a group 'rows' whose datasets all have the runs' rows.")
+    if any(len(values) < len(length) for values in meta.values()):
+        raise ValueError("the datasets in 'meta' must each have a value for each run.")
+    runs = Runs(env, length.cumsum() - length, length, broken, age)
+    return runs if columns else runs._replace(length=0 * length)
 
 
 def _name(key: str) -> str:

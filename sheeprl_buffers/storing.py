@@ -35,10 +35,16 @@ class Storing(Rows, ABC):
         """Store one step, or `[steps, ...]`, of the environments `_envs`: by default of all.
 
         With several environments, a step is `[len(_envs), ...]`. Where there are no columns yet,
-        the values are taken as one step, and fix them.
+        the values are taken as one step, and fix them. A single environment's step has that axis
+        too if every value begins with it, unless all could be rows: `[1]` or `[1, height, width]`.
         """
         chosen = None if _envs is None else list(_envs)
-        self._add(self._shape(values, self.n_envs if chosen is None else len(chosen)), chosen)
+        n_envs = self.n_envs if chosen is None else len(chosen)
+        has_env_axis = n_envs > 1
+        if not self._storage.types:
+            shapes = self._shapes_after_axis_of_one(values)
+            has_env_axis |= any(len(shape) not in (0, 2) for shape in shapes)
+        self._add(self._shape(values, n_envs, has_env_axis), chosen)
 
     @in_turn
     def store_episode(
@@ -55,7 +61,7 @@ class Storing(Rows, ABC):
         if types:
             checks.require_scalars(types, END_FLAGS, "store_episode, to mark where episodes end,")
         for episode in episodes or [values]:
-            steps = _with_flags(self._shape(episode, 1, several=True), types)
+            steps = _with_flags(self._shape(episode, 1, n_leading=1), types)
             steps, types = self._check(steps, 1, types, begins=True)
             checked.append(steps)
         self._create(types)
@@ -80,7 +86,7 @@ class Storing(Rows, ABC):
         """Store a step of a classic loop in the row format; `obs` is a dict or for `obs_keys[0]`.
 
         Where `obs` is not the last call's `next_obs`, the open episode is closed as truncated.
-        With several environments, every argument is `[len(_envs), ...]`.
+        Every argument is `[len(_envs), ...]`. For a single environment, that axis can be left out.
         """
         self._require_neighbours("add_transition")
         checks.require(self._meta.types, meta, "add_transition, whose extras are meta fields,")
@@ -90,7 +96,11 @@ class Storing(Rows, ABC):
             for seen in (obs, next_obs)
         )
         outcome = {"rewards": reward, "terminated": terminated, "truncated": truncated}
-        last = self._shape({**after, "actions": action, **outcome, **meta}, len(envs))
+        step = {**after, "actions": action, **outcome, **meta}
+        has_env_axis = len(envs) > 1
+        if not self._storage.types:
+            has_env_axis |= bool(self._shapes_after_axis_of_one(step))
+        last = self._shape(step, len(envs), has_env_axis)
         if before.keys() != after.keys() or len(last["actions"]) != 1:
             raise ValueError("add_transition takes one step, and obs with the keys of next_obs.")
         if not self._storage.types:  # a first reward of 0 must not make an integer column
@@ -98,7 +108,8 @@ class Storing(Rows, ABC):
                 last[key] = last[key].astype(dtype).reshape(1, len(envs), 1)
         _, flag_shape = self._storage.types.get("is_first", (bool, (1,)))
         last["is_first"] = np.zeros((1, len(envs), *flag_shape), bool)
-        first = last | self._shape(before, len(envs)) | {"is_first": ~last["is_first"]}
+        first = last | self._shape(before, len(envs), has_env_axis)
+        first["is_first"] = ~last["is_first"]
         first |= {key: np.zeros_like(last[key]) for key in outcome}
         last, types = self._check(last, len(envs), self._storage.types, begins=True)
         first, _ = self._check(first, len(envs), types, begins=True)
@@ -159,7 +170,7 @@ class Storing(Rows, ABC):
             rows = other._rows_to_copy(ids) | other._read_meta(ids)
         if not len(ids):
             return
-        rows, types = self._check_copied(rows)
+        rows, types = self._check_copied(rows, self._storage.types)
         self._index.inherit_tangle(other._index)
         self._create(types)
         one_each = runs.stream.tolist() == list(range(len(envs))) and not runs.closed.any()
@@ -172,13 +183,21 @@ class Storing(Rows, ABC):
             if runs.closed[run]:
                 self._cut(int(env))
 
-    def _check_copied(self, rows: Batch) -> tuple[Batch, dict[str, RowType]]:
+    def _check_copied(
+        self, rows: Batch, types: dict[str, RowType]
+    ) -> tuple[Batch, dict[str, RowType]]:
         """`_check` for `[rows, ...]` of another buffer, whose priorities this one may not want."""
         keys = [key for key in rows if key != "_priorities" or self._priorities]
-        return self._check({key: rows[key][:, None] for key in keys}, 1, self._storage.types)
+        return self._check({key: rows[key][:, None] for key in keys}, 1, types)
 
-    def _shape(self, values: Mapping[str, Any], n_envs: int, several: bool = False) -> Batch:
-        """Loose values as `[steps, n_envs, ...]`. `several` says that a new column's are steps."""
+    def _shapes_after_axis_of_one(self, values: Mapping[str, Any]) -> set[tuple[int, ...]]:
+        """The columns' shapes without their first axis, if that has the length 1 in them all."""
+        keys = values.keys() - {*self._meta.types, "_priorities"}
+        shapes = {checks.as_values(key, values[key], None, float).shape for key in keys}
+        return {shape[1:] for shape in shapes} if {each[:1] for each in shapes} == {(1,)} else set()
+
+    def _shape(self, values: Mapping[str, Any], n_envs: int, n_leading: int) -> Batch:
+        """Loose values as `[steps, n_envs, ...]`. A new column's rows follow `n_leading` axes."""
         types, steps = self._storage.types | self._meta.types, {}
         if checks.is_step(values, types, n_envs):
             return dict(values)
@@ -187,7 +206,7 @@ class Storing(Rows, ABC):
             if key in types or key == "_priorities":
                 shape = types[key][1] if key in types else ()
             else:
-                shape = array.shape[several + (n_envs > 1) :]
+                shape = array.shape[n_leading:]
             steps[key] = checks.reshape_to_steps(key, array, shape, n_envs)
         once = steps.keys() & {*self._meta.types, "_priorities"}  # one value may serve all steps
         count = max((len(steps[key]) for key in steps.keys() - once), default=0)

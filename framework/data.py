@@ -1,8 +1,8 @@
-"""`buffer.load_from`: episodes from a snapshot, an export or a Minari dataset."""
+"""`buffer.load_from`: episodes from a snapshot, an export, a D4RL file or a Minari dataset."""
 
 import logging
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 import sheeprl_buffers
-from framework import minari_data
+from framework import d4rl_data, minari_data, npz_data
 from framework.agent import Agent
 from framework.checkpoint_folder import Checkpoint, find_checkpoint
-from framework.config.schema import Config
+from framework.config.schema import Config, EnvConfig
+from framework.data_checks import check_scale, clipped, fitted
 from framework.envs.actions import Actions
-from framework.envs.observations import ROW_KEYS, Arrays
+from framework.envs.observations import Arrays
 from framework.errors import CheckpointError, ConfigError, require
 from framework.spaces import Spaces, rebuild_space
 from sheeprl_buffers import Buffer, ReplayBuffer, SnapshotError
@@ -33,8 +34,9 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
     source, ranks = str(config.buffer.load_from), agent.ranks
     filled = np.zeros(buffer.n_envs, int)
     episodes = _read(source, config, agent.spaces, scratch)
+    checked = clipped(fitted(episodes, agent.spaces, source), agent.spaces, source)
     try:
-        for i, episode in enumerate(fitted(episodes, agent.spaces, source)):
+        for i, episode in enumerate(checked):
             if i % ranks.count == ranks.index:
                 length, env = len(episode["actions"]), int(filled.argmin())
                 zeros = {key: np.zeros_like(row).repeat(length, 0) for key, row in blank.items()}
@@ -51,31 +53,6 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
     if kept < read:
         log.warning("%s rows did not fit. To keep them, raise buffer.size.", f"{read - kept:,}")
     return kept
-
-
-def fitted(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[Arrays]:
-    """The episodes that hold a step, checked, and with only the columns of the row format."""
-    shapes = spaces.preprocess.shapes | dict.fromkeys(ROW_KEYS, (1,))
-    shapes["actions"] = (spaces.actions.size,)
-    for episode in episodes:
-        for key, shape in shapes.items():
-            if key not in episode:
-                raise ConfigError(f"{source} has no column '{key}', only {sorted(episode)}.")
-            if episode[key].shape[1:] != shape:
-                raise ConfigError(
-                    f"'{key}' has the shape {list(episode[key].shape[1:])} in {source}, and the "
-                    f"environment's has {list(shape)}."
-                )
-            if not np.isfinite(episode[key]).all():
-                raise ConfigError(f"'{key}' has NaN or infinity in {source}.")
-        rows = {key: episode[key] for key in shapes}
-        values, choices = np.split(rows["actions"], [spaces.actions.n_continuous], 1)
-        if ((choices < 0) | (choices >= spaces.actions.categories) | (choices % 1 != 0)).any():
-            raise ConfigError(f"'actions' in {source} are not choices of {spaces.action_space}.")
-        if spaces.actions.bounded:  # PPO stores them as they were before the environment's clipping
-            rows["actions"] = np.concatenate([values.clip(-1, 1), choices], 1)
-        if len(choices) > 1:
-            yield rows
 
 
 def is_snapshot(path: Path) -> bool:
@@ -116,31 +93,57 @@ def open_snapshots(paths: list[Path], scratch: Path | None = None) -> Iterator[B
 def _read(source: str, config: Config, spaces: Spaces, scratch: Path) -> Generator[Arrays]:
     path = Path(source).expanduser()
     if source.startswith(minari_data.PREFIX) or minari_data.is_dataset(path):
-        yield from minari_data.read(source, config.env, spaces)
+        episodes = minari_data.read(source, config.env, spaces)
     elif path.is_dir():
         snapshots = snapshots_of(path)
-        _check_scale(action_scale(snapshots[0]), spaces, source)
+        check_scale(action_scale(snapshots[0]), spaces, source)
         with open_snapshots(snapshots, scratch) as buffer:
             yield from buffer.iter_episodes()
+        return
     elif not path.exists():
         raise ConfigError(f"There is no '{source}'. For a Minari dataset's id, write minari:ID.")
-    elif path.suffix == ".npz":
-        raise ConfigError("An .npz file is for other programs. Export to .h5, or name the run.")
     else:
-        with require("h5py", "hdf5", "HDF5").File(path, "r") as file:
-            _check_scale(file.attrs.get(ACTION_SCALE), spaces, source)
-            n_rows = max(map(len, file.get("rows", {}).values()), default=1)
-        with (
-            tempfile.TemporaryDirectory(dir=scratch) as folder,
-            ReplayBuffer(max(n_rows, 1), memmap=True, memmap_dir=folder) as buffer,
-        ):
-            buffer.import_hdf5(path)
-            yield from buffer.iter_episodes()
+        read = _read_npz if path.suffix == ".npz" else _read_hdf5
+        episodes = read(path, config.env, spaces, scratch, source)
+    try:
+        yield from episodes
+    except ConfigError:
+        raise
+    except Exception as error:  # on a damaged file, its library can raise anything
+        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise ConfigError(f"Cannot read {source}, which may be damaged. {reason}") from None
 
 
-def _check_scale(scale: Any, spaces: Spaces, source: str) -> None:
-    if scale is not None and not spaces.actions.has_scale(scale):
-        raise ConfigError(
-            f"'actions' in {source} are from another space than the environment's, "
-            f"{spaces.action_space}. They have the centre {scale[0]} and the radius {scale[1]}."
-        )
+def _read_npz(
+    path: Path, config: EnvConfig, spaces: Spaces, scratch: Path, source: str
+) -> Iterator[Arrays]:
+    if npz_data.is_export(path):
+        yield from npz_data.read(path, spaces, scratch, source)
+    else:
+        with npz_data.unpacked(path, d4rl_data.names(spaces), scratch) as arrays:
+            yield from d4rl_data.read(arrays, config, spaces, source)
+
+
+def _read_hdf5(
+    path: Path, config: EnvConfig, spaces: Spaces, scratch: Path, source: str
+) -> Iterator[Arrays]:
+    h5py = require("h5py", "hdf5", "HDF5")
+    from sheeprl_buffers import hdf5  # it imports h5py
+
+    with h5py.File(path, "r") as file:
+        if "rows" not in file:
+            found = {name: file[name] for name in d4rl_data.names(spaces) if name in file}
+            arrays = {name: each for name, each in found.items() if isinstance(each, h5py.Dataset)}
+            for dataset in arrays.values():
+                hdf5.check_stored(dataset)
+            yield from d4rl_data.read(arrays, config, spaces, source)
+            return
+        if ACTION_SCALE in file.attrs:
+            check_scale(file.attrs[ACTION_SCALE], spaces, source)
+        n_rows = hdf5.count_rows(file)
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        ReplayBuffer(max(n_rows, 1), memmap=True, memmap_dir=folder) as buffer,
+    ):
+        buffer.import_hdf5(path)
+        yield from buffer.iter_episodes()

@@ -3,21 +3,34 @@
 import re
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from framework.config.schema import Config, EnvConfig
+from framework.data_checks import check_shapes
 from framework.envs.make import spec_as_json
-from framework.envs.observations import Arrays, Observations
+from framework.envs.observations import Arrays, Observations, walk
 from framework.errors import ConfigError, require, suggest
+from framework.recorded_steps import (
+    name_of,
+    observed_parts,
+    read_actions,
+    read_observations,
+    read_scalars,
+    to_episodes,
+)
 from framework.spaces import Spaces
 
 PREFIX = "minari:"
+_HDF5_FILE = "main_data.hdf5"
+_SCALARS = ("rewards", "terminations", "truncations")
 
 
 def is_dataset(path: Path) -> bool:
@@ -35,29 +48,17 @@ def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
             raise ConfigError(
                 f"There is no dataset in {path}. {hint} To fetch it: minari download {name}"
             )
-    dataset = minari.MinariDataset(path / "data")
+    dataset = _open(path / "data", spaces, source)
     if dataset.action_space != spaces.action_space:
         raise ConfigError(
             f"'actions' are {dataset.action_space} in {source}, and the environment's are "
             f"{spaces.action_space}."
         )
     preprocess = Observations(dataset.observation_space, config)
+    check_shapes(preprocess.shapes, spaces.preprocess.shapes, source)
     for episode in dataset.iterate_episodes():
-        length = len(episode.rewards)
-        seen = list(
-            map(preprocess, _split(dataset.observation_space, episode.observations, length + 1))
-        )
-        taken = list(
-            map(spaces.actions.encode, _split(spaces.action_space, episode.actions, length))
-        )
-        is_last = np.arange(length + 1)[:, None] == length
-        yield {key: np.stack([each[key] for each in seen]) for key in preprocess.shapes} | {
-            "actions": np.stack([*taken, np.zeros(spaces.actions.size, np.float32)]),
-            "rewards": np.append(0, episode.rewards).astype(np.float32)[:, None],
-            "is_first": is_last[::-1],
-            "terminated": is_last & np.any(episode.terminations[-1:]),
-            "truncated": is_last & np.any(episode.truncations[-1:]),
-        }
+        where = f"episode {episode.id} of {source}"
+        yield from _to_rows(episode, dataset.observation_space, preprocess, spaces, where)
 
 
 def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: Config) -> str:
@@ -101,6 +102,65 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
     return f"Wrote {size}, to {path}.{_describe_environment(dataset, spaces, config.env)}"
 
 
+def _open(folder: Path, spaces: Spaces, source: str) -> Any:
+    """The dataset, once it is known to hold what it declares. Minari allocates by that."""
+    from minari import MinariDataset
+    from minari.dataset._storages import get_minari_storage
+    from minari.dataset.minari_storage import MinariStorage
+    from minari.serialization import deserialize_space
+
+    metadata = MinariStorage.read_raw_metadata(folder)
+    if metadata["data_format"] == "hdf5":
+        with require("h5py", "minari", "A Minari dataset").File(folder / _HDF5_FILE) as file:
+            n_stored = sum(name.startswith("episode_") for name in file)
+            _check_stored(file)
+    else:
+        n_stored = sum(entry.name.isdigit() for entry in folder.iterdir())
+    if metadata["total_episodes"] != n_stored:
+        raise ConfigError(
+            f"{source} is damaged: it declares {metadata['total_episodes']} episodes, and holds "
+            f"{n_stored}."
+        )
+    # For a space that is not stored, Minari would run the code that the dataset's spec names.
+    own = (
+        deserialize_space(metadata[name]) if name in metadata else getattr(spaces, name)
+        for name in ("observation_space", "action_space")
+    )
+    storage = get_minari_storage(metadata["data_format"])
+    return MinariDataset(storage(folder, *own, bool(metadata.get("jpeg_encoding", True))))
+
+
+def _check_stored(group: Any) -> None:
+    from sheeprl_buffers import hdf5  # it imports h5py
+
+    for member in (group[name] for name in group):
+        (_check_stored if isinstance(member, Mapping) else hdf5.check_stored)(member)
+
+
+def _to_rows(
+    episode: Any, space: gym.Space[Any], preprocess: Observations, spaces: Spaces, where: str
+) -> Iterator[Arrays]:
+    """Several episodes, if an end flag is set before the last step."""
+    observed = _by_name("observations", observed_parts(preprocess), episode.observations)
+    steps = _by_name("actions", dict(walk(spaces.action_space)), episode.actions)
+    steps |= {name: getattr(episode, name) for name in _SCALARS}
+    length, lengths = len(episode.rewards), {k: len(v) for k, v in (observed | steps).items()}
+    n_seen = {lengths[name] for name in observed}
+    if {lengths[name] for name in steps} != {length} or n_seen not in ({length}, {length + 1}):
+        raise ConfigError(f"The arrays in {where} do not have the same steps: {lengths}.")
+    if not length:
+        return
+    seen = read_observations(observed, "observations", space, preprocess, where)
+    following = {key: column[1:] for key, column in seen.items()} if length not in n_seen else None
+    rewards, terminated, truncated = (read_scalars(steps, name, where) for name in _SCALARS)
+    actions = read_actions(steps, spaces, where)
+    yield from to_episodes(seen, following, actions, rewards, terminated != 0, truncated != 0)
+
+
+def _by_name(root: str, paths: Iterable[tuple[Any, ...]], values: Any) -> Arrays:
+    return {name_of(root, path): reduce(getitem, path, values) for path in paths}
+
+
 def _describe_environment(dataset: Any, spaces: Spaces, config: EnvConfig) -> str:
     """Given a spec at its creation, a dataset would start the simulator. Returns a remark."""
     reason = "The dataset's observation space is not the environment's."
@@ -142,7 +202,3 @@ def _join(space: gym.Space[Any], values: Iterable[Any]) -> Any:
     items = list(values)
     out: Any = create_empty_array(space, len(items))
     return concatenate(space, items, out)
-
-
-def _split(space: gym.Space[Any], values: Any, count: int) -> Iterator[Any]:
-    return iterate(batch_space(space, count), values) if count else iter(())

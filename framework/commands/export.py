@@ -1,18 +1,16 @@
 """Writes a policy or a saved buffer in the formats of other programs."""
 
-import zipfile
 from pathlib import Path
 
-import numpy as np
-
-from framework import data, minari_data
+from framework import data, minari_data, npz_data
 from framework.checkpoint_folder import find_checkpoint
 from framework.commands.export_policy import export_policy
 from framework.config.command import Command
 from framework.config.options import POLICY_FORMATS, ExportOptions
+from framework.data_checks import fitted
 from framework.errors import ConfigError, FrameworkError, require
 from framework.spaces import Spaces
-from sheeprl_buffers import Buffer, SnapshotError
+from sheeprl_buffers import SnapshotError
 
 
 def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
@@ -36,7 +34,7 @@ def _export_rows(path: Path, file: Path) -> str:
     snapshots = data.snapshots_of(path)
     scale = data.action_scale(snapshots[0])
     with data.open_snapshots(snapshots, file.parent) as buffer:
-        buffer.export_hdf5(file, "gzip") if h5py else _write_npz(buffer, file)
+        buffer.export_hdf5(file, "gzip") if h5py else npz_data.write(buffer, file, scale)
         if h5py and scale is not None:
             with h5py.File(file, "r+") as written:
                 written.attrs[data.ACTION_SCALE] = scale
@@ -54,22 +52,5 @@ def _export_minari(path: Path, dataset_id: str) -> str:
     spaces = Spaces.from_state_dict(checkpoint.state()["spaces"], config.env)
     with data.open_snapshots(data.snapshots_of(checkpoint.path)) as buffer:
         unstacked = map(spaces.preprocess.newest_frames, buffer.iter_episodes())  # of a rollout
-        episodes = data.fitted(unstacked, spaces, str(path))
+        episodes = fitted(unstacked, spaces, str(path))
         return minari_data.write(dataset_id, episodes, spaces, config)
-
-
-def _write_npz(buffer: Buffer, file: Path) -> None:
-    """A column at a time, and that in pieces. `numpy.savez` would need all rows in memory."""
-    partial = file.with_name(f"{file.name}.partial")
-    try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for key, rows in next(buffer.iter_episodes(), {}).items():
-                header = np.lib.format.header_data_from_array_1_0(rows)
-                header |= {"shape": (buffer.n_stored, *rows.shape[1:]), "fortran_order": False}
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array_header_2_0(member, header)
-                    for episode in buffer.iter_episodes([key]):
-                        member.write(episode[key].tobytes())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)

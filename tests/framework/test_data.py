@@ -44,7 +44,7 @@ def episodes(columns, keys):
     )
 
 
-@pytest.mark.parametrize("to", [None, "a, b=1.h5", "minari:pendulum/test-v0"])
+@pytest.mark.parametrize("to", [None, "a, b=1.h5", "a.npz", "minari:pendulum/test-v0"])
 @pytest.mark.parametrize("buffer", ["prioritized", "episode"])
 def test_rows_arrive_whole_and_the_source_is_unchanged(to, buffer, tmp_path):
     source = framework.train([*PENDULUM, "algo.total_steps=50", "run_dir=source"])

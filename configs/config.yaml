@@ -45,7 +45,7 @@ buffer:
   device: null # keep the rows on this torch device, such as cuda
   sampler: null # null: uniform; see buffer/prioritized.yaml
   checkpoint: True # save the buffer in checkpoints
-  load_from: null # begin with the rows of a run, a snapshot, an HDF5 export or minari:ID
+  load_from: null # begin with the rows of a run, a snapshot, an export, a D4RL file or minari:ID
 
 actors:
   count: 0 # processes that share out the environments and act while the learner trains; 0: none

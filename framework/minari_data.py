@@ -104,12 +104,8 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
 
 def _open(folder: Path, spaces: Spaces, source: str) -> Any:
     """The dataset, once it is known to hold what it declares. Minari allocates by that."""
-    from minari import MinariDataset
-    from minari.dataset._storages import get_minari_storage
-    from minari.dataset.minari_storage import MinariStorage
-    from minari.serialization import deserialize_space
-
-    metadata = MinariStorage.read_raw_metadata(folder)
+    minari = require("minari", "minari", "A Minari dataset")
+    metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
     if metadata["data_format"] == "hdf5":
         with require("h5py", "minari", "A Minari dataset").File(folder / _HDF5_FILE) as file:
             n_stored = sum(name.startswith("episode_") for name in file)
@@ -123,11 +119,14 @@ def _open(folder: Path, spaces: Spaces, source: str) -> Any:
         )
     # For a space that is not stored, Minari would run the code that the dataset's spec names.
     own = (
-        deserialize_space(metadata[name]) if name in metadata else getattr(spaces, name)
+        minari.serialization.deserialize_space(metadata[name])
+        if name in metadata
+        else getattr(spaces, name)
         for name in ("observation_space", "action_space")
     )
-    storage = get_minari_storage(metadata["data_format"])
-    return MinariDataset(storage(folder, *own, bool(metadata.get("jpeg_encoding", True))))
+    storages = require("minari.dataset._storages", "minari", "A Minari dataset")
+    storage = storages.get_minari_storage(metadata["data_format"])
+    return minari.MinariDataset(storage(folder, *own, bool(metadata.get("jpeg_encoding", True))))
 
 
 def _check_stored(group: Any) -> None:

@@ -30,8 +30,9 @@ def test_a_signal_checkpoints_and_prints_how_to_resume(monkeypatch, tmp_path, ca
 
 def test_a_second_ctrl_c_exits_at_once(monkeypatch, tmp_path):
     signal_at(monkeypatch, 17, signal.SIGINT, signal.SIGINT)
+    saves = "checkpoint.every=10", "checkpoint.background=False"  # or it may abandon that save
     with pytest.raises(KeyboardInterrupt):
-        framework.train([*ENDLESS, "checkpoint.every=10", "env.sync_env=False"])
+        framework.train([*ENDLESS, *saves, "env.sync_env=False"])
     assert steps(tmp_path / "run") == [10]
     assert multiprocessing.active_children() == []
 

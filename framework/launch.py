@@ -97,7 +97,7 @@ def host(exchange: str) -> None:
         importlib.import_module("submitit").Job.results = lambda job: [job.wait()]
     launcher = Plugins.instance().instantiate_launcher(
         HydraContext(ConfigFiles(grid.config_dir).loader, Callbacks()),
-        functools.partial(_supervise, plan, jobs),
+        functools.partial(_supervise, plan, jobs, "submitit" in target),
         grid.config,
     )
     for result in launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0):
@@ -105,7 +105,7 @@ def host(exchange: str) -> None:
             _ = result.return_value  # raises what `_supervise` raised
 
 
-def _supervise(plan: Path, jobs: list[Job], config: DictConfig) -> None:
+def _supervise(plan: Path, jobs: list[Job], is_submitit: bool, config: DictConfig) -> None:
     if not plan.exists():
         return
     job, report = jobs[config.job], plan.with_name(str(config.job))
@@ -113,17 +113,37 @@ def _supervise(plan: Path, jobs: list[Job], config: DictConfig) -> None:
     with guarding_output():
         print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
 
-    # Submitit requeues on SIGUSR2, which has to wait for the checkpoint.
+    # SLURM pre-empts with SIGTERM, and warns of the time limit with SIGUSR2. The requeue that
+    # follows has to wait for the checkpoint.
     held: list[int] = []
-    requeue = signal.signal(signal.SIGUSR2, lambda number, _: held.append(number))
+    if is_submitit:  # the process ends with this job
+        signal.signal(signal.SIGTERM, lambda number, _: held.append(number))
+        submitits_handler = signal.signal(signal.SIGUSR2, lambda number, _: held.append(number))
     child = _start("work", str(report), *job.arguments)
     code = _wait(child, lambda: bool(held) or not plan.exists())
-    signal.signal(signal.SIGUSR2, requeue)
     with suppress(FileNotFoundError):  # a sweep that is gone reads no report
         if report.read_text("utf-8") == _STARTED:
             report.write_text(_outcome(code), "utf-8")
-    if held and code != 0:
-        signal.raise_signal(signal.SIGUSR2)
+    if is_submitit and code != 0 and plan.exists():
+        got_sigterm = code in (128 + signal.SIGTERM, -signal.SIGTERM)  # perhaps before we did
+        if held and held[0] == signal.SIGUSR2:  # submitit counts it against `max_num_timeout`
+            signal.signal(signal.SIGUSR2, submitits_handler)
+            signal.raise_signal(signal.SIGUSR2)
+        elif held or got_sigterm:
+            _requeue_unless_cancelled()
+
+
+def _requeue_unless_cancelled() -> None:
+    """`scancel` sends SIGTERM too."""
+    submitit = importlib.import_module("submitit")
+    environment = submitit.JobEnvironment()
+    if environment.cluster == "slurm":
+        job = submitit.SlurmJob(environment.paths.folder, environment.job_id)
+        if job.get_info().get("State", "").startswith("CANCELLED"):
+            return
+    with suppress(subprocess.CalledProcessError):  # SLURM may have requeued it already
+        environment._requeue(0)
+    sys.exit(128 + signal.SIGTERM)  # with a result, submitit would take the job to have ended
 
 
 def work(report: str, *arguments: str) -> None:

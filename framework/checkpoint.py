@@ -23,6 +23,7 @@ from framework.errors import (
 )
 from framework.ranks import talk
 from sheeprl_buffers import Buffer, SnapshotError
+from sheeprl_buffers.system import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,7 @@ class CheckpointCallback:
         if final.exists():
             final.rename(self.folder / f".replaced_{final.name}")
         partial.rename(final)
-        checkpoint_folder.sync_folder(self.folder)
+        sync_folder(self.folder)
         paths = list_checkpoints(self.folder)
         if paths[-1] != final:
             log.warning("%s is later than step %d, so a restore would take it.", paths[-1], step)

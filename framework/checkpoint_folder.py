@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import xxhash
 import sheeprl_buffers
 from framework import plain
 from framework.errors import CheckpointError, DamagedCheckpointError
+from sheeprl_buffers.system import sync_file, sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -86,25 +86,14 @@ def write(path: Path, step: int, encoded: dict[str, Any], info: Any, buffers: in
             torch.save(encoded, file)
         except RuntimeError as error:  # torch hides a failed write behind an error of its own
             raise error.__context__ or error from None
-        file.flush()
-        os.fsync(file.fileno())
+        sync_file(file)
     files = {STATE: _file_checksum(path / STATE)}
     manifest = {"format": FORMAT, "step": step, "files": files, "buffers": buffers}
     manifest["info"] = _to_json(info)
     with (path / MANIFEST).open("w", encoding="utf-8") as text:
         json.dump(manifest | {"checksum": _checksum(manifest)}, text, indent=2)
-        text.flush()
-        os.fsync(text.fileno())
+        sync_file(text)
     sync_folder(path)
-
-
-def sync_folder(path: Path) -> None:
-    if os.name == "posix":  # elsewhere a folder cannot be opened
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def list_checkpoints(folder: Path) -> list[Path]:

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from framework.config.schema import Config
 from framework.envs.observations import Arrays
 from framework.errors import ConfigError
 from framework.run_folder import CHECKPOINTS
+from sheeprl_buffers.system import free_bytes
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def free_memory() -> int:
 
 
 def free_disk(path: Path) -> int:
-    return shutil.disk_usage(_existing(path)).free
+    return free_bytes(_existing(path))
 
 
 def disk_use(path: Path) -> int:

@@ -12,6 +12,7 @@ import zstandard
 
 from .aliases import Array
 from .errors import SnapshotError
+from .system import sync_file
 
 BLOCK_BYTES = 2**21
 BLOCK_ROWS = 2**16  # so that a narrow column, too, is rewritten only where it changed
@@ -40,8 +41,7 @@ def write_file(path: Path, data: bytes | memoryview) -> None:
         partial.unlink(missing_ok=True)  # it might be a link into another snapshot
         with partial.open("wb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            sync_file(file)
         partial.replace(path)
     except BaseException:
         with suppress(OSError):

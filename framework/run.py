@@ -86,12 +86,12 @@ class Run:
         parent = Path(config.buffer.memmap_dir or folder).expanduser()
         if fabric.local_rank == 0:
             for path in {folder, parent}:
-                run_folder.reclaim_scratch(path)
+                run_folder.reclaim_scratch(path, folder)
             if not start.is_finished:
                 self.plan.check_room(folder, parent)
         ranks.barrier()
-        is_mapped = config.buffer.memmap
-        self.scratch = stack.enter_context(run_folder.scratch(parent)) if is_mapped else None
+        scratch = run_folder.scratch(parent, folder)
+        self.scratch = stack.enter_context(scratch) if config.buffer.memmap else None
         self.buffer = stack.enter_context(self.plan.build(self.scratch))
         stack.enter_context(self.checkpoints)  # so that a save ends before the buffer is closed
         self.feed: Collector | DecoupledFeed | NoFeed = NoFeed()

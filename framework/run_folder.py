@@ -3,21 +3,26 @@
 import hashlib
 import itertools
 import json
+import logging
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
+from framework import locks
 from framework.config.limits import Size, read_yaml
 from framework.config.schema import Config
 from framework.errors import ConfigError
+from sheeprl_buffers.system import sync_file, sync_folder
+
+log = logging.getLogger(__name__)
 
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
@@ -26,6 +31,7 @@ CURVE = "curve.png"
 ORIGIN = "forked_from"
 PICTURES = "pictures"
 PROVENANCE = "provenance.jsonl"
+_LOCK = ".lock"
 _SCRATCH = "buffer-scratch-"
 
 
@@ -126,57 +132,98 @@ def claim(path: Path) -> Iterator[None]:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ConfigError(f"'run_dir': cannot make the folder {path}: {error.strerror}.") from None
-    with _lock(path / ".lock"):
+    with ExitStack() as stack:
+        try:
+            _try_writing(path)
+            _warn_of_file_system(path, has_locks=stack.enter_context(locks.locked(path / _LOCK)))
+        except locks.LockedError as error:
+            raise _in_use(path, error.holder) from None
+        except OSError as error:
+            raise _read_only(path, error) from None
         try:
             yield
         except Exception:
-            metrics = path / METRICS
-            has_logged = metrics.exists() and metrics.stat().st_size > 0
-            if created and not has_logged and not any(path.glob(f"{CHECKPOINTS}/step_*")):
-                files = (path / name for name in (CONFIG, METRICS, ORIGIN, PROVENANCE, ".lock"))
-                for ours in (*files, *path.glob("events.out.*")):
-                    ours.unlink(missing_ok=True)
-                for folder in (path / CHECKPOINTS, *created):
-                    with suppress(OSError):  # someone else may have put something there
-                        folder.rmdir()
+            if created:
+                _remove_if_unused(path, created)
             raise
 
 
 @contextmanager
-def scratch(parent: Path) -> Iterator[Path]:
+def scratch(parent: Path, run: Path) -> Iterator[Path]:
     """A private folder inside `parent`, which is removed afterwards or, after a kill, reclaimed."""
-    path = parent / f"{_SCRATCH}{secrets.token_hex(8)}"
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"'buffer.memmap_dir': cannot make {parent}: {error.strerror}.") from None
-    with _lock(path.with_suffix(".lock")):
+    path = parent / f"{_scratch_prefix(run)}{secrets.token_hex(4)}"
+    with ExitStack() as stack:
         try:
-            yield path
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
+            parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locks.locked(path.with_suffix(_LOCK)))
+        except OSError as error:
+            raise ConfigError(
+                f"'buffer.memmap_dir': cannot make a folder in {parent}: {error.strerror}."
+            ) from None
+        stack.callback(shutil.rmtree, path, ignore_errors=True)
+        yield path
 
 
-def reclaim_scratch(parent: Path) -> None:
-    """Remove the scratch folders in `parent` whose process has died."""
+def reclaim_scratch(parent: Path, run: Path) -> None:
+    """Remove the scratch folders in `parent` whose process has died.
+
+    A lock may not reach across nodes, so what another run made on another node is left to that run.
+    """
     for path in {path.with_suffix("") for path in parent.glob(_SCRATCH + "[0-9a-f]" * 16 + "*")}:
-        # Those of other users cannot be removed, and are none of our business.
-        with suppress(ConfigError, PermissionError), _lock(path.with_suffix(".lock")):
-            shutil.rmtree(path, ignore_errors=True)
+        holder = locks.holder_of(lock := path.with_suffix(_LOCK))
+        is_ours = parent == run or path.name.startswith(_scratch_prefix(run))
+        if is_ours or (holder.is_local if holder else path.is_dir()):
+            # Those of other users cannot be removed, and are none of our business.
+            with suppress(locks.LockedError, OSError), locks.locked(lock):
+                shutil.rmtree(path, ignore_errors=True)
 
 
-@contextmanager
-def _lock(path: Path) -> Iterator[None]:
-    """The kernel releases it if this process dies."""
-    lock = FileLock(path, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        advice = "Stop it, or set another run_dir."
-        raise ConfigError(f"Another process is using {path.parent}. {advice}") from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            path.unlink()
-        lock.release()
+def _scratch_prefix(run: Path) -> str:
+    return _SCRATCH + hashlib.sha256(bytes(run.resolve())).hexdigest()[:8]
+
+
+def _try_writing(path: Path) -> None:
+    """So that the first checkpoint is not the one to find that a part of the run is read-only."""
+    for part in (path / name for name in ("", CHECKPOINTS, "best", METRICS, PROVENANCE)):
+        if part.is_dir():
+            tempfile.TemporaryFile(dir=part).close()
+        elif part.exists():
+            part.open("ab").close()
+
+
+def _warn_of_file_system(path: Path, has_locks: bool) -> None:
+    with tempfile.TemporaryFile(dir=path) as file:
+        can_sync = sync_file(file) and sync_folder(path)
+    lacks = {
+        "has no locks, so a second job on another node is not kept out of this run": not has_locks,
+        "cannot sync, so a crash of the machine may lose the latest checkpoints": not can_sync,
+    }
+    if found := [lack for lack, is_lacking in lacks.items() if is_lacking]:
+        log.warning("The file system of %s %s.", path, ". It ".join(found))
+
+
+def _in_use(path: Path, holder: locks.Holder | None) -> ConfigError:
+    who = f" (process {holder.pid} on {holder.host})" if holder else ""
+    advice = "Stop it, or set another run_dir."
+    if holder and not holder.is_local:
+        advice += f" If that node is down, delete {path / _LOCK}."
+    return ConfigError(f"Another process is using {path}{who}. {advice}")
+
+
+def _read_only(path: Path, error: OSError) -> ConfigError:
+    advice = "Set another run_dir."
+    if any(path.glob(f"{CHECKPOINTS}/step_*")):
+        advice = f"To go on in a copy, give checkpoint.resume_from={path} and another run_dir."
+    return ConfigError(f"The run cannot write to its folder {path}: {error.strerror}. {advice}")
+
+
+def _remove_if_unused(path: Path, created: list[Path]) -> None:
+    has_logged = (path / METRICS).exists() and (path / METRICS).stat().st_size > 0
+    if not has_logged and not any(path.glob(f"{CHECKPOINTS}/step_*")):
+        files = (path / name for name in (CONFIG, METRICS, ORIGIN, PROVENANCE))
+        for ours in (*files, *path.glob("events.out.*")):
+            ours.unlink(missing_ok=True)
+        locks.remove(path / _LOCK)
+        for folder in (path / CHECKPOINTS, *created):
+            with suppress(OSError):  # someone else may have put something there
+                folder.rmdir()

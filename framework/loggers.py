@@ -8,21 +8,21 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from filelock import FileLock
 from lightning_fabric.loggers.csv_logs import CSVLogger
 from lightning_fabric.loggers.tensorboard import TensorBoardLogger
 from PIL import Image
 
-from framework import run_folder
+from framework import locks, run_folder
 from framework.config.schema import Config
 from framework.errors import require
 
 log = logging.getLogger(__name__)
 
 Line = dict[str, Any]  # metrics and their `step`
+Outcome = Literal["finished", "stopped", "failed"]  # a stopped run can be resumed
 
 
 class Logger:
@@ -40,7 +40,7 @@ class Logger:
     def flush(self) -> None:
         pass
 
-    def close(self) -> None:
+    def close(self, outcome: Outcome) -> None:
         pass
 
 
@@ -62,7 +62,7 @@ class TensorBoard(Logger):
     def flush(self) -> None:
         self._board.save()
 
-    def close(self) -> None:
+    def close(self, outcome: Outcome) -> None:
         self._board.finalize("success")
 
 
@@ -79,10 +79,13 @@ class CSV(Logger):
 
     def log(self, line: Line) -> None:
         if self._row.get("step") != line["step"]:
-            self.close()
+            self._write_row()
         self._row |= line
 
-    def close(self) -> None:
+    def close(self, outcome: Outcome) -> None:
+        self._write_row()
+
+    def _write_row(self) -> None:
         row, self._row = self._row, {}
         if row:
             self._table.log_metrics(_values(row), row["step"])
@@ -129,7 +132,8 @@ class MLflow(_Tracker):
         uri = config.logger.uri or users_own or self._note.get("uri")
         uri = uri or f"sqlite:///{Path('mlflow.db').absolute()}"
         file = uri.removeprefix("sqlite:///")
-        with FileLock(f"{file}.lock") if file != uri else nullcontext():  # a sweep's jobs race
+        # A sweep's jobs race to create the store.
+        with locks.awaited(Path(f"{file}.lock")) if file != uri else nullcontext():
             client = mlflow.MlflowClient(uri)
             if not client.get_experiment_by_name(config.logger.project):
                 with _tolerating(mlflow, "RESOURCE_ALREADY_EXISTS"):
@@ -157,8 +161,8 @@ class MLflow(_Tracker):
     def show(self, step: int, name: str, picture: Path) -> None:
         self._run.experiment.log_artifact(self._run.run_id, picture, picture.parent.name)
 
-    def close(self) -> None:
-        self._run.finalize()
+    def close(self, outcome: Outcome) -> None:
+        self._run.finalize({"stopped": "KILLED"}.get(outcome, outcome))
 
 
 class WandB(_Tracker):
@@ -194,8 +198,8 @@ class WandB(_Tracker):
     def show(self, step: int, name: str, picture: Path) -> None:
         self.log({"step": step, name: require("wandb", "wandb", "W&B").Image(str(picture))})
 
-    def close(self) -> None:
-        self._wandb.experiment.finish()
+    def close(self, outcome: Outcome) -> None:
+        self._wandb.experiment.finish({"finished": 0, "failed": 1, "stopped": 255}[outcome])
 
 
 LOGGERS = {"none": Logger, "tensorboard": TensorBoard, "csv": CSV, "mlflow": MLflow, "wandb": WandB}

@@ -2,23 +2,24 @@
 
 import json
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from lightning_fabric.utilities import rank_zero_only
 from numpy.typing import NDArray
 from PIL import Image
 
 from framework import randomness
 from framework.config.schema import Config
 from framework.errors import ConfigError, FrameworkError
-from framework.loggers import LOGGERS, Logger
+from framework.loggers import LOGGERS, Logger, Outcome
 from framework.ranks import Ranks
 from framework.run_folder import METRICS, PICTURES, safe_name
+from sheeprl_buffers.system import sync_file
 
 log = logging.getLogger(__name__)
 
@@ -67,17 +68,22 @@ class Stopwatch:
 
 
 class MetricsLog:
-    """One line a step. Opening it drops what an earlier process logged after `step`."""
+    """One line a step. Opening it drops what an earlier process logged after `step`.
+
+    Attributes:
+        outcome: What the logger is told on leaving `with`, unless an exception says otherwise.
+    """
 
     def __init__(self, folder: Path, config: Config, step: int, parent: Path | None = None) -> None:
         """A fork begins with the history of the run in `parent`."""
         folder = self._folder = folder.absolute()  # a logger's own process may be elsewhere
-        self._name = config.logger.name
+        self._name, self._has_logger_failed = config.logger.name, False
+        self.outcome: Outcome = "finished"
         earlier = list(_read((parent or folder) / METRICS, step))
         history = [line for *_, line in earlier]
         try:
-            with randomness.preserved():
-                self._logger: Logger | None = LOGGERS[self._name](folder, config, step, history)
+            with _logging():
+                self._logger = LOGGERS[self._name](folder, config, step, history)
         except FrameworkError:
             raise
         except Exception as error:
@@ -113,12 +119,20 @@ class MetricsLog:
         """Make the lines so far at least as durable as the checkpoint that follows them."""
         self._flush()
         self._file.truncate()
-        os.fsync(self._file.fileno())
+        sync_file(self._file)
         self._tell(lambda logger: logger.flush())
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self.outcome = "failed" if isinstance(error, Exception) else "stopped"
         self._file.close()
-        self._tell(lambda logger: logger.close())
+        if self._has_logger_failed:  # it may still take the outcome, and its warning was given
+            with suppress(Exception), _logging():
+                self._logger.close(self.outcome)
+        self._tell(lambda logger: logger.close(self.outcome))
 
     def _flush(self) -> None:
         lines = [json.dumps(record).encode() + b"\n" for record in self._open]
@@ -130,14 +144,29 @@ class MetricsLog:
         del self._open[:-1]
 
     def _tell(self, action: Callable[[Logger], None]) -> None:
-        """Neither a logger's failure nor the random numbers that it draws may change the run."""
+        """A logger's failure must not end the run."""
         try:
-            with randomness.preserved():
-                if self._logger:
+            if not self._has_logger_failed:
+                with _logging():
                     action(self._logger)
         except Exception as error:
-            self._logger, cause = None, error.__cause__ or error
+            self._has_logger_failed, cause = True, error.__cause__ or error
             log.warning("logger=%s has stopped (%s). %s goes on.", self._name, cause, METRICS)
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    """The random numbers that a logger draws must not change the run.
+
+    Lightning's loggers are silent unless `SLURM_PROCID` and the like are 0, but each task of one
+    `srun` may be a run of its own.
+    """
+    rank, rank_zero_only.rank = rank_zero_only.rank, 0
+    try:
+        with randomness.preserved():
+            yield
+    finally:
+        rank_zero_only.rank = rank
 
 
 def _read(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:

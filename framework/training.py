@@ -1,4 +1,4 @@
-"""Sees a command through, from its arguments to its last message."""
+"""Runs the train command, from its arguments to its last message."""
 
 import ctypes
 import logging
@@ -6,8 +6,9 @@ import platform
 import shlex
 import signal
 import time
+import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,8 @@ from framework.run import Run
 from framework.saved_config import untrusted
 from framework.signals import StopRequest
 from framework.start import Start, plan_start
+from framework.turns import taking_turns
+from sheeprl_buffers.system import FileSystemWarning
 
 log = logging.getLogger(__name__)
 
@@ -40,15 +43,17 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the names of `mallopt`'s settings
 def train(overrides: Sequence[str]) -> Path:
     """Do what `python -m framework` does with these arguments, and return the run folder.
 
+    Calls from several threads take turns, as a run uses the process's random generators.
+
     Raises:
         FrameworkError: The run cannot start or go on; the message says why.
         SystemExit: A signal stopped the run, after a checkpoint. The code is 128 plus its number.
     """
-    started_at = time.monotonic()
-    # A launcher passes Ctrl-C on, so a rank may get it twice.
-    with guarding_output(), StopRequest(patient=cluster.own_rank() is not None) as stop:
+    is_rank = cluster.own_rank() is not None  # a launcher passes Ctrl-C on, so it may come twice
+    with taking_turns(), guarding_output(), StopRequest(patient=is_rank) as stop:
+        started_at = time.monotonic()
         with display.showing_messages(quiet=bool(cluster.own_rank())):
-            start = plan_start(Command(overrides))
+            start = _plan(overrides)
         work, folder = partial(_train, start, overrides, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
             cluster.run_ranks(start.config.fabric.devices, work, stop)
@@ -59,17 +64,26 @@ def train(overrides: Sequence[str]) -> Path:
     return folder
 
 
+def _plan(overrides: Sequence[str]) -> Start:
+    try:
+        return plan_start(Command(overrides))
+    except PermissionError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
 def _train(start: Start, arguments: Sequence[str], started_at: float, stop: StopRequest) -> Path:
     """One rank's work."""
     _keep_freed_memory()
     with display.showing_messages(quiet=bool(cluster.own_rank())) as messages, ExitStack() as stack:
+        # Claiming the run folder warns of them all at once.
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=FileSystemWarning))
         fabric = cluster.join_ranks(start.config.fabric, stack)
         ranks = Ranks(fabric.global_rank, fabric.world_size)
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
         run = _open_run(start, arguments, fabric, ranks, stack)
         if not run.start.is_finished:
             stack.enter_context(accelerated(run.agent, fabric.device))
-        metrics = stack.enter_context(closing(_open_log(run))) if ranks.index == 0 else None
+        metrics = stack.enter_context(_open_log(run)) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
         if start.is_fork:
             loop.checkpoint()  # from here on, it can be resumed as a run of its own
@@ -89,6 +103,8 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         if stop.received or not loop.is_finished():
             cause = signal.Signals(stop.received).name if stop.received else "max_time"
             log.info("Stopped by %s, with a checkpoint at step %d.", cause, run.step)
+            if metrics:
+                metrics.outcome = "stopped"
         log.info("%s", _next_commands(run))
     return run.folder
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning_fabric.utilities import rank_zero_only
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import framework
 from framework import ConfigError, loggers
-from tests.runs import COUNTING, TINY, differences, metrics
+from tests.runs import COUNTING, ROOT, TINY, differences, metrics
 
 slow = pytest.mark.slow
 RUN = [*COUNTING, "logger.every=10", "checkpoint.every=20", "eval.episodes=1", "run_dir=a"]
@@ -43,18 +45,23 @@ def from_mlflow(run, key):
     return found.info.run_id, sorted((metric.step, metric.value) for metric in history)
 
 
-def wandb_rows(run):
+def wandb_records(run):
     """A file has 7 bytes of its own, and then records behind a checksum, a length and a kind."""
     from wandb.proto.wandb_internal_pb2 import Record
 
-    rows = []
     for file in sorted(run.glob("wandb/offline-run-*/*.wandb"), key=lambda f: f.stat().st_mtime):
         data, at = file.read_bytes(), 7
         while at < len(data):
             end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
-            items, at = Record.FromString(data[at + 7 : end]).history.item, end
-            rows.append({i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in items})
-    return [row for row in rows if row]
+            yield Record.FromString(data[at + 7 : end])
+            at = end
+
+
+def wandb_rows(run):
+    rows = [record.history.item for record in wandb_records(run) if record.history.item]
+    return [
+        {i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in row} for row in rows
+    ]
 
 
 def from_wandb(run, key):
@@ -111,6 +118,49 @@ def test_a_run_whose_mlflow_store_is_gone_gets_a_new_one(capsys):
     framework.train(["checkpoint.resume_from=a", f"logger.uri=sqlite:///{Path.cwd()}/mlflow.db"])
     assert "does not have this run" in capsys.readouterr().err
     shown("mlflow", run)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_run_logs_whichever_task_of_srun_it_is(name, monkeypatch):
+    monkeypatch.setattr(rank_zero_only, "rank", 3)  # what Lightning reads from SLURM_PROCID
+    monkeypatch.setenv("SLURM_PROCID", "3")
+    shown(name, framework.train([*RUN, f"logger={name}"]))
+    assert rank_zero_only.rank == 3
+
+
+def outcome_in(name, run):
+    if name == "wandb":
+        return [record.exit.exit_code for record in wandb_records(run) if record.HasField("exit")][
+            -1
+        ]
+    from mlflow import MlflowClient
+
+    note = json.loads((run / "mlflow.json").read_text())
+    return MlflowClient(note["uri"]).get_run(note["id"]).info.status
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "outcomes"), [("mlflow", ["KILLED", "FAILED", "FINISHED"]), ("wandb", [255, 1, 0])]
+)
+def test_a_tracker_is_told_how_the_run_ended(name, outcomes, monkeypatch):
+    command, found = [*RUN, f"logger={name}", "checkpoint.resume_from=auto"], []
+    framework.train([*command, "max_time=1e-9"])
+    found.append(outcome_in(name, Path("a")))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("framework.learner.Learner.learn", lambda *_: 1 / 0)
+        framework.train(command)
+    found.append(outcome_in(name, Path("a")))
+    monkeypatch.setattr(loggers.LOGGERS[name], "_send", lambda *_: 1 / 0)  # it is still closed
+    framework.train([*command, "max_time=1h"])
+    assert [*found, outcome_in(name, Path("a"))] == outcomes
+
+
+@slow
+def test_wandb_has_the_options_that_the_manual_uses():
+    [words] = re.findall(r"`wandb sync ([^`]*RUN[^`]*)`", (ROOT / "howto/log.md").read_text())
+    usage = subprocess.check_output([sys.executable, "-m", "wandb", "sync", "--help"], text=True)
+    assert all(word in usage for word in words.split() if word.startswith("-"))
 
 
 def test_a_logger_that_fails_or_draws_numbers_changes_nothing(monkeypatch, capsys):

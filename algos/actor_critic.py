@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Agent, Rollouts, Tensors
-from framework.config.checks import Count, Fraction, NonNegative, Positive
+from framework.config.checks import Count, Fraction, NonNegative, Positive, Width
 from framework.graphs import capturable
 from framework.spaces import Spaces
 
@@ -41,7 +41,7 @@ class ActorCritic(Agent):
         normalize_advantages: bool
         normalize_observations: bool
         normalize_rewards: bool
-        hidden_sizes: list[Count]
+        hidden_sizes: list[Width]
         activation: Activation
         lr: Positive
         max_grad_norm: Positive | None

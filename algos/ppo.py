@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from framework.agent import Tensors
 from framework.compiling import compilable
-from framework.config.checks import Count, Positive
+from framework.config.checks import Count, Positive, Repeats
 from framework.graphs import capturable
 from framework.spaces import Spaces
 
@@ -46,7 +46,7 @@ class PPO(ActorCritic):
     class Settings(ActorCritic.Settings):
         """Explained in `configs/algo/ppo.yaml`."""
 
-        update_epochs: Count
+        update_epochs: Repeats
         per_rank_batch_size: Count
         clip_coef: Positive
         clip_value: Positive | None

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from framework.agent import Tensors
-from framework.config.checks import Count
+from framework.config.checks import Count, Width
 from framework.errors import ConfigError
 from framework.graphs import capturable
 from framework.spaces import Spaces
@@ -21,7 +21,7 @@ class RecurrentPPO(PPO):
     class Settings(PPO.Settings):
         """Explained in `configs/algo/ppo_recurrent.yaml`."""
 
-        recurrent_size: Count
+        recurrent_size: Width
         per_rank_sequence_length: Count
 
         def __post_init__(self) -> None:

@@ -14,7 +14,16 @@ from torch import Tensor, nn
 
 from framework.agent import Agent, Tensors, Transitions
 from framework.compiling import compilable
-from framework.config.checks import Count, Fraction, Natural, Positive, Rule
+from framework.config.checks import (
+    BatchSize,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    Repeats,
+    Rule,
+    Width,
+)
 from framework.errors import ConfigError
 from framework.graphs import capturable
 from framework.spaces import Spaces
@@ -60,18 +69,18 @@ class SAC(Agent):
 
         replay_ratio: Positive
         learning_starts: Natural
-        per_rank_batch_size: Count
+        per_rank_batch_size: BatchSize
         gamma: Fraction
-        n_step: Count
+        n_step: Repeats
         tau: Fraction
-        n_critics: Count
+        n_critics: Repeats
         critic_dropout: Annotated[Fraction, Rule("less than 1", lambda rate: rate < 1)]
         critic_layer_norm: bool
         actor_every: Count
         actor_value: Pooling
         initial_alpha: Positive
         target_entropy: float | None
-        hidden_sizes: list[Count]
+        hidden_sizes: list[Width]
         activation: Activation
         lr: Positive
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from framework.agent import Tensors
 from framework.compiling import compilable
-from framework.config.checks import Count, Fraction, NonNegative, Positive
+from framework.config.checks import Fraction, NonNegative, Positive, Repeats, Width
 from framework.errors import ConfigError
 from framework.graphs import capturable
 from framework.spaces import Spaces
@@ -41,9 +41,9 @@ class SACAE(SAC):
     class Settings(SAC.Settings):
         """Explained in `configs/algo/sac_ae.yaml`."""
 
-        latent_size: Count
-        cnn_depth: Count
-        cnn_layers: Count
+        latent_size: Width
+        cnn_depth: Width
+        cnn_layers: Repeats
         encoder_tau: Fraction
         autoencoder_lr: Positive
         latent_penalty: NonNegative

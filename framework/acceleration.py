@@ -51,3 +51,11 @@ def explaining_lack_of_memory(config: Config) -> Iterator[None]:
             f"The GPU is out of memory. {amounts[0] + ' ' if amounts else ''}These need less: "
             f"{', '.join(remedies)}, or a smaller model. Any checkpoint is whole."
         ) from None
+    except (MemoryError, RuntimeError) as error:
+        amount = re.search(r"(?:Unable|you tried) to allocate ([\d.]+ \w+)", str(error))
+        if amount is None:
+            raise
+        raise FrameworkError(
+            f"There is no memory for {amount[1]} more. Lower the sizes of the networks or of their "
+            "batches, or env.num_envs. Any checkpoint is whole."
+        ) from None

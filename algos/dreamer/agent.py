@@ -13,7 +13,16 @@ from torch.nn import functional as F
 
 from framework.agent import Agent, Sequences, Tensors
 from framework.compiling import compilable
-from framework.config.checks import Count, Fraction, Natural, NonNegative, Positive
+from framework.config.checks import (
+    BatchSize,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Repeats,
+    Width,
+)
 from framework.errors import ConfigError
 from framework.graphs import capturable
 from framework.spaces import Spaces
@@ -53,16 +62,16 @@ class Dreamer(Agent):
     class Settings(Agent.Settings):
         replay_ratio: Positive
         learning_starts: Natural
-        per_rank_batch_size: Count
+        per_rank_batch_size: BatchSize
         per_rank_sequence_length: Count
         online: bool
-        recurrent_size: Count
-        hidden_size: Count
-        latents: Count
-        cnn_depth: Count
-        blocks: Count
+        recurrent_size: Width
+        hidden_size: Width
+        latents: Width
+        cnn_depth: Width
+        blocks: Width
         free_nats: NonNegative
-        horizon: Count
+        horizon: Repeats
         gamma: Fraction
         lmbda: Fraction
         loss_scales: LossScales

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from framework.agent import Tensors
-from framework.config.checks import Count, Natural, Positive, Rule
+from framework.config.checks import Natural, Positive, Repeats, Rule, Width
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
@@ -40,8 +40,8 @@ class Plan2Explore(Dreamer):
     class Settings(Dreamer.Settings):
         """Explained in `configs/algo/parts/p2e.yaml`."""
 
-        ensemble_size: Annotated[int, Rule("at least 2", lambda n: n >= 2)]
-        ensemble_hidden_sizes: list[Count]
+        ensemble_size: Annotated[Repeats, Rule("at least 2", lambda n: n >= 2)]
+        ensemble_hidden_sizes: list[Width]
         intrinsic_scale: Positive
         explore_until: Natural | None
         learn_task: bool

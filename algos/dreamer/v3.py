@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Tensors
-from framework.config.checks import Fraction, Natural, NonNegative, Positive, Rule
+from framework.config.checks import Fraction, Natural, NonNegative, Positive, Rule, Width
 from framework.ranks import Ranks
 
 from ..layers import move_towards
@@ -64,7 +64,7 @@ class DreamerV3(Dreamer):
         """Explained in `configs/algo/dreamer_v3.yaml`."""
 
         classes: Classes
-        bins: Annotated[int, Rule("odd, and at least 3", lambda n: n >= 3 and n % 2 == 1)]
+        bins: Annotated[Width, Rule("odd, and at least 3", lambda n: n >= 3 and n % 2 == 1)]
         unimix: Annotated[Fraction, Rule("more than 0", bool)]
         ent_coef: NonNegative
         slow_critic_rate: Fraction

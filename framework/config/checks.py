@@ -28,6 +28,10 @@ Natural = Annotated[int, Rule("at least 0", lambda value: value >= 0)]
 Positive = Annotated[float, Rule("more than 0", lambda value: value > 0)]
 NonNegative = Annotated[float, Rule("at least 0", lambda value: value >= 0)]
 Fraction = Annotated[float, Rule("between 0 and 1", lambda value: 0 <= value <= 1)]
+# Far above real use, so that a slip of a few zeros is refused before it takes all memory or time.
+Width = Annotated[Count, at_most(65_536)]
+Repeats = Annotated[Count, at_most(10_000)]
+BatchSize = Annotated[Count, at_most(2**24)]
 
 _KINDS = {
     bool: "True or False",

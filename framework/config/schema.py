@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from framework.config.checks import Count, Natural, Positive, Rule, at_most, build, convert
+from framework.config.checks import Count, Natural, Positive, Repeats, Rule, at_most, build, convert
 from framework.errors import ConfigError
 
 _MAX_PROCESSES = 1024  # of one kind, on one machine
@@ -18,7 +18,7 @@ class EnvConfig:
     wrappers: list[dict[str, Any]]
     num_envs: Annotated[Count, at_most(65_536)]
     sync_env: bool
-    action_repeat: Annotated[Count, at_most(10_000)]
+    action_repeat: Repeats
     max_episode_steps: Count | None
     pixels: bool
     screen_size: Annotated[Count, at_most(4096)] | None

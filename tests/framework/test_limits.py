@@ -3,13 +3,18 @@
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 from framework import ConfigError, run_folder
+from framework.agent import read_settings
 from framework.cli import main
 from framework.config import references
 from framework.config.command import Command
 from framework.config.grid import Grid
+from tests.runs import COUNTING
+from tests.toys import CountingAgent
 
 
 def multiplied(name, levels=8):
@@ -97,7 +102,6 @@ def test_a_runs_copy_of_its_config_may_hold_anything(text):
         "env.num_envs=10000000",
         "env.num_envs=2000 env.sync_env=False",
         "env.frame_stack=1e7",
-        "env.action_repeat=1e9",
         "env.screen_size=1e6",
         "fabric.devices=1e5",
         "actors.count=2000 env.num_envs=2000",
@@ -110,6 +114,28 @@ def test_a_count_beyond_its_limit(words, capsys):
     assert f"'{words.partition('=')[0]}" in error
     assert "must be at most" in error
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo.hidden_sizes=[1e30] exp=sac",
+        "algo.per_rank_batch_size=1e10 exp=sac",
+        "algo.n_critics=1e8 exp=sac",
+        "algo.cnn_layers=1e7 exp=sac_ae",
+        "algo.horizon=1e8 exp=dreamer_v3",
+    ],
+)
+def test_a_size_beyond_its_limit(words):
+    with pytest.raises(ConfigError, match=f"'{words.partition('=')[0]}.* must be at most"):
+        read_settings(Command(words.split()).config().algo)
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty], ids=["numpy", "torch"])
+def test_an_allocation_that_fails_is_explained(allocate, monkeypatch, capsys):
+    monkeypatch.setattr(CountingAgent, "update", lambda *_: allocate(2**56))
+    assert main(COUNTING) == 1
+    assert "There is no memory for" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

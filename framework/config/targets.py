@@ -3,22 +3,29 @@
 import functools
 import importlib
 import inspect
+import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import ModuleType, SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from framework.config.checks import convert, refuse_unknown
 from framework.errors import ConfigError, suggest
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 def import_module(name: str, key: str) -> ModuleType:
     """Import a module, also from the current folder. Its own errors keep their traceback."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise ConfigError(f"'{key}': {name!r} is not the name of a Python module.")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    # Only if it must: libraries would look there too for optional modules, and it may be a run's.
+    top, here = name.partition(".")[0], str(Path.cwd())
+    if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [here]):
+        sys.path.append(here)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -52,7 +59,10 @@ def locate_subclass(target: Any, base: type, key: str) -> Any:
 
 
 def instantiate(value: Any, key: str, *args: Any) -> Any:
-    """Build every `{_target_: ..., **arguments}` in `value`. The outermost one gets `args`."""
+    """Build every `{_target_: ..., **arguments}` in `value`.
+
+    The outermost one gets `args`, and then those in its `_args_`.
+    """
     if isinstance(value, list):
         return [instantiate(item, f"{key}.{i}") for i, item in enumerate(value)]
     if not isinstance(value, dict):
@@ -61,6 +71,8 @@ def instantiate(value: Any, key: str, *args: Any) -> Any:
     if "_target_" not in values:
         return values
     function = locate(values.pop("_target_"), f"{key}._target_")
+    more = convert(list, values.pop("_args_", []), f"{key}._args_")
+    args = (*args, *_check_positional(function, more, f"{key}._args_", len(args)))
     if values.pop("_partial_", False):
         return functools.partial(function, *args, **values)
     return function(*args, **check_arguments(function, values, key, skip=len(args)))
@@ -83,14 +95,65 @@ def check_arguments(
         refuse_unknown(values, named, f"{key}.")
     checked = dict(values)
     for name, parameter in named.items():
-        # In a module with postponed annotations, they are strings.
-        simple = {"bool": bool, "int": int, "float": float}
-        hint = getattr(parameter.annotation, "__name__", parameter.annotation)
         if name not in values and parameter.default is parameter.empty:
             raise ConfigError(f"'{key}.{name}' needs a value.")
-        if values.get(name) is not None and isinstance(hint, str) and hint in simple:
-            checked[name] = convert(simple[hint], values[name], f"{key}.{name}")
+        if name in values:
+            checked[name] = _as_argument(values[name], parameter, function, f"{key}.{name}")
     return checked
+
+
+def _check_positional(function: Any, values: list[Any], key: str, skip: int) -> list[Any]:
+    try:
+        found = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return values
+    places = dict(enumerate([p for p in found if p.kind in _POSITIONAL][skip:]))
+    if len(values) > len(places) and not any(p.kind == p.VAR_POSITIONAL for p in found):
+        raise ConfigError(f"'{key}' has {len(values)} values, and the most is {len(places)}.")
+    return [
+        _as_argument(value, places[i], function, f"{key}.{i}") if i in places else value
+        for i, value in enumerate(values)
+    ]
+
+
+def _as_argument(value: Any, parameter: inspect.Parameter, function: Any, key: str) -> Any:
+    """`value` as the plain number or the tuple that the parameter asks for, if it asks."""
+    hint = parameter.annotation
+    simple = {"bool": bool, "int": int, "float": float}
+    # In a module with postponed annotations, they are strings.
+    if isinstance(name := getattr(hint, "__name__", hint), str) and name in simple:
+        return None if value is None else convert(simple[name], value, key)
+    if not isinstance(value, list | dict):
+        return value
+    if hint is parameter.empty:
+        return _with_tuples(type(parameter.default), value)
+    return _with_tuples(_evaluated(hint, function), value)
+
+
+def _evaluated(hint: Any, function: Any) -> Any:
+    """One at a time, as another parameter's may have names that only a type checker imports."""
+    owner = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
+    try:
+        holder = SimpleNamespace(__annotations__={"hint": hint})
+        return get_type_hints(holder, getattr(owner, "__globals__", {}))["hint"]
+    except (AttributeError, NameError, SyntaxError, TypeError):
+        return tuple if re.match(r"(typing\.)?[tT]uple\b", str(hint)) else Any
+
+
+def _with_tuples(hint: Any, value: Any) -> Any:
+    """YAML has no tuples, so a list becomes one wherever `hint` takes a tuple and no list."""
+    options = get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint]
+    kinds = {get_origin(option) or option: get_args(option) or (Any,) for option in options}
+    if isinstance(value, dict) and (inner := kinds.get(dict) or kinds.get(Mapping)):
+        return {key: _with_tuples(inner[-1], item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    if inner := kinds.get(list) or kinds.get(Sequence):
+        return [_with_tuples(inner[0], item) for item in value]
+    if inner := kinds.get(tuple):
+        hints = inner if len(inner) == len(value) and ... not in inner else inner[:1] * len(value)
+        return tuple(map(_with_tuples, hints, value))
+    return value
 
 
 def constructor_arguments(cls: type) -> set[str]:
@@ -106,7 +169,8 @@ def constructor_arguments(cls: type) -> set[str]:
 
 def parameters(function: Any, skip: int = 0) -> tuple[dict[str, inspect.Parameter], bool]:
     """Those that have names, and whether there is a **kwargs."""
-    found = list(inspect.signature(function).parameters.values())[skip:]
+    every = enumerate(inspect.signature(function).parameters.values())
+    found = [p for i, p in every if i >= skip or p.kind not in _POSITIONAL]
     named = {p.name: p for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     return named, any(p.kind == p.VAR_KEYWORD for p in found)
 

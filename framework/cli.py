@@ -3,8 +3,8 @@
 import gc
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
@@ -117,14 +117,16 @@ def _plot(words: list[str]) -> tuple[str, int]:
     options, paths, _ = take_options(PlotOptions, words)
     from framework.commands.plot import plot
 
-    return str(plot(paths or [_only(paths)], options)), 0
+    with _reading():
+        return str(plot(paths or [_only(paths)], options)), 0
 
 
 def _inspect(words: list[str]) -> tuple[str, int]:
     options, paths, _ = take_options(InspectOptions, words)
     from framework.commands.inspect import inspect
 
-    text, is_whole = inspect(_only(paths), options)
+    with _reading():
+        text, is_whole = inspect(_only(paths), options)
     return text, 0 if is_whole else 1
 
 
@@ -135,6 +137,14 @@ def _export(words: list[str]) -> tuple[str, int]:
     from framework.commands.export import export
 
     return export(_only(paths), options, targets), 0
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FrameworkError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
 def _only(paths: list[Path]) -> Path:

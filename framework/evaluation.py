@@ -19,7 +19,7 @@ from framework.config.schema import EnvConfig, EvalConfig
 from framework.envs.make import make_env, read_spaces
 from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
-from framework.policy import Policy
+from framework.policy import Policy, progress_at
 from framework.saved_config import refuse_misfit, resumed_config
 
 log = logging.getLogger(__name__)
@@ -106,12 +106,13 @@ def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
     command = Command(arguments)
     options = command.take_eval_options()
     checkpoint = find_checkpoint(path, with_buffers=False)
-    config = resumed_config(checkpoint, command, builds=["algo", "env"])
+    config = resumed_config(checkpoint, path, command, builds=["algo", "env"])
     torch.set_num_threads(config.num_threads)
     agent = make_agent(config.algo, read_spaces(config.env)).eval()
     state = checkpoint.state()
     refuse_misfit(checkpoint, state, config, agent)
     agent.load_state_dict(state["agent"])
+    agent.progress = progress_at(checkpoint.step, agent)
 
     episodes = options.episodes or config.eval.episodes or 20
     seed = config.eval.seed if options.seed is None else options.seed

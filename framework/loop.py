@@ -13,7 +13,7 @@ from framework.display import TrainingProgress
 from framework.errors import ActorError, CheckpointError, ConfigError, FrameworkError
 from framework.evaluation import Interrupted, Scores, evaluate
 from framework.metrics import MetricsLog
-from framework.policy import Policy
+from framework.policy import Policy, progress_at
 from framework.run import Run
 from framework.signals import StopRequest
 
@@ -149,13 +149,17 @@ class Loop:
         run, config = self._run, self._config
         video = Path(run.folder, "videos", f"step_{run.step}.gif")
         settings = dataclasses.replace(config.eval, episodes=1) if config.dry_run else config.eval
-        scores = evaluate(
-            Policy(run.agent, seed=settings.seed),
-            config.env,
-            settings,
-            video if config.env.capture_video else None,
-            self._stop.is_requested,
-        )
+        run.agent.progress = progress_at(run.step, run.agent)
+        try:
+            scores = evaluate(
+                Policy(run.agent, seed=settings.seed),
+                config.env,
+                settings,
+                video if config.env.capture_video else None,
+                self._stop.is_requested,
+            )
+        finally:
+            run.learner.set_progress(run.step)
         if config.eval.every:
             with _tolerating_full_disk("the best policy"):
                 run.keep_if_best(scores.summary()["mean"])

@@ -81,6 +81,11 @@ class Policy:
         return [spaces.actions.decode(action) for action in actions]
 
 
+def progress_at(step: int, agent: Agent) -> float:
+    """`Agent.progress` for the policy of `step`, wherever it is evaluated or used."""
+    return min(step / agent.settings.total_steps, 1.0)
+
+
 def load_policy(
     path: str | Path,
     *,
@@ -92,13 +97,13 @@ def load_policy(
 
     It needs neither the buffer nor the environment. By default it takes the most likely action,
     but DreamerV3 samples one, as its paper does. `overrides` are as on the command line, and can
-    name an agent's class that has moved.
+    name an agent's class that has moved, or one whose module lies in the run's folder.
     """
     checkpoint = find_checkpoint(path, with_buffers=False)
-    config = resumed_config(checkpoint, Command(overrides), builds=["algo"])
+    config = resumed_config(checkpoint, path, Command(overrides), builds=["algo"])
     state = checkpoint.state()
     with randomness.preserved():
         agent = make_agent(config.algo, Spaces.from_state_dict(state["spaces"], config.env))
     agent.load_state_dict(state["agent"])
-    agent.progress = min(checkpoint.step / agent.settings.total_steps, 1)
+    agent.progress = progress_at(checkpoint.step, agent)
     return Policy(agent.eval(), deterministic, seed)

@@ -1,11 +1,9 @@
-"""The config inside a checkpoint: how far it is trusted, and what may be changed in it."""
+"""The config inside a checkpoint: what a command makes of it, and what may be changed in it."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import torch
 
 from framework import randomness
@@ -13,19 +11,12 @@ from framework.agent import Agent, make_agent
 from framework.checkpoint_folder import Checkpoint
 from framework.config.command import Command
 from framework.config.schema import Config
-from framework.config.targets import find_targets, locate
+from framework.config.targets import find_targets
 from framework.errors import ConfigError
 from framework.run_folder import flatten
 from framework.spaces import Spaces
-from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
+from framework.trust import BUILT, refuse_untrusted
 
-BUILT = ("algo", "env", "buffer")  # the groups that can name a `_target_`
-_BASES: dict[str, Any] = {
-    "algo": Agent,
-    "buffer": Buffer,
-    r"buffer\.sampler": (Prioritized, WithoutReplacement),
-    r"env\.wrappers\.\d+": gym.Wrapper,
-}
 _NOT_ABOUT_SPACES = (
     "env.num_envs",
     "env.sync_env",
@@ -51,26 +42,16 @@ class Change(NamedTuple):
         return "{}: {} -> {}".format(*("null" if value is None else value for value in self))
 
 
-def resumed_config(checkpoint: Checkpoint, command: Command, builds: Collection[str]) -> Config:
-    """The saved config with the command's overrides. `builds` are the groups that will be built."""
+def resumed_config(
+    checkpoint: Checkpoint, source: str | Path, command: Command, builds: Collection[str] = BUILT
+) -> Config:
+    """The saved config with the command's overrides.
+
+    `source` is the path that led to the checkpoint, and `builds` are the groups that will be built.
+    """
     config = command.config(checkpoint.config())
-    for key, target in untrusted(config, builds):
-        if target not in command.targets():
-            raise ConfigError(
-                f"The checkpoint asks to call {target}, which could do anything. If you trust it, "
-                f"name it again among the overrides: {key}._target_={target}"
-            )
+    refuse_untrusted(config, command, builds, checkpoint.path, Path(source))
     return config
-
-
-def untrusted(config: Config, groups: Collection[str] = BUILT) -> Iterator[tuple[str, Any]]:
-    """Each `_target_` that is not a subclass of what its place in the config calls for."""
-    values = config.to_dict()
-    for key, target in find_targets({group: values[group] for group in groups}):
-        bases = tuple(base for pattern, base in _BASES.items() if re.fullmatch(pattern, key))
-        found = locate(target, f"{key}._target_") if bases else None
-        if not (isinstance(found, type) and issubclass(found, bases)):
-            yield key, target
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
@@ -136,6 +117,8 @@ def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spa
     """The shapes of the weights if only `key` had changed."""
     name = key.split(".")[1]
     algo = {k: v for k, v in old.items() if k != name} | {k: new[k] for k in new if k == name}
+    if any(target not in find_targets(new) for target in find_targets(algo)):
+        return None  # only the checkpoint names it, and so it is not trusted
     try:
         with randomness.preserved():
             return _shapes(make_agent(algo, spaces).state_dict())

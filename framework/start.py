@@ -21,7 +21,7 @@ from framework.config.keys import buffer_class
 from framework.config.schema import Config
 from framework.errors import ConfigError, DamagedCheckpointError, FrameworkError
 from framework.run_folder import CHECKPOINTS, holds_a_run
-from framework.saved_config import BUILT, Change, changes, refuse_another_run, resumed_config
+from framework.saved_config import Change, changes, refuse_another_run, resumed_config
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _resume_from(
         command = command.repeated()
     if fresh is not None:
         refuse_another_run(saved, fresh.to_stored(), source, "env.id")
-    config = resumed_config(checkpoint, command, BUILT)
+    config = resumed_config(checkpoint, source, command)
     refuse_another_run(saved, config.to_stored(), source)
     config = check_config(config)
     before, now = run_folder.flatten(saved), run_folder.flatten(config.to_stored())

@@ -29,9 +29,9 @@ from framework.metrics import MetricsLog
 from framework.output import guarding_output
 from framework.ranks import Ranks
 from framework.run import Run
-from framework.saved_config import untrusted
 from framework.signals import StopRequest
 from framework.start import Start, plan_start
+from framework.trust import trusting_overrides
 from framework.turns import taking_turns
 from sheeprl_buffers.system import FileSystemWarning
 
@@ -194,7 +194,7 @@ def _list_changes(start: Start) -> None:
 def _next_commands(run: Run) -> str:
     """The commands that continue and evaluate a run, safe to paste into a shell."""
     path = str(run.folder.absolute())
-    targets = [f"{key}._target_={target}" for key, target in untrusted(run.config)]
+    targets = trusting_overrides(run.config, run.folder)
     resume = [f"checkpoint.resume_from={path}", *targets]
     if run.config.dry_run:
         resume.append("dry_run=False")

@@ -122,11 +122,12 @@ class Command:
             raise ConfigError(f"Choose an experiment with exp=NAME: {experiments}.")
         return Config.from_dict(resolve(values))
 
-    def targets(self) -> list[Any]:
-        """Every `_target_` that the user names now, here or in the files chosen here."""
+    def named_code(self) -> list[Any]:
+        """The `env.id` and every `_target_` that the user names, here or in the chosen files."""
+        files = self.files.compose(self.choices)
         named = [value for key, value in self.edits.items() if key.endswith("._target_")]
-        sources = [self.edits, self.files.compose(self.choices)]
-        return named + [target for _, target in find_targets(sources)]
+        named += [target for _, target in find_targets([self.edits, files])]
+        return [*named, self.edits.get("env.id", files["env"].get("id"))]
 
     def take_eval_options(self) -> EvalOptions:
         """What stays in this command overrides the run's config."""

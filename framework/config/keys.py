@@ -1,6 +1,7 @@
 """Which keys the classes in a config read, found without importing torch, which takes seconds."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ def check_spelling(command: Command, source: str | None = None) -> None:
     if (source := source or command.source) is None:
         _check(command.config())
         return
-    if command.source and command.removals:
-        return  # it may have run before, and have removed those keys
+    if command.removals or any(re.search(r"\.-?\d+(\.|$)", key) for key in command.edits):
+        return  # `config.yaml` is of the latest command, which may have removed a key or an item
     path = Path(source).expanduser()
     saved = run_folder.read_config(run_folder.run_of(path) or path)
     try:

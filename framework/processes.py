@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from framework.errors import FrameworkError
+from framework.output import guarding_output
 from framework.signals import STOP_SIGNALS, StopRequest
 
 AnyChild = TypeVar("AnyChild", bound="Child")
@@ -106,7 +107,8 @@ def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> N
     line.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
     _hold_signals(False)
     try:
-        work(line, *arguments)
+        with guarding_output():
+            work(line, *arguments)
     except FrameworkError as error:
         line.send(error)
     except Exception as error:

@@ -143,6 +143,15 @@ def test_a_signal_that_also_ends_tee_leaves_a_checkpoint(name, words):
 
 
 @slow
+def test_an_actors_environment_may_print_to_no_avail(broken):
+    Path("loud.py").write_text("from tests import toys\nprint('a banner', flush=True)")
+    words = *COUNTING, "env.id=loud:Counting-v0", "actors.count=1", "run_dir=run"
+    env, full = os.environ | {"PYTHONPATH": str(ROOT)}, broken("full disk")
+    subprocess.run([sys.executable, "-m", "framework", *words], env=env, stdout=full, check=True)
+    assert steps(Path("run"))[-1] >= 40
+
+
+@slow
 def test_a_sweep_runs_all_its_jobs_without_output(broken):
     command = [sys.executable, "-m", "framework", "-m", *COUNTING, "seed=0,1", "run_dir=out"]
     env, full = os.environ | {"PYTHONPATH": str(ROOT)}, broken("full disk")

@@ -161,12 +161,13 @@ def _logging() -> Iterator[None]:
     Lightning's loggers are silent unless `SLURM_PROCID` and the like are 0, but each task of one
     `srun` may be a run of its own.
     """
-    rank, rank_zero_only.rank = rank_zero_only.rank, 0
+    lightning: Any = rank_zero_only
+    rank, lightning.rank = lightning.rank, 0
     try:
         with randomness.preserved():
             yield
     finally:
-        rank_zero_only.rank = rank
+        lightning.rank = rank
 
 
 def _read(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:

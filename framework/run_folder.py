@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import logging
+import mmap
 import re
 import secrets
 import shutil
@@ -156,9 +157,12 @@ def scratch(parent: Path, run: Path) -> Iterator[Path]:
         try:
             parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(locks.locked(path.with_suffix(_LOCK)))
+            with tempfile.TemporaryFile(dir=parent) as file:  # some FUSE mounts map nothing
+                mmap.mmap(file.fileno(), file.truncate(1)).close()
         except OSError as error:
             raise ConfigError(
-                f"'buffer.memmap_dir': cannot make a folder in {parent}: {error.strerror}."
+                f"'buffer.memmap_dir': cannot make mapped files in {parent}: {error.strerror}. "
+                "Point it to a local disk."
             ) from None
         stack.callback(shutil.rmtree, path, ignore_errors=True)
         yield path

@@ -1,4 +1,7 @@
-"""HDF5: live storage, and files for other programs. Importing this module imports h5py."""
+"""HDF5: live storage, and files for other programs. Importing this module imports h5py.
+
+The files that it writes are its own, so it does not lock them, which some file systems refuse.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -70,7 +73,7 @@ class Hdf5Storage(ForeignStorage):
     def _start_files(self, types: Mapping[str, RowType]) -> None:
         if types:
             self._scratch.create([LIVE_FILE])
-            self._file = h5py.File(self._scratch.path / LIVE_FILE, "w")
+            self._file = h5py.File(self._scratch.path / LIVE_FILE, "w", locking=False)
 
     def _allocate(self, key: str, row_type: RowType, height: int) -> Any:
         dtype, shape = row_type
@@ -97,7 +100,7 @@ def write(
     """Export the rows that `read(ids)` gives. A file at `path` is replaced only on success."""
     partial, columns = Path(f"{path}.partial"), read(ids[:0])
     try:
-        with h5py.File(partial, "w", libver=_FORMAT) as file:
+        with h5py.File(partial, "w", libver=_FORMAT, locking=False) as file:
             tables = runs.stream, runs.length, runs.closed, runs.age
             for name, table in zip(_RUN_TABLES, tables, strict=True):
                 _create(file, f"runs/{name}", len(table), table)[:] = table

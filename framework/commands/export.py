@@ -36,7 +36,7 @@ def _export_rows(path: Path, file: Path) -> str:
     with data.open_snapshots(snapshots, file.parent) as buffer:
         buffer.export_hdf5(file, "gzip") if h5py else npz_data.write(buffer, file, scale)
         if h5py and scale is not None:
-            with h5py.File(file, "r+") as written:
+            with h5py.File(file, "r+", locking=False) as written:
                 written.attrs[data.ACTION_SCALE] = scale
         return f"Wrote {buffer.n_stored:,} rows to {file}."
 

@@ -5,6 +5,7 @@ The calls are replaced by ones that fail as they do on NFS, Lustre and FUSE.
 
 import errno
 import fcntl
+import mmap
 import os
 import shutil
 import socket
@@ -89,6 +90,13 @@ def test_a_sync_that_fails_is_still_an_error(monkeypatch):
     fail(monkeypatch, os, "fsync", errno.EIO, lambda file: steps(Path("a")) and is_folder(file))
     with pytest.raises(framework.CheckpointError, match="Input/output"):
         framework.train(RUN)
+
+
+def test_a_mount_that_maps_no_files_is_refused_with_the_remedy(monkeypatch):
+    fail(monkeypatch, mmap, "mmap", errno.ENODEV)
+    with pytest.raises(ConfigError, match=r"'buffer\.memmap_dir'.*local disk"):
+        framework.train([*RUN, "buffer.memmap=True"])
+    assert not Path("a").exists()
 
 
 def test_a_mount_that_reports_no_size_is_not_full(monkeypatch):

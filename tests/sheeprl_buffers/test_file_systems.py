@@ -6,7 +6,9 @@ import os
 import warnings
 from unittest.mock import Mock
 
-from sheeprl_buffers import load
+import pytest
+
+from sheeprl_buffers import EpisodeBuffer, load
 from sheeprl_buffers.system import reserve
 from tests.sheeprl_buffers.builders import CLASSES, make, streams, tags
 
@@ -24,6 +26,15 @@ def test_space_is_reserved_where_glibc_emulates_fallocate(tmp_path, monkeypatch)
     monkeypatch.setattr(os, "posix_fallocate", Mock(side_effect=OSError(errno.EOPNOTSUPP, "no")))
     reserve(path, 20_000)
     assert path.read_bytes() == b"kept".ljust(20_000, b"\0")
+
+
+def test_no_hdf5_file_is_locked_for_writing(tmp_path, monkeypatch):
+    h5py = pytest.importorskip("h5py")
+    monkeypatch.setattr(h5py, "File", opened := Mock(wraps=h5py.File))
+    with EpisodeBuffer(100, 1, 2, hdf5_dir=tmp_path / "live") as buffer:
+        buffer.add(streams(50, 2))
+        buffer.export_hdf5(tmp_path / "rows.h5")
+    assert [call.kwargs.get("locking") for call in opened.call_args_list] == [False, False]
 
 
 def test_buffers_work_without_locks_and_syncs_and_warn_once_of_each(tmp_path, monkeypatch):

@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from framework.actor import Actor
 from framework.agent import Agent, Replay, Rollouts
 from framework.envs.observations import Arrays
-from framework.envs.stream import Restored, Stream
+from framework.envs.stream import Restored
 from framework.envs.vector import Environments
 from framework.errors import ConfigError, FrameworkError
 from framework.metrics import Stopwatch
 from framework.transfer import wait_for
+from framework.watchdog import HangError
 from sheeprl_buffers import Buffer
+
+_HUNG = -(2**40)  # in place of a rank's count of transitions, so that the sum tells the others
 
 
 class Collector:
@@ -33,10 +36,21 @@ class Collector:
         self._rollout_size = rollout_rows(agent) * buffer.n_envs
 
     def advance(self) -> list[dict[str, float]]:
-        """Take the pending actions. Returns the metrics of the episodes that ended."""
-        rows, episodes = self._envs.step(self._actions)
-        transitions = self._actor.n_envs - int(np.count_nonzero(rows["is_first"]))
-        self.step += self._agent.ranks.add_up(transitions)
+        """Take the pending actions. Returns the metrics of the episodes that ended.
+
+        If an environment hangs, every rank raises, and can still be saved at the step before.
+        """
+        ranks, hang = self._agent.ranks, None
+        try:
+            rows, episodes = self._envs.step(self._actions)
+            transitions = self._actor.n_envs - int(np.count_nonzero(rows["is_first"]))
+        except HangError as error:
+            transitions, hang = _HUNG, error
+        if (transitions := ranks.add_up(transitions)) < 0:
+            if not hang:
+                self._envs.take_back()
+            raise next(filter(None, ranks.gather(hang)))
+        self.step += transitions
         self._refuse_non_finite(rows, "Environment {env} returned")
         self._rows, self._state_before = self._actor.stack(rows), self._actor.state
         return episodes
@@ -80,14 +94,16 @@ class Collector:
         return {key: value[None] for key, value in rows.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        envs = self._envs.map(Stream.state_dict)
-        return {"envs": envs, "actor": self._actor.state_dict(), "actions": self._actions}
+        return self._envs.state_dict() | {
+            "actor": self._actor.state_dict(),
+            "actions": self._actions,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         """Returns how each environment fared. One that is not exact will be reset."""
         self._actor.load_state_dict(state["actor"])
         self._actions = state["actions"]
-        return self._envs.map(Stream.load_state_dict, state["envs"])
+        return self._envs.load_state_dict(state)
 
     def close(self) -> None:
         self._envs.close()

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ from framework.agent import make_agent
 from framework.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
 from framework.config.schema import EnvConfig, EvalConfig
-from framework.envs.make import make_env, read_spaces
+from framework.envs.make import opened_env, read_spaces
 from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
 from framework.policy import Policy, progress_at
 from framework.saved_config import refuse_misfit, resumed_config
+from framework.watchdog import Pulse, Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -57,17 +58,17 @@ def evaluate(
     must_stop: Callable[[], bool] = bool,
 ) -> Scores:
     """Play episode `i` from `reset(seed=config.seed + i)`. No global generator is disturbed."""
-    scores = Scores([], [])
+    scores, pulse = Scores([], []), Pulse("The evaluation's environment")
     with randomness.preserved():
         randomness.seed(config.seed)
-        with closing(make_env(env_config, render=video is not None)) as env:
+        with opened_env(env_config, video is not None, pulse) as env:
             for i in range(config.episodes):
                 frames, length = [], 0
-                for length in _play(policy, env, config.seed + i, config.max_episode_steps):
+                for length in _play(policy, env, pulse, config.seed + i, config.max_episode_steps):
                     if must_stop():
                         raise Interrupted
                     if video and i == 0 and length < _MAX_VIDEO_FRAMES:
-                        frame = Image.fromarray(np.asarray(env.render()))
+                        frame = Image.fromarray(np.asarray(pulse.call(env.render)))
                         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
                 scores.returns.append(env.get_wrapper_attr("episode_score"))
                 scores.lengths.append(length)
@@ -80,13 +81,13 @@ def evaluate(
     return scores
 
 
-def _play(policy: Policy, env: Env, seed: int, max_steps: int) -> Iterator[int]:
+def _play(policy: Policy, env: Env, pulse: Pulse, seed: int, max_steps: int) -> Iterator[int]:
     """Yields the count of steps so far, after the reset and after each step."""
     policy.reset()
-    observation, _ = env.reset(seed=seed)
+    observation, _ = pulse.call(partial(env.reset, seed=seed))
     yield 0
     for step in range(1, max_steps + 1):
-        observation, _, terminated, truncated, _ = env.step(policy(observation))
+        observation, _, terminated, truncated, _ = pulse.call(env.step, policy(observation))
         yield step
         if terminated or truncated:
             return
@@ -118,7 +119,8 @@ def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
     seed = config.eval.seed if options.seed is None else options.seed
     settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
     video = Path(options.video).expanduser() if options.video else None
-    scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
+    with Watchdog(config.env):
+        scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
     if not options.json:
         return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
     record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}

@@ -6,9 +6,13 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from framework import randomness
 from framework.checkpoint import together
+from framework.checkpoint_folder import list_checkpoints, step_of
 from framework.display import TrainingProgress
 from framework.errors import ActorError, CheckpointError, ConfigError, FrameworkError
 from framework.evaluation import Interrupted, Scores, evaluate
@@ -16,6 +20,7 @@ from framework.metrics import MetricsLog
 from framework.policy import Policy, progress_at
 from framework.run import Run
 from framework.signals import StopRequest
+from framework.watchdog import HangError, rescuing
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +32,10 @@ class Loop:
         self, run: Run, metrics: MetricsLog | None, stop: StopRequest, started_at: float
     ) -> None:
         self._run, self._config, self._metrics, self._stop = run, run.config, metrics, stop
-        self._ranks, self._started_at = run.ranks, started_at
+        self._ranks = run.ranks
+        self._must_stop = partial(stop.is_due, started_at, run.config.max_time)
         self._saved_at = time.monotonic()
+        self._random_before_evaluation: dict[str, Any] | None = None  # while there is one
         self._updates_at_start = run.learner.updates
         self._unseen_info = {f"info/{key}" for key in run.config.env.info_keys}
 
@@ -46,9 +53,16 @@ class Loop:
             self.evaluate()
             if run.owes_evaluation:  # stopped again, with nothing new to save
                 return
+        progress = TrainingProgress(run.step, run.agent.settings.total_steps)
         try:
-            with closing(TrainingProgress(run.step, run.agent.settings.total_steps)) as progress:
+            with closing(progress), rescuing(self._rescue if self._ranks.count == 1 else None):
                 self._train(progress)
+        except HangError as error:
+            if not self._agree()[0]:
+                raise HangError(f"{error}\n{self._keep_progress()}") from None
+            if self._ranks.index == 0:
+                log.warning("%s", error)
+            self._keep_progress(even_none=True)
         except ActorError as error:
             self.checkpoint()
             raise ActorError(
@@ -56,19 +70,31 @@ class Loop:
             ) from None
         except (FrameworkError, ValueError):
             run.learner.unread.read()  # a loss of NaN is the cause of actions or priorities of NaN
+            if run.owes_evaluation:  # only the evaluation has failed
+                log.info("%s", self._keep_progress())
             raise
 
     def evaluate(self) -> Scores | None:
         """Evaluate, unless that is turned off or done already, or a signal cuts it short."""
-        run, scores, is_interrupted = self._run, None, False
+        run, scores, is_interrupted, failure = self._run, None, False, None
         run.learner.unread.read()
+        self._random_before_evaluation = randomness.capture()
         try:
             if self._metrics and "eval/return" not in self._metrics.line(run.step):
                 scores = self._score(self._metrics) if self._config.eval.episodes else None
         except Interrupted:
             is_interrupted = True
-        run.owes_evaluation = any(self._ranks.highest(is_interrupted))
+        except FrameworkError as error:
+            is_interrupted, failure = True, error
+            if isinstance(error, HangError) and self._must_stop():
+                log.warning("%s", error)
+                failure = None
+        self._random_before_evaluation = None
+        is_interrupted, failure = self._ranks.gather((is_interrupted, failure))[0]
+        run.owes_evaluation = is_interrupted
         run.watch.lap("eval")
+        if failure:
+            raise failure
         return scores
 
     def checkpoint(self, must_succeed: bool = True) -> None:
@@ -83,6 +109,24 @@ class Loop:
             run.save(in_background=self._config.checkpoint.background and not must_succeed)
         self._saved_at = time.monotonic()
         run.watch.lap("checkpoint")
+
+    def _keep_progress(self, even_none: bool = False) -> str:
+        """Save what a failure has left, unless this step has a checkpoint. Returns where it is."""
+        run = self._run
+        if not (run.step or even_none):
+            return "No step had been taken."
+        self._finish_checkpoint()
+        is_saved = run.step in map(step_of, list_checkpoints(run.checkpoints.folder))
+        if not self._ranks.gather(is_saved)[0]:
+            self.checkpoint()
+        return f"There is a checkpoint at step {run.step}, in {run.folder}."
+
+    def _rescue(self) -> None:
+        """For the watchdog, when the main thread is stuck inside an environment for good."""
+        if self._random_before_evaluation:
+            randomness.restore(self._random_before_evaluation)
+            self._run.owes_evaluation = True
+        log.warning("%s", self._keep_progress())
 
     def _finish_checkpoint(self) -> None:
         with _saving(self._run.checkpoints.step, must_succeed=False):
@@ -134,16 +178,15 @@ class Loop:
 
     def _agree(self) -> tuple[bool, bool, bool]:
         """Whether any rank must stop, finds the last checkpoint old, or has failed to write it."""
-        now, limit = time.monotonic(), self._config.max_time
         minutes = self._config.checkpoint.every_minutes
-        signal, is_out_of_time, is_old, has_failed = self._ranks.highest(
+        signal, must_stop, is_old, has_failed = self._ranks.highest(
             self._stop.received,
-            limit is not None and now - self._started_at >= limit,
-            minutes is not None and now - self._saved_at >= 60 * minutes,
+            self._must_stop(),
+            minutes is not None and time.monotonic() - self._saved_at >= 60 * minutes,
             self._run.checkpoints.has_failed,
         )
         self._stop.received = self._stop.received or signal
-        return bool(signal or is_out_of_time), bool(is_old), bool(has_failed)
+        return bool(must_stop), bool(is_old), bool(has_failed)
 
     def _score(self, metrics: MetricsLog) -> Scores:
         run, config = self._run, self._config

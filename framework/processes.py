@@ -12,6 +12,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import psutil
+
 from framework.errors import FrameworkError
 from framework.output import guarding_output
 from framework.signals import STOP_SIGNALS, StopRequest
@@ -65,6 +67,16 @@ class Child(Line):
             _hold_signals(False)
             theirs.close()
 
+    def kill(self) -> None:
+        """End it, and the processes that it has started, such as a simulator's server."""
+        if self.process.is_alive():
+            with suppress(psutil.Error):
+                for descendant in psutil.Process(self.process.pid).children(recursive=True):
+                    with suppress(psutil.Error):
+                        descendant.kill()
+            self.process.kill()
+        self.process.join(timeout=1)  # not even that ends a read from a lost network disk
+
     def death(self) -> Death:
         self.process.join(timeout=5)
         code = self.process.exitcode
@@ -84,18 +96,22 @@ def listen(children: Collection[AnyChild]) -> dict[AnyChild, Any]:
     return {child: child.death() if said is None else said for child, said in messages.items()}
 
 
-def dismiss(children: Collection[Child], patience: float) -> None:
-    """Hang up, wait this many seconds for them to exit, and then kill them."""
+def dismiss(
+    children: Collection[Child], patience: float, gives_up: Callable[[], bool] = bool
+) -> list[Child]:
+    """Hang up, and wait this many seconds for them to exit. Kills and returns the others."""
     for child in children:
         if not child.pipe.closed:
             child.send(None)  # closing is not enough, as a forked child holds our end too
             child.pipe.close()
     deadline = time.monotonic() + patience
     for child in children:
-        while child.process.is_alive() and time.monotonic() < deadline:
+        while child.process.is_alive() and time.monotonic() < deadline and not gives_up():
             child.process.join(0.1)  # it may not notice the exit, for the reason in `listen`
-        child.process.kill()
-        child.process.join()
+    late = [child for child in children if child.process.is_alive()]
+    for child in late:
+        child.kill()
+    return late
 
 
 def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> None:
@@ -103,6 +119,7 @@ def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> N
     # to import everything again.
     multiprocessing.set_start_method(None, force=True)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    signal.set_wakeup_fd(-1)  # a fork would tell the parent's watchdog of its own signals
     line = Line(pipe)
     line.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
     _hold_signals(False)

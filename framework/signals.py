@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
 
@@ -32,6 +33,11 @@ class StopRequest:
 
     def is_requested(self) -> bool:
         return bool(self.received)
+
+    def is_due(self, started_at: float, max_time: float | None) -> bool:
+        """Whether a signal has come, or the time is up."""
+        is_late = max_time is not None and time.monotonic() - started_at >= max_time
+        return is_late or self.is_requested()
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self.received and number == signal.SIGINT and not self._patient:

@@ -22,6 +22,7 @@ from framework.acceleration import accelerated, explaining_lack_of_memory
 from framework.config.command import Command
 from framework.config.options import PlotOptions
 from framework.config.schema import Config
+from framework.definitions import WithDefinitions
 from framework.errors import ConfigError, UnreadableBufferError
 from framework.exactness import choosing_kernels
 from framework.loop import Loop
@@ -33,6 +34,7 @@ from framework.signals import StopRequest
 from framework.start import Start, plan_start
 from framework.trust import trusting_overrides
 from framework.turns import taking_turns
+from framework.watchdog import Watchdog
 from sheeprl_buffers.system import FileSystemWarning
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,9 @@ def train(overrides: Sequence[str]) -> Path:
             start = _plan(overrides)
         work, folder = partial(_train, start, overrides, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
-            cluster.run_ranks(start.config.fabric.devices, work, stop)
+            cluster.run_ranks(
+                start.config.fabric.devices, WithDefinitions(work, start.config), stop
+            )
         else:
             folder = work(stop)
     if stop.received:
@@ -80,6 +84,8 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         fabric = cluster.join_ranks(start.config.fabric, stack)
         ranks = Ranks(fabric.global_rank, fabric.world_size)
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
+        must_stop = partial(stop.is_due, started_at, start.config.max_time)
+        stack.enter_context(Watchdog(start.config.env, must_stop))
         run = _open_run(start, arguments, fabric, ranks, stack)
         if not run.start.is_finished:
             stack.enter_context(accelerated(run.agent, fabric.device))

@@ -14,6 +14,7 @@ from framework.envs.stream import Restored
 from framework.envs.vector import Environments
 from framework.processes import Line
 from framework.spaces import Spaces
+from framework.watchdog import Pulse
 from sheeprl_buffers import Buffer
 
 
@@ -40,11 +41,17 @@ class Pause(NamedTuple):
 
 
 def act_for_learner(
-    line: Line, config: Config, spaces: Any, envs: list[int], weights: Tensors, buffer: Buffer
+    line: Line,
+    config: Config,
+    spaces: Any,
+    pulses: dict[int, Pulse],
+    weights: Tensors,
+    buffer: Buffer,
 ) -> None:
-    """Step the environments `envs` as far as ordered, until the learner hangs up."""
+    """Step the environments that `pulses` has as far as ordered, until the learner hangs up."""
     torch.set_num_threads(1)
-    with closing(Environments(config, envs)) as environments:
+    envs = list(pulses)
+    with closing(Environments(config, envs, pulses=list(pulses.values()))) as environments:
         device = torch.device(config.actors.device)
         agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
         agent.to(device).eval().rows_lag = True

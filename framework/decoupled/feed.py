@@ -15,11 +15,13 @@ from framework.agent import Agent, Tensors
 from framework.collector import read_rollout, rollout_rows
 from framework.config.schema import Config
 from framework.decoupled.actor_process import Order, Pause, Report, act_for_learner
+from framework.definitions import WithDefinitions
 from framework.envs.observations import Arrays
 from framework.envs.stream import Restored
 from framework.errors import ActorError, FrameworkError
 from framework.metrics import Stopwatch
 from framework.processes import Child, dismiss, listen
+from framework.watchdog import HangError, Pulse
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ class _Remote(Child):
     ordered = 0  # rows that the loop has not counted yet
     version = 0  # of the weights, as far as the loop has heard
     error: FrameworkError | None = None
+    pulses: list[Pulse]  # of its environments
 
 
 class DecoupledFeed:
@@ -53,10 +56,12 @@ class DecoupledFeed:
         self._actors: list[_Remote] = []
         self._has_raised = False
         self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
+        work = WithDefinitions(act_for_learner, config)
         for i, share in enumerate(self._shares):
-            arguments = config, agent.spaces.state_dict(), share.tolist(), self._weights, buffer
-            self._actors.append(actor := _Remote(f"Actor {i}", act_for_learner, *arguments))
-            actor.lacks = self._rollout_rows
+            pulses = {env: Pulse(f"Environment {env}", remote=True) for env in share.tolist()}
+            arguments = config, agent.spaces.state_dict(), pulses, self._weights, buffer
+            self._actors.append(actor := _Remote(f"Actor {i}", work, *arguments))
+            actor.lacks, actor.pulses = self._rollout_rows, list(pulses.values())
 
     def advance(self) -> list[dict[str, float]]:
         self._raise_failure()
@@ -140,6 +145,10 @@ class DecoupledFeed:
                 actor.error = message
             else:
                 return message
+        for actor in actors:
+            if hang := next((pulse.hang for pulse in actor.pulses if pulse.hang), None):
+                actor.kill()
+                actor.error = hang
         return None
 
     def _answer(self, actor: _Remote) -> Any:
@@ -152,6 +161,8 @@ class DecoupledFeed:
         for actor in self._actors:
             if actor.error:
                 text, name, self._has_raised = str(actor.error), actor.name, True
+                if isinstance(actor.error, HangError):
+                    raise actor.error
                 raise ActorError(text if text.startswith(name) else f"{name} failed: {text}")
 
 

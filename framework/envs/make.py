@@ -6,7 +6,8 @@ import logging
 import re
 import sys
 import weakref
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
@@ -35,6 +36,7 @@ from framework.envs.wrappers import (
 )
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
+from framework.watchdog import Pulse, close_watched
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +104,18 @@ def _takes_seed(env: Env) -> bool:
     return takes_more or "seed" in named
 
 
+@contextmanager
+def opened_env(config: EnvConfig, render: bool, pulse: Pulse) -> Iterator[Env]:
+    """`make_env`, with the building and the closing under the watchdog's eye."""
+    env = pulse.call(make_env, config, render, timed=False)
+    try:
+        yield env
+    finally:
+        close_watched(pulse.name, env.close)
+
+
 def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:
-    with closing(make_env(config, render)) as env:
+    with opened_env(config, render, Pulse("The environment")) as env:
         return Spaces(env.observation_space, env.action_space, config)
 
 

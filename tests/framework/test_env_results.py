@@ -12,7 +12,7 @@ import framework
 from framework import ConfigError, FrameworkError, Spaces
 from framework.config.command import Command
 from framework.envs.stream import Stream
-from tests.runs import COUNTING, metrics, rows
+from tests.runs import COUNTING, metrics, rows, steps
 from tests.toys import AWKWARD_SPACES, Counting, Saveable
 
 HERE = "tests.framework.test_env_results"
@@ -170,10 +170,11 @@ def test_one_object_cannot_serve_two_streams(train, wrap):
     assert returns(train(lambda: wrap(env))) == [15, 15]  # one use after another is fine
 
 
-def test_one_object_cannot_be_evaluated_while_it_trains(train):
+def test_one_object_cannot_be_evaluated_while_it_trains(train, tmp_path):
     env = Saveable()
     with pytest.raises(ConfigError, match="already in use"):
         train(lambda: env, "eval.every=2")
+    assert steps(tmp_path / "run") == [2]
 
 
 def test_layers_keep_the_depths_under_which_released_checkpoints_hold_their_state():

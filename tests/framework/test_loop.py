@@ -138,7 +138,8 @@ def test_every_second_belongs_to_one_activity(monkeypatch):
     slow_down(Counting, "step", 1)
     slow_down(CountingAgent, "update", 10)
     slow_down(framework.CheckpointCallback, "remove", 1000)
-    line = metrics(train("algo.total_steps=20", "checkpoint.every=8", "checkpoint.keep_last=1"))[-1]
+    saves = "checkpoint.every=8", "checkpoint.keep_last=1", "checkpoint.background=False"
+    line = metrics(train("algo.total_steps=20", *saves))[-1]
     spent = {key: value for key, value in line.items() if key.startswith("time/") and value}
     assert spent == {
         "time/env": 20,

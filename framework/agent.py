@@ -4,6 +4,7 @@ import inspect
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,10 @@ from framework.errors import ConfigError, FrameworkError
 from framework.graphs import is_capturing
 from framework.ranks import Ranks
 from framework.spaces import Spaces
+from framework.trainables import check_loss
 
 Tensors = dict[str, Tensor]
+_checked = WeakSet[torch.optim.Optimizer]()  # those whose first loss has been looked at
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Agent(nn.Module):
 
     A subclass declares its config keys in a `Settings` dataclass, builds its networks and
     optimizers in `__init__`, and sets `learns_from` there. Checkpoints hold its parameters, its
-    registered buffers and every attribute that has a `state_dict`, such as an optimizer.
+    registered buffers and all that it or a submodule holds with a `state_dict`, such as optimizers.
     """
 
     @dataclass(frozen=True, kw_only=True)
@@ -134,6 +137,9 @@ class Agent(nn.Module):
 
         The gradient of each of its groups is clipped on its own.
         """
+        if optimizer not in _checked:
+            _checked.add(optimizer)
+            check_loss(self, optimizer, loss)
         groups = [group["params"] for group in optimizer.param_groups]
         parameters = [p for group in groups for p in group if p.requires_grad]
         device = loss.device.type

@@ -100,7 +100,7 @@ class Collector:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
-        """Returns how each environment fared. One that is not exact will be reset."""
+        """Returns how each environment fared. One whose episode is cut will be reset."""
         self._actor.load_state_dict(state["actor"])
         self._actions = state["actions"]
         return self._envs.load_state_dict(state)

@@ -1,6 +1,6 @@
 """Rewrites state so that `torch.load(weights_only=True)` reads it, and back."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from framework import generators, sets
 from framework.errors import CheckpointError
 
 _TAG = "__kind__"
 _AS_THEY_ARE = (type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.Size)
+# A subclass of one of these would come back as its base, and behave otherwise.
+_CONTAINERS = (dict, OrderedDict, defaultdict, Counter, set, frozenset, deque)
 _FACTORIES = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 
 
@@ -25,6 +28,9 @@ def encode(value: Any, key: str = "state") -> Any:
         return value
     if isinstance(value, torch.Tensor):
         return value.detach()
+    is_subclass = isinstance(value, _CONTAINERS) and type(value) not in _CONTAINERS
+    if is_subclass or isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise _refusal(value, key)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcUS":
         data = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
@@ -36,23 +42,30 @@ def encode(value: Any, key: str = "state") -> Any:
     if isinstance(value, Mapping) and not isinstance(value, defaultdict):
         pairs = [(encode(name, key), encode(item, f"{key}.{name}")) for name, item in value.items()]
         is_plain = all(type(name) in _AS_THEY_ARE and name != _TAG for name, _ in pairs)
-        return dict(pairs) if is_plain else {_TAG: "dict", "parts": (pairs,)}
+        mapping = OrderedDict if isinstance(value, OrderedDict) else dict
+        return mapping(pairs) if is_plain else {_TAG: mapping.__name__, "parts": (pairs,)}
     if type(value) in (list, tuple):
         items = [encode(item, f"{key}.{i}") for i, item in enumerate(value)]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, bytes | bytearray):
-        return tagged("bytes", np.frombuffer(value, np.uint8))
+        return tagged(
+            "bytes" if isinstance(value, bytes) else "bytearray", np.frombuffer(value, np.uint8)
+        )
     if isinstance(value, deque):
         return tagged("deque", list(value), value.maxlen)
     if isinstance(value, set):
-        return tagged("set", list(value))
+        return tagged("set", list(value), sets.table_size(value))
+    if isinstance(value, frozenset):
+        return tagged("frozenset", list(value))
     if isinstance(value, Path):
         return tagged("path", str(value))
-    if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
-        return tagged("generator", value.bit_generator.state)
-    if isinstance(value, np.random.RandomState):
-        return tagged("random_state", value.get_state())
-    raise CheckpointError(
+    if generators.is_standard(value):
+        return tagged("any_generator", generators.get_state(value))
+    raise _refusal(value, key)
+
+
+def _refusal(value: Any, key: str) -> CheckpointError:
+    return CheckpointError(
         f"Cannot save '{key}', a {type(value).__name__}: checkpoints hold no pickled objects. "
         "Use numbers, text, arrays, tensors, and lists or dicts of those."
     )
@@ -62,7 +75,7 @@ def decode(value: Any) -> Any:
     if isinstance(value, dict) and _TAG in value:
         return _DECODERS[value[_TAG]](*decode(value["parts"]))
     if isinstance(value, dict):
-        return {name: decode(item) for name, item in value.items()}
+        return type(value)((name, decode(item)) for name, item in value.items())
     if type(value) in (list, tuple):
         return type(value)(map(decode, value))
     return value
@@ -71,7 +84,7 @@ def decode(value: Any) -> Any:
 def map_tensors(encoded: Any, function: Callable[[torch.Tensor], Any]) -> Any:
     """What `encode` gave, with each tensor replaced. Only those are shared with the original."""
     if isinstance(encoded, dict):
-        return {name: map_tensors(item, function) for name, item in encoded.items()}
+        return type(encoded)((key, map_tensors(item, function)) for key, item in encoded.items())
     if type(encoded) in (list, tuple):
         return type(encoded)(map_tensors(item, function) for item in encoded)
     return function(encoded) if isinstance(encoded, torch.Tensor) else encoded
@@ -79,6 +92,11 @@ def map_tensors(encoded: Any, function: Callable[[torch.Tensor], Any]) -> Any:
 
 def _array(data: torch.Tensor, dtype: str, shape: tuple[int, ...]) -> Any:
     return np.frombuffer(data.numpy().tobytes(), dtype).reshape(shape).copy()
+
+
+def _set(items: list[Any], table_size: int = 0) -> set[Any]:
+    sets.refill(rebuilt := set[Any](), items, table_size)
+    return rebuilt
 
 
 def _generator(state: Any) -> np.random.Generator:
@@ -97,12 +115,17 @@ _DECODERS: dict[str, Any] = {
     "array": _array,
     "scalar": lambda *parts: _array(*parts)[()],
     "dict": dict,
+    "OrderedDict": OrderedDict,
     "counter": Counter,
     "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
     "bytes": bytes,
     "deque": deque,
-    "set": set,
+    "set": _set,
+    "frozenset": frozenset,
+    "bytearray": bytearray,
     "path": Path,
+    "any_generator": generators.from_state,
+    # Only older checkpoints have these two.
     "generator": _generator,
     "random_state": _random_state,
 }

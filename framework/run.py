@@ -245,17 +245,17 @@ class Run:
         return n_rows
 
     def _report(self, results: list[Restored]) -> None:
-        if lost := [i for i, result in enumerate(results) if not result.exact]:
+        if lost := [i for i, result in enumerate(results) if result.is_cut]:
             self.buffer.truncate_episodes(lost)
         results = [result for part in self.ranks.gather(results) for result in part]
-        if failures := [result.how for result in results if not result.exact]:
-            _warn_not_exact(
-                f"{len(failures)} of {len(results)} environments could not be restored, as "
-                f"{failures[0]}."
-            )
+        if failures := [result for result in results if not result.exact]:
+            worst = max(failures, key=lambda result: result.is_cut)
+            share = f"{len(failures)} of {len(results)} environments"
+            _warn_not_exact(f"{share} could not be restored, as {worst.how}.", worst.is_cut)
         elif results:
             log.info("The environments were restored %s.", results[0].how)
 
 
-def _warn_not_exact(reason: str) -> None:
-    log.warning("This resume is not exact: %s Open episodes are closed as truncated.", reason)
+def _warn_not_exact(reason: str, is_cut: bool = True) -> None:
+    outcome = "Open episodes are closed as truncated." if is_cut else "Open episodes go on."
+    log.warning("This resume is not exact: %s %s", reason, outcome)

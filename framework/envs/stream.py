@@ -1,16 +1,20 @@
 """One environment as an endless stream of rows, which can be saved and resumed.
 
 Layers (the environment and its wrappers) that have `state_dict` and `load_state_dict` are loaded.
-If any layer has neither, the open episode is replayed from the random state before its reset, and
-a digest of all that the environment returned shows whether it came out the same.
+If any layer has neither, the latest episodes are replayed from the state before a reset, and a
+digest of all that the environment returned shows whether they came out the same. Unless all layers
+are Gymnasium's or ours, their attributes are then put back and compared.
 """
 
 import copy
 import math
 import struct
+import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import reduce
+from itertools import product
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,12 +25,15 @@ from gymnasium import wrappers
 from numpy.typing import NDArray
 
 from framework.config.schema import EnvConfig
+from framework.envs.attributes import Attributes, Record
 from framework.envs.make import make_env
 from framework.envs.observations import Arrays
 from framework.envs.wrappers import LIFE_LOST, STATE_OF_WRAPPERS, Env, as_number
-from framework.randomness import PrivateGlobals
+from framework.randomness import PrivateGlobals, derive
 from framework.spaces import Spaces
 
+_STEPS_PER_NODE = 30
+_ADVICE = "Giving them state_dict and load_state_dict avoids this"
 _MOMENTS = ("mean", "var", "count")
 # Wrappers that we know, with the attributes that hold their state.
 _KNOWN: dict[type, tuple[str, ...]] = {
@@ -57,26 +64,60 @@ class Step(NamedTuple):
 class Restored(NamedTuple):
     exact: bool
     how: str  # the method that worked, or the reason why none did
+    goes_on: bool = False  # though not exact, the open episode has come out the same so far
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the open episode is lost, so that the next step starts another."""
+        return not (self.exact or self.goes_on)
+
+
+@dataclass
+class _Replay:
+    """All that plays the latest episodes again.
+
+    Reading a user's attributes takes as long as many steps, so short episodes share one `start`.
+    """
+
+    start: dict[str, Any] | None = None  # None in the first episode, which the seed decides
+    generators: dict[str, Any] | None = None  # before the first reset, in case one has no seed
+    actions: bytearray = field(default_factory=bytearray)
+    earlier_steps: int = 0  # of the episodes before the open one
+    digest: int | None = None  # None while there is no episode to replay
+    # A new start is due after this many steps, or this much of the environment's time.
+    steps: float = 0
+    seconds_left: float = 0
+
+    def allow_for(self, seconds: float) -> None:
+        """Make the start last until the `seconds` that it took are a small part of the work."""
+        record: Record | None = self.start and self.start.get("attributes")
+        if record:
+            self.steps, self.seconds_left = _STEPS_PER_NODE * len(record["nodes"]), 1 + 50 * seconds
+
+    def is_long(self) -> bool:
+        return self.earlier_steps >= self.steps or self.seconds_left <= 0
 
 
 class Stream:
     """Resets on the step after an episode's end, so that each step yields exactly one row."""
 
     def __init__(self, config: EnvConfig, seed: int, replay_limit: int) -> None:
-        with (private := PrivateGlobals(seed)):
-            self.env = make_env(config)
-        self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
-        self._layers = _Layers(self.env, private)
-        self._globals = self._layers.globals or nullcontext()
+        self._config, self._first_seed = config, seed
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
-        self._seed: int | None = seed  # for the next reset
+        self._build()
+        self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
+
+    def _build(self) -> None:
+        with (private := PrivateGlobals(self._first_seed)):
+            self.env = make_env(self._config)
+        self._layers = _Layers(self.env, private, self._first_seed)
+        self._globals = self._layers.globals or nullcontext()
+        self._attributes = self._layers.attributes
+        self._seed: int | None = self._first_seed  # for the next reset
         self._ended = True
         self._length = 0
         self._next_life: Arrays | None = None  # opens the next episode, while the game goes on
-        # All that replays the open episode:
-        self._start: dict[str, Any] | None = None  # None in the first, which the seed decides
-        self._actions = bytearray()
-        self._digest: int | None = None  # None while there is no episode to replay
+        self._replay = _Replay()
 
     def step(self, action: NDArray[np.float32]) -> Step:
         """Take `action`, or ignore it and reset if the last row ended an episode."""
@@ -86,6 +127,7 @@ class Stream:
             observation, self._next_life = self._next_life, None
             return Step(observation, 0.0, True, False, False, {})
         decoded = self.spaces.actions.decode(action)
+        began = time.perf_counter()
         with self._globals:
             raw, reward, terminated, truncated, info = self.env.step(decoded)
         reward, self._ended = as_number(reward, "reward"), bool(terminated or truncated)
@@ -96,16 +138,20 @@ class Stream:
             terminated, self._next_life = True, observation
         step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
         if not self._layers.complete and self._length <= self._replay_limit:
-            self._actions += action.tobytes()
-            self._digest = _digest(step, self._digest or 0)
+            replay = self._replay
+            replay.actions += action.tobytes()
+            replay.digest = _digest(step, replay.digest or 0)
+            replay.seconds_left -= time.perf_counter() - began
         return step
 
     def state_dict(self) -> dict[str, Any]:
         if self._seed is not None:  # not yet reset, so there is nothing to save
             return {}
-        actions = np.frombuffer(bytes(self._actions), np.float32)
+        replay = self._replay
+        actions = np.frombuffer(bytes(replay.actions), np.float32)
+        n_steps = replay.earlier_steps + self._length
         can_replay = (
-            self._digest is not None and len(actions) >= self._length * self.spaces.actions.size
+            replay.digest is not None and len(actions) >= n_steps * self.spaces.actions.size
         )
         return {
             "method": "state_dict" if self._layers.complete else "replay" if can_replay else "none",
@@ -113,61 +159,101 @@ class Stream:
             "ended": self._ended,
             "length": self._length,
             "next_life": self._next_life,
-            "start": self._start,
+            "start": replay.start,
+            "generators": replay.generators,
+            "earlier_steps": replay.earlier_steps,
             "actions": actions,
-            "digest": self._digest,
+            "digest": replay.digest,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> Restored:
-        """For a new stream with the same seed. If not exact, the next step starts an episode."""
+        """For a new stream with the same seed."""
         if not state:
             return Restored(True, "to their start")
         if self._layers.complete or state["digest"] is None:
             self._reset()  # much of an environment exists only after a reset
-            self._layers.load(state["now"])
-            self._ended, self._length, self._digest = state["ended"], state["length"], None
-            self._next_life = state.get("next_life")
-            return Restored(True, "from their state_dict")
-        failure = self._replay(state)
-        self._layers.load(state["now"])
+            differing = self._layers.load(state["now"])
+            self._ended, self._length = state["ended"], state["length"]
+            self._next_life, self._replay = state.get("next_life"), _Replay()
+            # An episode that an earlier resume has cut was reported then.
+            return _compared(differing if self._layers.complete else [], "from their state_dict")
+        failure, unexplained = self._play_again(state)
+        differing = self._layers.load(state["now"])
         self._next_life = None if failure else state.get("next_life")
         if failure is None:
-            return Restored(True, "by replaying their open episodes")
-        self._ended, self._digest = True, None
-        return Restored(False, f"{failure}. Giving them state_dict and load_state_dict avoids this")
+            return _compared(unexplained + differing, "by replaying their open episodes")
+        self._ended, self._replay = True, _Replay()
+        return Restored(False, f"{failure}. {_ADVICE}")
 
     def close(self) -> None:
         self.env.close()
 
     def _reset(self) -> Step:
+        is_first = self._seed is not None
         if not self._layers.complete:
-            # Before the first reset, a `state_dict` may have nothing to read yet.
-            self._start = self._layers.capture() if self._seed is None else None
+            self._prepare_replay()
+        began = time.perf_counter()
         with self._globals:
             raw, _ = self.env.reset(seed=self._seed)
+        self._replay.seconds_left -= time.perf_counter() - began
         self._seed, self._ended, self._length = None, False, 0
+        if is_first and self._attributes:
+            self._attributes.note_first_reset()
         step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
-        self._actions, self._digest = bytearray(), _digest(step, 0)
+        self._replay.digest = _digest(step, self._replay.digest or 0)
         return step
 
-    def _replay(self, state: dict[str, Any]) -> str | None:
-        """Play the saved episode again. Returns what went wrong, if anything."""
+    def _prepare_replay(self) -> None:
+        """Before a reset, choose whether a replay would start here, or still where it did."""
+        replay = self._replay
+        replay.earlier_steps += self._length
+        if self._seed is not None:  # a `state_dict` may have nothing to read yet
+            replay.generators = self._attributes.read_generators() if self._attributes else None
+        elif replay.is_long() or self._length > self._replay_limit:
+            began = time.perf_counter()
+            self._replay = _Replay(self._layers.capture())
+            self._replay.allow_for(time.perf_counter() - began)
+
+    def _play_again(self, state: dict[str, Any]) -> tuple[str | None, list[str]]:
+        """Returns what went wrong, if anything, and the attributes that came out otherwise."""
         actions = state["actions"].reshape(-1, self.spaces.actions.size)
+        if len(actions) < state.get("earlier_steps", 0) + state["length"]:
+            self._reset()
+            return "an episode was longer than checkpoint.replay_limit", []
+        start = state["start"]
+        if start and "attributes" in start and self._attributes:
+            with suppress(Exception):
+                if self._repeats(state, start, actions):
+                    return None, self._attributes.unexplained(state["now"]["attributes"])
+            # They may describe a simulator, such as the level that it has loaded, and mislead it.
+            self.close()
+            self._build()
+            start = {key: value for key, value in start.items() if key != "attributes"}
+        if self._repeats(state, start, actions):
+            return None, []
+        return "the same random state and actions gave another episode", []
+
+    def _repeats(self, state: dict[str, Any], start: dict[str, Any] | None, actions: Any) -> bool:
+        if self._attributes and state.get("generators"):
+            self._attributes.put_back_generators(state["generators"])
         self._reset()
-        if len(actions) < state["length"]:
-            return "an episode was longer than checkpoint.replay_limit"
-        if state["start"] is not None:
-            self._layers.rewind(state["start"])
+        if start is not None:
+            self._layers.rewind(start)
+            self._replay = _Replay(start, steps=math.inf, seconds_left=math.inf)
             self._reset()
         limit, self._replay_limit = self._replay_limit, len(actions)
-        for action in actions:
-            self._next_life = None  # its row takes no action
-            if not self._ended:
+        try:
+            for action in actions:
+                if self._ended:
+                    self._reset()
+                self._next_life = None  # its row takes no action
                 self.step(action)
-        self._replay_limit = limit
-        if self._digest != state["digest"]:
-            return "the same random state and actions gave another episode"
-        return None
+        finally:
+            self._replay_limit = limit
+        if self._ended and not state["ended"]:
+            self._reset()
+        self._replay.steps = 0
+        return self._replay.digest == state["digest"]
 
     def _episode_metrics(self, info: dict[str, Any]) -> dict[str, float]:
         score = self.env.get_wrapper_attr("episode_score")
@@ -181,7 +267,7 @@ class Stream:
 class _Layers:
     """The state that an environment and its wrappers give away."""
 
-    def __init__(self, env: Env, private: PrivateGlobals) -> None:
+    def __init__(self, env: Env, private: PrivateGlobals, seed: int) -> None:
         self._base = env.unwrapped
         self._layers: list[Any] = list(_unwrap(env))
         self._emulator = getattr(self._base, "ale", None)  # Atari keeps its own generator
@@ -189,6 +275,10 @@ class _Layers:
         self.complete = all(_has_state(layer) or type(layer) in _KNOWN for layer in self._layers)
         #: The global generators of these layers. Gymnasium's own layers never draw from any.
         self.globals = None if all(map(_is_from_gymnasium, self._layers)) else private
+        #: Nor do they keep anything from one episode to the next that `_KNOWN` does not list.
+        self.attributes = Attributes(self._layers) if self.globals else None
+        if self.globals:
+            _seed_spaces(self._layers, seed)
 
     def capture(self) -> dict[str, Any]:
         state = {
@@ -202,9 +292,12 @@ class _Layers:
             state["globals"] = self.globals.state_dict()
         if self._emulator is not None:
             state["emulator"] = self._emulator.cloneState(include_rng=True).serialize()
+        if self.attributes:
+            state["attributes"] = self.attributes.record()
         return state
 
-    def load(self, state: dict[str, Any]) -> None:
+    def load(self, state: dict[str, Any]) -> list[str]:
+        """Returns the attributes that still differ."""
         for i, layer in enumerate(self._layers):
             saved = copy.deepcopy(state["layers"].get(f"{i}:{type(layer).__name__}"))
             if saved is not None and _has_state(layer):
@@ -216,12 +309,38 @@ class _Layers:
         _generator_of(self._base).state = state["generator"]
         if self.globals and "globals" in state:
             self.globals.load_state_dict(state["globals"])
+        if not (self.attributes and "attributes" in state):
+            return []
+        self.attributes.put_back(state["attributes"])
+        return self.attributes.differences(state["attributes"], plain_only=self.complete)
 
     def rewind(self, state: dict[str, Any]) -> None:
         """Load a state from just before a reset, the only moment when an emulator's is whole."""
         self.load(state)
         if self._emulator is not None:
             self._emulator.restoreState(type(self._emulator.cloneState())(state["emulator"]))
+
+
+def _compared(differing: list[str], method: str) -> Restored:
+    if not (names := list(dict.fromkeys(differing))):
+        return Restored(True, method)
+    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return Restored(
+        False,
+        f"{listed} came out otherwise than in the checkpoint. Save such state in a state_dict, or "
+        "name an attribute that does not matter in its class's not_saved",
+        goes_on=True,
+    )
+
+
+def _seed_spaces(layers: list[Any], seed: int) -> None:
+    """Gymnasium seeds no space, and all environments of a class may share one."""
+    for i, (layer, name) in enumerate(product(layers, ("action_space", "observation_space"))):
+        space = getattr(layer, name)
+        if is_shared := space is getattr(type(layer), name, None):
+            setattr(layer, name, space := copy.deepcopy(space))
+        if is_shared or space._np_random is None:
+            space.seed(derive(seed, "spaces", i))
 
 
 def _capture(layer: Any) -> Any:

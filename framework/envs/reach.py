@@ -1,0 +1,338 @@
+"""Reads the plain state that an environment can reach, without pickle.
+
+Each object that can change is a `Node`, under the first path that leads to it, such as
+`Maze.game.enemies[2]`. Values that cannot change stand inside their node, as JSON.
+"""
+
+import base64
+import datetime
+import enum
+import functools
+import inspect
+import json
+import operator
+import random
+import re
+import sys
+import warnings
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PosixPath
+from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+import xxhash
+
+from framework import generators, sets
+
+#: Limits, beyond which values are left unread. A node counts as ten values.
+MAX_VALUES, MAX_ITEMS, MAX_PATH = 200_000, 20_000, 500
+#: Types that cannot change, with the way to their arguments and back.
+VALUES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    range: (operator.attrgetter("start", "stop", "step"), lambda parts: range(*parts)),
+    datetime.timedelta: (
+        operator.attrgetter("days", "seconds", "microseconds"),
+        lambda parts: datetime.timedelta(*parts),
+    ),
+    **{kind: (str, kind) for kind in (complex, Decimal, Fraction, PosixPath)},
+    **{k: (str, k.fromisoformat) for k in (datetime.datetime, datetime.date, datetime.time)},
+}
+_ATOMS = frozenset({type(None), bool, int, float, str})
+_PLAIN_MODULES = ("builtins", "types", "collections", "argparse")  # of the standard library
+_NOT_THE_USERS = ("gymnasium", "ale_py", "framework")
+# A stream saves the global generators itself.
+_GLOBAL = (random.random.__self__, np.random.mtrand._rand, torch.default_generator)  # type: ignore[attr-defined]
+
+
+class Node(NamedTuple):
+    """`kind` is "sealed" for what can only be compared, and "unread" for what cannot even be."""
+
+    kind: str
+    cls: str
+    content: Any  # the items of a container, the state of a generator, the digest of an array
+    attributes: dict[str, Any]
+
+
+class Variable(NamedTuple):
+    """An attribute of a class, or a global of a module."""
+
+    owner: Any
+    name: str
+
+
+class Reach:
+    """All that `layers` can reach now. A node refers to another as `["@", path]`."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.texts: dict[str, str] = {}  # the nodes as JSON
+        self.objects: dict[str, Any] = {}
+        self._paths: dict[int, str] = {}
+        self._queue: deque[str] = deque()
+        self._packages = {package_of(type(layer)) for layer in layers} - set(_NOT_THE_USERS)
+        self._layers = {id(layer) for layer in layers}
+        names = [type(layer).__name__ for layer in layers]
+        for i, layer in enumerate(layers):
+            self._refer(layer, names[i] + "'" * names[:i].count(names[i]))
+        roots, self._queue = self._queue, deque()
+        # What environments share comes first, so that its paths are the same for all of them.
+        self._room = MAX_VALUES // 2
+        for path, variable in self._variables(layers).items():
+            self._refer(variable, path)
+        self._read_queue()
+        self.shared = set(self.nodes)
+        self._room, self._queue = MAX_VALUES, roots
+        self._read_queue()
+
+    def is_users(self, cls: Any) -> bool:
+        """Whether this code is of the environment's package, or of no installed one."""
+        package = package_of(cls)
+        if package in self._packages or package == "__main__":
+            return True
+        if package in sys.stdlib_module_names or package in _NOT_THE_USERS:
+            return False
+        file = getattr(sys.modules.get(_module_of(cls)), "__file__", None)
+        return bool(file) and not re.search(r"/(site|dist)-packages/", str(file))
+
+    def _variables(self, layers: list[Any]) -> dict[str, Variable]:
+        """The attributes of the user's classes, and the globals that their code names."""
+        found: dict[str, Variable] = {}
+        pending, seen = deque[Any](map(type, layers)), set()
+        for part in [part for layer in layers for part in vars(layer).values()]:
+            part = part.func if type(part) is functools.partial else part
+            pending.append(part if type(part) is FunctionType else type(part))
+        while pending:
+            code = pending.popleft()
+            if id(code) in seen or not self.is_users(code):
+                continue
+            seen.add(id(code))
+            pending += getattr(code, "__bases__", ())
+            for owner, name in self._named_by(code):
+                value = vars(owner)[name]
+                if type(value) in (staticmethod, classmethod, property):
+                    value = value.fget if isinstance(value, property) else value.__func__
+                if issubclass(type(value), type | FunctionType):
+                    pending.append(value)
+                elif not (name.startswith("__") or isinstance(owner, enum.EnumType)):
+                    found[f"{owner.__name__}::{name}"] = Variable(owner, name)
+        return found
+
+    def _named_by(self, code: Any) -> list[tuple[Any, str]]:
+        if isinstance(code, type):
+            return [(code, name) for name in vars(code)]
+        names = list(_names_in(code.__code__))
+        used = (code.__globals__.get(name) for name in names)
+        modules = [sys.modules.get(code.__module__)]
+        modules += [m for m in used if type(m) is ModuleType and self.is_users(m)]
+        return [(m, name) for m in modules if m for name in names if name in vars(m)]
+
+    def _read_queue(self) -> None:
+        # A set has no lasting order to name its members by, so other paths must reach them first.
+        last = []
+        while self._queue:
+            path = self._queue.popleft()
+            if issubclass(type(self.objects[path]), set | frozenset):
+                last.append(path)
+            else:
+                self._read(path)
+        for path in last:
+            self._read(path)
+            if self._queue:
+                self._add(path, Node("unread", self.nodes[path].cls, None, {}))
+            while self._queue:
+                del self._paths[id(self.objects.pop(self._queue.pop()))]
+
+    def _read(self, path: str) -> None:
+        value = self.objects[path]
+        self._room -= 10
+        cls = name_of(type(value))
+        if self._room > 0 and len(path) < MAX_PATH:
+            with suppress(Exception):  # the value's own code failed, or a thread changed it
+                kind, content, parts = self._describe(value, path)
+                self._room -= len(parts)
+                attributes = {k: self._encode(part, f"{path}.{k}") for k, part in parts.items()}
+                self._add(path, Node(kind, cls, content, attributes))
+                return
+        self._add(path, Node("unread", cls, None, {}))
+
+    def _add(self, path: str, node: Node) -> None:
+        self.texts[path], self.nodes[path] = json.dumps(node), node
+
+    def _encode(self, value: Any, path: str) -> Any:
+        kind = type(value)
+        if kind in _ATOMS:
+            return value
+        if kind in VALUES:
+            return [kind.__name__, VALUES[kind][0](value)]
+        if isinstance(value, np.generic) and value.dtype.kind in "biufcmMUS":
+            return ["scalar", value.dtype.str, value.tobytes().hex()]
+        if isinstance(value, enum.Enum):
+            return ["enum", name_of(kind), self._encode(value.value, path)]
+        is_tuple = kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields"))
+        if is_tuple and len(value) <= MAX_ITEMS and len(path) < MAX_PATH:
+            return ["tuple", name_of(kind), self._encode_all(value, path)]
+        return self._refer(value, path)
+
+    def _encode_all(self, items: Any, path: str) -> list[Any]:
+        self._room -= len(items)
+        if _ATOMS.issuperset(map(type, items)):
+            return list(items)
+        return [self._encode(item, f"{path}[{i}]") for i, item in enumerate(items)]
+
+    def _refer(self, value: Any, path: str) -> list[str]:
+        if id(value) not in self._paths:
+            while path in self.objects:
+                path += "'"
+            self._paths[id(value)], self.objects[path] = path, value
+            self._queue.append(path)
+        return ["@", self._paths[id(value)]]
+
+    def _describe(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
+        """The kind and content of a node, and its attributes as they are."""
+        if any(value is generator for generator in _GLOBAL):
+            return "unread", None, {}
+        if isinstance(value, Variable):
+            return "variable", None, {"": vars(value.owner)[value.name]}
+        if isinstance(value, CellType):
+            return "cell", None, {"": value.cell_contents}
+        if isinstance(value, generators.GENERATORS):
+            return "generator", generators.get_state(value), {}
+        if isinstance(value, np.ndarray | torch.Tensor | bytearray):
+            return self._describe_array(value, path)
+        if isinstance(value, list | deque | dict | set | frozenset):
+            if len(value) > MAX_ITEMS:
+                return "unread", None, {}
+            return *self._describe_container(value, path), _attributes_of(value)
+        if self._is_plain_object(value):
+            return "object", None, _attributes_of(value)
+        return self._describe_sealed(value)
+
+    def _describe_container(self, value: Any, path: str) -> tuple[str, Any]:
+        if isinstance(value, dict):
+            self._room -= 2 * len(value)
+            pairs = []
+            base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
+            for i, (key, item) in enumerate(base.items(value)):
+                name = self._encode(key, f"{path}.keys[{i}]")
+                label = repr(key) if type(key) in _ATOMS else name
+                pairs.append([name, self._encode(item, f"{path}[{label}]")])
+            factory = value.default_factory if isinstance(value, defaultdict) else None
+            return "dict", {"items": pairs, "factory": factory and name_of(factory)}
+        items = self._encode_all(value, path)
+        if isinstance(value, list):
+            return "list", {"items": items}
+        if isinstance(value, deque):
+            return "deque", {"items": items, "maxlen": value.maxlen}
+        shrunk = isinstance(value, set) and sets.has_shrunk(value)
+        return "set", {"items": items, "table": sets.table_size(value), "shrunk": shrunk}
+
+    def _describe_array(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
+        if isinstance(value, np.memmap):
+            return "unread", None, {}
+        if isinstance(value, np.ndarray):
+            if value.dtype == object and value.size <= MAX_ITEMS:
+                items = self._encode_all(value.ravel().tolist(), path)
+                return "objects", {"items": items, "shape": value.shape}, {}
+            dtype, base = np.lib.format.dtype_to_descr(value.dtype), value.base
+            layout = {"dtype": dtype, "shape": value.shape}
+            if type(base) is np.ndarray and (base.flags.c_contiguous or base.flags.f_contiguous):
+                place = {"offset": value.ctypes.data - base.ctypes.data, "strides": value.strides}
+                return "view", layout | place, {"base": base}
+        elif isinstance(value, torch.Tensor):
+            layout = {"dtype": str(value.dtype), "shape": value.shape, "device": str(value.device)}
+        else:
+            layout = {}
+        data = bytes_of(value)
+        return "array", layout | {"bytes": len(data), "digest": xxhash.xxh3_64_hexdigest(data)}, {}
+
+    def _is_plain_object(self, value: Any) -> bool:
+        cls = type(value)
+        if id(value) in self._layers:
+            return True
+        if isinstance(value, type | FunctionType | MethodType | ModuleType | functools.partial):
+            return False
+        if not (hasattr(value, "__dict__") or hasattr(cls, "__slots__")):
+            return False
+        if any(_is_resource(base) for base in cls.__mro__):
+            return False
+        # A library's object with a finalizer holds a window or a connection. Tables cache lazily.
+        return self.is_users(cls) or not (hasattr(cls, "__del__") or hasattr(cls, "__array__"))
+
+    def _describe_sealed(self, value: Any) -> tuple[str, Any, dict[str, Any]]:
+        """What it holds is put back in place. The rest shows whether it is still the same."""
+        if isinstance(value, FunctionType):
+            cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
+            parts = cells | {"defaults": value.__defaults__, "keywords": value.__kwdefaults__}
+            return "sealed", name_of(value), parts if self.is_users(value) else {}
+        if isinstance(value, MethodType | BuiltinMethodType):
+            return "sealed", value.__name__, {"self": value.__self__}
+        if isinstance(value, functools.partial):
+            return "sealed", None, {"f": value.func, "args": value.args, "keywords": value.keywords}
+        if isinstance(value, type):
+            return "sealed", name_of(value), {}
+        if inspect.isgenerator(value):
+            place = value.gi_frame and value.gi_frame.f_lineno
+            return "sealed", place, dict(inspect.getgeneratorlocals(value))
+        if isinstance(value, Iterator) and package_of(type(value)) in ("builtins", "itertools"):
+            # From Python 3.14 on, those of itertools do not tell, and their addresses differ.
+            with warnings.catch_warnings(action="ignore"), suppress(TypeError):
+                return "sealed", None, {"position": tuple(value.__reduce__()[1:])}
+            return "sealed", repr(value), {}
+        if package_of(type(value)) in ("jax", "jaxlib"):  # its generators are arrays
+            return "sealed", repr(value) if hasattr(value, "shape") else None, {}
+        is_unread = isinstance(value, ModuleType | tuple) or _is_resource(type(value))
+        return "unread" if is_unread else "sealed", None, {}
+
+
+def bytes_of(array: Any) -> Any:
+    """The memory of an array, tensor or bytearray, which is copied only if it has to be."""
+    if isinstance(array, torch.Tensor):
+        return array.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def name_of(cls: Any) -> str:
+    return f"{getattr(cls, '__module__', '')}:{getattr(cls, '__qualname__', '')}"
+
+
+def package_of(cls: Any) -> str:
+    return _module_of(cls).partition(".")[0]
+
+
+def _module_of(code: Any) -> str:
+    return str(code.__name__ if type(code) is ModuleType else getattr(code, "__module__", ""))
+
+
+def _is_resource(cls: type) -> bool:
+    """Files, locks, threads, processes, loggers and the like belong to their process."""
+    package = package_of(cls)
+    is_plain = package in _PLAIN_MODULES or package in ("abc", "typing")
+    return package in sys.stdlib_module_names and not is_plain
+
+
+def _attributes_of(value: Any) -> dict[str, Any]:
+    found = dict(getattr(value, "__dict__", ()))
+    for cls in type(value).__mro__:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if inspect.ismemberdescriptor(slot):
+                with suppress(AttributeError):  # not set
+                    found[name] = slot.__get__(value)
+    left_out = getattr(type(value), "not_saved", ())
+    if isinstance(value, gym.Env):
+        left_out = (*left_out, "spec", "_cached_spec", "_saved_kwargs")
+    if isinstance(value, gym.utils.EzPickle):
+        left_out = (*left_out, "_ezpickle_args", "_ezpickle_kwargs")
+    return {name: item for name, item in found.items() if name not in left_out}
+
+
+def _names_in(code: Any) -> Iterator[str]:
+    yield from code.co_names
+    for constant in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(constant)

@@ -39,7 +39,13 @@ class _Interrupt(BaseException):
     """Not an `Exception`, which an environment that retries would catch."""
 
 
-class _Call(ctypes.Structure):
+@dataclass(slots=True)
+class _Call:
+    number: int = 0
+    kind: int = _IDLE
+
+
+class _SharedCall(ctypes.Structure):
     _fields_ = (("number", ctypes.c_int64), ("kind", ctypes.c_int64))
 
 
@@ -56,7 +62,7 @@ class Pulse:
     def __init__(self, name: str, remote: bool = False) -> None:
         self.name, self.remote = name, remote
         self.hang: HangError | None = None
-        self._call: Any = RawValue(_Call) if remote else _Call()
+        self._call: Any = RawValue(_SharedCall) if remote else _Call()
         if watchdog := _CURRENT.get():
             watchdog.watch(self)
 
@@ -70,20 +76,21 @@ class Pulse:
 
     def call(self, function: Callable[..., T], *arguments: Any, timed: bool = True) -> T:
         """`function(*arguments)`, or a `HangError`."""
+        call = self._call  # `begin` and `end` are written out, as this runs for every step
         try:
-            try:
-                self.begin(timed)
-                result = None if self.hang else function(*arguments)
-            finally:
-                self.end()
+            call.number += 1
+            call.kind = _TIMED if timed else _UNTIMED
+            if not self.hang:
+                result = function(*arguments)
+            call.kind = _IDLE
         except BaseException:  # an interrupted environment may raise anything
+            call.kind = _IDLE
             if not self.hang:
                 raise
         if self.hang:
-            self.end()
             with _EXITING:
                 raise self.hang
-        return result  # type: ignore[return-value]
+        return result
 
     def read(self) -> tuple[int, int]:
         return self._call.number, self._call.kind

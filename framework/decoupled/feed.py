@@ -118,6 +118,8 @@ class DecoupledFeed:
             if saved is None:
                 results += [Restored(False, "their actor had failed")] * len(share)
             else:
+                actor.send(Pause())  # a large message would block while a constructor hangs
+                self._answer(actor)
                 actor.send(Pause(saved))
                 results += self._answer(actor) or []
         self._raise_failure()

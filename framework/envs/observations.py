@@ -156,7 +156,9 @@ def _one_hots(
     return vector
 
 
-def _one_of(space: spaces.OneOf, options: dict[int, Converter], value: Any) -> NDArray[np.float32]:
+def _one_of(
+    space: gym.Space[Any], options: dict[int, Converter], value: Any
+) -> NDArray[np.float32]:
     index, member = value
     options[int(index)](member)  # for its refusals
     return _flat(spaces.flatten(space, value))

@@ -69,7 +69,7 @@ class Environments:
 
         After a `HangError`, the steps that the others took are part of the state.
         """
-        steps = self._ask(Stream.step, actions, answers=self._ahead)
+        steps = self._ask(Stream.step, self._ahead, actions)
         self._returned, self._ahead = self._ahead, {}
         observations, rewards, *flags, metrics = zip(*steps, strict=True)
         rows = {key: np.array([item[key] for item in observations]) for key in observations[0]}
@@ -91,7 +91,7 @@ class Environments:
                 if pulse.hang:
                     states[i] = {"method": "none", "hung": pulse.name}
             with suppress(HangError):
-                self._ask(Stream.state_dict, answers=states)
+                self._ask(Stream.state_dict, states)
         for pulse in self._pulses:
             if pulse.hang and pulse not in known:
                 log.warning("%s It was being saved, and the checkpoint lacks it.", pulse.hang)
@@ -99,14 +99,15 @@ class Environments:
         return {"envs": [states[i] for i in sorted(states)], "ahead": ahead}
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
-        """Returns how each environment fared. One that is not exact will be reset."""
+        """Returns how each environment fared. One whose episode is cut will be reset."""
         lost = {
             i: Restored(False, f"{saved['hung'].lower()} had hung")
             for i, saved in enumerate(state["envs"])
             if "hung" in saved
         }
-        results = self._ask(Stream.load_state_dict, state["envs"], answers=lost)
-        self._ahead = {i: step for i, step in state.get("ahead", {}).items() if results[i].exact}
+        results = self._ask(Stream.load_state_dict, lost, state["envs"])
+        ahead = state.get("ahead", {})
+        self._ahead = {i: step for i, step in ahead.items() if not results[i].is_cut}
         return results
 
     def close(self) -> None:
@@ -123,25 +124,28 @@ class Environments:
             for worker in [] if self._busy else late:
                 log.warning("%s hung as it was being closed, and was killed.", worker.name)
 
-    def _ask(self, method: Callable[..., Any], *arguments: Any, answers: Answers) -> list[Any]:
-        """Call a method of each stream that has no answer yet, with its item of each argument."""
+    def _ask(self, method: Callable[..., Any], answers: Answers, items: Any = None) -> list[Any]:
+        """Call a method of each stream that has no answer yet, with its own of the `items`."""
         if not self._are_built:  # which may take longer than a step may
             self._are_built = True
-            self._ask_workers(id, (), {}, timed=False)
+            self._ask_workers(id, {}, None, timed=False)
         if self._workers:
-            self._ask_workers(method, arguments, answers)
-        for i, (stream, *own) in enumerate(zip(self._streams, *arguments, strict=False)):
+            self._ask_workers(method, answers, items)
+        for i, stream in enumerate(self._streams):
             if i not in answers:
-                answers[i] = self._pulses[i].call(method, stream, *own)
+                call = self._pulses[i].call
+                answers[i] = (
+                    call(method, stream) if items is None else call(method, stream, items[i])
+                )
         return [answers[i] for i in range(len(self._pulses))]
 
     def _ask_workers(
-        self, method: Callable[..., Any], arguments: Any, answers: Answers, timed: bool = True
+        self, method: Callable[..., Any], answers: Answers, items: Any, timed: bool = True
     ) -> None:
         asked = [i for i in range(len(self._workers)) if i not in answers]
         for i in asked:
             self._pulses[i].begin(timed)
-            self._workers[i].send((method, [each[i] for each in arguments]))
+            self._workers[i].send((method, [] if items is None else [items[i]]))
         self._busy = {self._workers[i]: i for i in asked}
         while self._busy:
             for worker in [worker for worker, i in self._busy.items() if self._pulses[i].hang]:

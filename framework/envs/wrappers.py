@@ -65,6 +65,7 @@ class TimeLimit(gym.wrappers.TimeLimit[Any, Any]):
     """The old Gym's results have no `truncated`, so for those `CheckResults` sets it."""
 
     owes_truncation = False
+    _elapsed_steps: Any
 
     def reset(self, **options: Any) -> Any:
         self._elapsed_steps = 0

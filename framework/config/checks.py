@@ -113,4 +113,7 @@ def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
                 errors.append(error)
     if type(None) in options and value in ("None", "none", 0, -1):
         raise ConfigError(f"{errors[0]} For no value, write null.")
+    words = [word for each in options[1:] if get_origin(each) is Literal for word in get_args(each)]
+    if words:
+        raise ConfigError(f"{errors[0]} It may also be {' or '.join(map(str, words))}.")
     raise errors[0]

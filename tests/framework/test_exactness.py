@@ -114,3 +114,9 @@ def test_a_lack_of_memory_is_a_short_message_with_what_helps():
 def test_graphs_that_are_asked_for_on_the_cpu_get_a_warning(capsys):
     framework.train([*SHORT, "algo.graphs=True"])
     assert "'algo.graphs' has no effect on the CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["algo.graphs", "algo.compile"])
+def test_a_wrong_value_is_told_of_auto(key):
+    with pytest.raises(framework.ConfigError, match=r"True or False.*It may also be auto"):
+        framework.train([*SHORT, f"{key}=Auto"])

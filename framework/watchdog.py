@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -76,21 +76,37 @@ class Pulse:
 
     def call(self, function: Callable[..., T], *arguments: Any, timed: bool = True) -> T:
         """`function(*arguments)`, or a `HangError`."""
-        call = self._call  # `begin` and `end` are written out, as this runs for every step
-        try:
-            call.number += 1
-            call.kind = _TIMED if timed else _UNTIMED
-            if not self.hang:
-                result = function(*arguments)
-            call.kind = _IDLE
-        except BaseException:  # an interrupted environment may raise anything
-            call.kind = _IDLE
-            if not self.hang:
-                raise
-        if self.hang:
-            with _EXITING:
-                raise self.hang
-        return result
+        results: dict[int, T] = {}
+        Pulse.call_each([self], lambda _: function(*arguments), results, timed)
+        return results[0]
+
+    @staticmethod
+    def call_each(
+        pulses: Sequence["Pulse"],
+        function: Callable[[int], T],
+        results: dict[int, T],
+        timed: bool = True,
+    ) -> None:
+        """Add each `function(i)` that `results` lacks, under pulse `i`, until one hangs."""
+        kind = _TIMED if timed else _UNTIMED
+        for i, pulse in enumerate(pulses):
+            if i in results:
+                continue
+            call = pulse._call  # `begin` and `end` are written out, as this runs for every step
+            try:
+                call.number += 1
+                call.kind = kind
+                if not pulse.hang:
+                    result = function(i)
+                call.kind = _IDLE
+            except BaseException:  # an interrupted environment may raise anything
+                call.kind = _IDLE
+                if not pulse.hang:
+                    raise
+            if pulse.hang:
+                with _EXITING:
+                    raise pulse.hang
+            results[i] = result
 
     def read(self) -> tuple[int, int]:
         return self._call.number, self._call.kind

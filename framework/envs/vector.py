@@ -129,14 +129,12 @@ class Environments:
         if not self._are_built:  # which may take longer than a step may
             self._are_built = True
             self._ask_workers(id, {}, None, timed=False)
-        if self._workers:
+        if not (streams := self._streams):
             self._ask_workers(method, answers, items)
-        for i, stream in enumerate(self._streams):
-            if i not in answers:
-                call = self._pulses[i].call
-                answers[i] = (
-                    call(method, stream) if items is None else call(method, stream, items[i])
-                )
+        elif items is None:
+            Pulse.call_each(self._pulses, lambda i: method(streams[i]), answers)
+        else:
+            Pulse.call_each(self._pulses, lambda i: method(streams[i], items[i]), answers)
         return [answers[i] for i in range(len(self._pulses))]
 
     def _ask_workers(

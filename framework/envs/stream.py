@@ -10,8 +10,8 @@ import copy
 import math
 import struct
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
@@ -111,7 +111,7 @@ class Stream:
         with (private := PrivateGlobals(self._first_seed)):
             self.env = make_env(self._config)
         self._layers = _Layers(self.env, private, self._first_seed)
-        self._globals = self._layers.globals or nullcontext()
+        self._env_step, self._env_reset = map(self._with_globals, (self.env.step, self.env.reset))
         self._attributes = self._layers.attributes
         self._seed: int | None = self._first_seed  # for the next reset
         self._ended = True
@@ -127,9 +127,7 @@ class Stream:
             observation, self._next_life = self._next_life, None
             return Step(observation, 0.0, True, False, False, {})
         decoded = self.spaces.actions.decode(action)
-        began = time.perf_counter()
-        with self._globals:
-            raw, reward, terminated, truncated, info = self.env.step(decoded)
+        raw, reward, terminated, truncated, info = self._env_step(decoded)
         reward, self._ended = as_number(reward, "reward"), bool(terminated or truncated)
         self._length += 1
         metrics = self._episode_metrics(info) if self._ended else {}
@@ -141,7 +139,6 @@ class Stream:
             replay = self._replay
             replay.actions += action.tobytes()
             replay.digest = _digest(step, replay.digest or 0)
-            replay.seconds_left -= time.perf_counter() - began
         return step
 
     def state_dict(self) -> dict[str, Any]:
@@ -188,14 +185,25 @@ class Stream:
     def close(self) -> None:
         self.env.close()
 
+    def _with_globals(self, method: Any) -> Any:
+        """A user's code runs with global generators of its own, and its time is counted."""
+        if not (private := self._layers.globals):
+            return method
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            began = time.perf_counter()
+            with private:
+                result = method(*arguments, **options)
+            self._replay.seconds_left -= time.perf_counter() - began
+            return result
+
+        return call
+
     def _reset(self) -> Step:
         is_first = self._seed is not None
         if not self._layers.complete:
             self._prepare_replay()
-        began = time.perf_counter()
-        with self._globals:
-            raw, _ = self.env.reset(seed=self._seed)
-        self._replay.seconds_left -= time.perf_counter() - began
+        raw, _ = self._env_reset(seed=self._seed)
         self._seed, self._ended, self._length = None, False, 0
         if is_first and self._attributes:
             self._attributes.note_first_reset()
@@ -270,6 +278,9 @@ class _Layers:
     def __init__(self, env: Env, private: PrivateGlobals, seed: int) -> None:
         self._base = env.unwrapped
         self._layers: list[Any] = list(_unwrap(env))
+        self._readers = {
+            f"{i}:{type(layer).__name__}": _reader(layer) for i, layer in enumerate(self._layers)
+        }
         self._emulator = getattr(self._base, "ale", None)  # Atari keeps its own generator
         #: Whether `load` alone restores everything.
         self.complete = all(_has_state(layer) or type(layer) in _KNOWN for layer in self._layers)
@@ -282,10 +293,7 @@ class _Layers:
 
     def capture(self) -> dict[str, Any]:
         state = {
-            "layers": {
-                f"{i}:{type(layer).__name__}": _capture(layer)
-                for i, layer in enumerate(self._layers)
-            },
+            "layers": {key: read() for key, read in self._readers.items()},
             "generator": _generator_of(self._base).state,
         }
         if self.globals:
@@ -298,8 +306,8 @@ class _Layers:
 
     def load(self, state: dict[str, Any]) -> list[str]:
         """Returns the attributes that still differ."""
-        for i, layer in enumerate(self._layers):
-            saved = copy.deepcopy(state["layers"].get(f"{i}:{type(layer).__name__}"))
+        for key, layer in zip(self._readers, self._layers, strict=True):
+            saved = copy.deepcopy(state["layers"].get(key))
             if saved is not None and _has_state(layer):
                 layer.load_state_dict(saved)
             elif saved:
@@ -343,12 +351,12 @@ def _seed_spaces(layers: list[Any], seed: int) -> None:
             space.seed(derive(seed, "spaces", i))
 
 
-def _capture(layer: Any) -> Any:
+def _reader(layer: Any) -> Callable[[], Any]:
     if _has_state(layer):
-        return copy.deepcopy(layer.state_dict())
-    return {
-        name: copy.copy(attrgetter(name)(layer)) for name in _KNOWN.get(type(layer), ())
-    } or None
+        return lambda: copy.deepcopy(layer.state_dict())
+    if getters := {name: attrgetter(name) for name in _KNOWN.get(type(layer), ())}:
+        return lambda: {name: copy.copy(get(layer)) for name, get in getters.items()}
+    return lambda: None
 
 
 def _generator_of(env: Env) -> Any:

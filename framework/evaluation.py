@@ -16,6 +16,7 @@ from framework.agent import make_agent
 from framework.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
 from framework.config.schema import EnvConfig, EvalConfig
+from framework.envs.layers import seed_spaces
 from framework.envs.make import opened_env, read_spaces
 from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
@@ -62,6 +63,7 @@ def evaluate(
     with randomness.preserved():
         randomness.seed(config.seed)
         with opened_env(env_config, video is not None, pulse) as env:
+            seed_spaces(env, config.seed)
             for i in range(config.episodes):
                 frames, length = [], 0
                 for length in _play(policy, env, pulse, config.seed + i, config.max_episode_steps):

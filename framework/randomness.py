@@ -80,8 +80,8 @@ class PrivateGlobals:
         self._torch = torch.tensor(state["torch"])
 
     def _swap(self) -> None:
-        outside = torch.get_rng_state()
-        torch.set_rng_state(self._torch)
+        outside = torch.default_generator.get_state()
+        torch.default_generator.set_state(self._torch)
         self._torch = outside
         python, numpy = random.getstate(), np.random.mtrand.get_bit_generator()
         random.setstate(self._python)

@@ -6,6 +6,7 @@ and from which of two colliding items came first.
 
 import random
 import struct
+from itertools import count, islice
 from typing import Any
 
 _TRIES = 200
@@ -28,7 +29,8 @@ def refill(target: set[Any], items: list[Any], size: int) -> None:
         target.clear()
         target.update(order)
         if table_size(target) < size:
-            padding = {object() for _ in range(size // 2 - 1 - len(items))}
+            unused = (number for number in count() if number not in target)
+            padding = set(islice(unused, max(size // 2 - 1 - len(items), 0)))
             target.update(padding)  # grows the table to just over twice the items
             for item in padding:
                 target.discard(item)

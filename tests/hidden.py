@@ -140,6 +140,8 @@ RESTORABLE = {
     "tuple": (lambda: box(Pair(0, 1)), lambda s: bump(s, lambda x: Pair(x[1], sum(x) % 89)).left),
     "array": (lambda: np.zeros(3), lambda s: np.add(s, 1, out=s)[0]),
     "large_array": (lambda: np.zeros(20_000), lambda s: np.add(s, 1, out=s)[0]),
+    "growing_array": (lambda: box(np.zeros(0)), lambda s: bump(s, lambda x: np.append(x, 1)).sum()),
+    "frozenset": (lambda: box(frozenset()), lambda s: len(bump(s, lambda x: x | {len(x)}))),
     "view": (grid, next_row),
     "tensor": (lambda: torch.zeros(2), lambda s: s.add_(1)[0]),
     "objects": (list, lambda s: grow(s, Result(len(s))) + s[len(s) // 2].score),
@@ -278,6 +280,7 @@ class Busy(Prize):
 
     def step(self, action):
         self.elapsed, self.window = time.perf_counter() - self.began, self.data[self.t :][:4]
+        self.last_info = {"step": self.t, "seconds": self.elapsed}
         self.journal.write("step\n")
         return super().step(action)
 

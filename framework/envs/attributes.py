@@ -9,18 +9,19 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from framework import generators
-from framework.envs.reach import Node, Reach, bytes_of
+from framework.envs.reach import MAX_BYTES, Node, Reach, bytes_of
 from framework.envs.rebuild import Rebuild, paths_in, references
 
 Record = dict[str, Any]
 
-# Larger arrays are stored only once they have changed, and the largest are only compared.
-_SMALL_BYTES, _MAX_BYTES = 2**16, 2**26
+_SMALL_BYTES = 2**16  # a larger array is stored only once it has changed, and else compared
 _HANDLES = "pid|port|fd|fileno|handle|client|ptr|address|socket|url|path|dir|folder|file|uuid"
-_MEASURES = "id|uid|time|timer|timing|timestamp|clock|elapsed|duration|seconds|latency|fps|ms|ns"
+_TIMES = "t|dt|time|timer|timing|timestamp|clock|wall|elapsed|duration|seconds|ms|ns|latency|fps"
+_OF_THE_PROCESS = f"{_HANDLES}|{_TIMES}|id|uid"
 _CLOCKS = time.time, time.perf_counter, time.monotonic
 
 
@@ -42,7 +43,8 @@ class Attributes:
     def put_back_generators(self, saved: dict[str, Any]) -> None:
         live = Reach(self._layers)
         for path in saved.keys() & live.nodes.keys():
-            generators.set_state(live.objects[path], saved[path])
+            with suppress(Exception):  # the code has changed, which the replay will show
+                generators.set_state(live.objects[path], saved[path])
 
     def note_first_reset(self) -> None:
         live = Reach(self._layers)
@@ -51,7 +53,8 @@ class Attributes:
             self._first[path] = id(live.objects[path]), hash(text), tuple(node.attributes)
             for where, value in _slots(path, node):
                 values = list(_leaves(value))
-                if values and (_is_named(where, _HANDLES) or any(map(_is_handle, values))):
+                is_named = _is_named(where.rpartition(".")[2], _HANDLES)
+                if values and (is_named or any(map(_is_handle, values))):
                     self._first_handles[where] = json.dumps(value)
 
     def record(self) -> Record:
@@ -60,7 +63,7 @@ class Attributes:
         for path, node in live.nodes.items():
             identity, digest, names = self._first.get(path, (None, None, ()))
             is_unchanged = digest == hash(live.texts[path])
-            nodes[path], limit = live.texts[path], _SMALL_BYTES if is_unchanged else _MAX_BYTES
+            nodes[path], limit = live.texts[path], _SMALL_BYTES if is_unchanged else MAX_BYTES
             if path in live.shared and is_unchanged and node.kind != "generator":
                 nodes[path] = json.dumps(Node("unread", node.cls, None, {}))  # part of the code
             elif node.kind == "array" and node.content["bytes"] <= limit:
@@ -102,15 +105,25 @@ class Attributes:
         """What a replay from recorded attributes did not repeat, other than clocks and handles."""
         live, nodes, found = Reach(self._layers), _parse(record), []
         for path, where in list(self._compare(live, nodes, record)):
-            ours = dict(_slots(path, live.nodes[path])).get(where)
-            theirs = set(_leaves(dict(_slots(path, nodes[path])).get(where)))
-            values = [value for value in _leaves(ours) if value not in theirs]
-            is_local = values and all(_is_handle(v) or self._is_clock(v) for v in values)
-            if is_local or _is_named(where, f"{_HANDLES}|{_MEASURES}"):
+            if self._is_of_the_process(where, path, live.nodes[path], nodes[path]):
                 self._left.add(where)
             elif path not in live.shared:  # which other environments have changed meanwhile
                 found.append(where.rstrip("."))
         return found
+
+    def _is_of_the_process(self, where: str, path: str, now: Node, saved: Node) -> bool:
+        """Judged by the attribute's name, by the keys of a dict that differ, or by the values."""
+        ours, theirs = (dict(_slots(path, node)).get(where) for node in (now, saved))
+        known = set(_leaves(theirs))
+        values = [value for value in _leaves(ours) if value not in known]
+        if values and all(_is_handle(value) or self._is_clock(value) for value in values):
+            return True
+        if where == path and now.kind == saved.kind == "dict":
+            pairs = set(map(json.dumps, saved.content["items"]))
+            keys = [pair[0] for pair in now.content["items"] if json.dumps(pair) not in pairs]
+            if keys and all(_is_named(str(key), _OF_THE_PROCESS) for key in keys):
+                return True
+        return _is_named(where.partition(".")[2], _OF_THE_PROCESS)
 
     def _compare(
         self, live: Reach, nodes: dict[str, Node], record: Record, plain_only: bool = False
@@ -165,10 +178,18 @@ def _content(node: Node, saved: Node) -> str:
     if node.kind != "set":
         return json.dumps(node.content)
     items = node.content["items"]
-    is_ordered = saved.content["shrunk"] and not any(isinstance(v, str) for v in _leaves(*items))
-    is_ordered = is_ordered and not any(paths_in(*items))
+    is_ordered = saved.content["shrunk"] and all(map(_is_numeric, items))
     texts = list(map(json.dumps, items))
     return repr(texts if is_ordered else sorted(texts))
+
+
+def _is_numeric(value: Any) -> bool:
+    match value:
+        case ["tuple", _, items]:
+            return all(map(_is_numeric, items))
+        case ["scalar", dtype, _]:
+            return dtype[1] in "biuf"
+    return isinstance(value, int | float)
 
 
 def _has_other_order(live: Node | None, saved: Node) -> bool:
@@ -199,9 +220,9 @@ def _leaves(*values: Any) -> Iterator[Any]:
                 yield text
 
 
-def _is_named(where: str, words: str) -> bool:
-    """Whether the last attribute's name has one of these words, as `serverPort` has `port`."""
-    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", where.rpartition(".")[2]).lower()
+def _is_named(name: str, words: str) -> bool:
+    """Whether a name has one of these words, as `serverPort` has `port`."""
+    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return bool(re.search(f"(?<![a-z])({words})s?(?![a-z])", name))
 
 

@@ -31,8 +31,8 @@ import xxhash
 
 from framework import generators, sets
 
-#: Limits, beyond which values are left unread. A node counts as ten values.
-MAX_VALUES, MAX_ITEMS, MAX_PATH = 200_000, 20_000, 500
+#: Limits, beyond which values are left unread. A node counts as ten values, and 10 kB as one.
+MAX_VALUES, MAX_ITEMS, MAX_PATH, MAX_BYTES = 200_000, 20_000, 500, 2**26
 #: Types that cannot change, with the way to their arguments and back.
 VALUES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -234,7 +234,7 @@ class Reach:
         return "set", {"items": items, "table": sets.table_size(value), "shrunk": shrunk}
 
     def _describe_array(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
-        if isinstance(value, np.memmap):
+        if isinstance(value, np.memmap) or getattr(value, "nbytes", 0) > MAX_BYTES:
             return "unread", None, {}
         if isinstance(value, np.ndarray):
             if value.dtype == object and value.size <= MAX_ITEMS:
@@ -250,6 +250,7 @@ class Reach:
         else:
             layout = {}
         data = bytes_of(value)
+        self._room -= len(data) // 10_000
         return "array", layout | {"bytes": len(data), "digest": xxhash.xxh3_64_hexdigest(data)}, {}
 
     def _is_plain_object(self, value: Any) -> bool:

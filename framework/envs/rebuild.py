@@ -2,11 +2,12 @@
 
 import base64
 import enum
+import inspect
+import json
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -60,8 +61,9 @@ class Rebuild:
         kept, new = set(self._record["kept"]), set[str]()
         for path, node in reversed(self._nodes.items()):  # children come before their parents
             is_stale = path in self._changed or new.intersection(references(node))
-            stays = path in self._objects and node.kind != "view" and path in kept
-            stays |= path in self._objects and node.kind == "generator"
+            can_change = node.kind != "view" and node.cls != name_of(frozenset)
+            is_lasting = node.kind == "generator" or (path in kept and can_change)
+            stays = is_lasting and path in self._objects
             if is_stale and not stays and self._can_make(path, node):
                 new.add(path)
         while broken := {path for path in new if not self._has_parts(path, new)}:
@@ -101,7 +103,7 @@ class Rebuild:
             case "array":
                 return self._array(path, content)
             case "view":
-                base = self._decode(node.attributes["base"]).ravel("K")
+                base = self._decode(node.attributes["base"]).ravel("K").view(np.uint8)
                 place = content["offset"], content["strides"]
                 return np.ndarray(content["shape"], _dtype(content["dtype"]), base, *place)
             case "objects":
@@ -170,10 +172,10 @@ class Rebuild:
         elif kind == "cell":
             target.cell_contents = value
         elif kind not in ("sealed", "view"):
-            if name in getattr(target, "__dict__", ()) or not hasattr(type(target), name):
+            if inspect.ismemberdescriptor(slot := getattr(type(target), name, None)):
+                slot.__set__(target, value)
+            else:
                 vars(target)[name] = value
-            else:  # a slot, or one that hides an attribute of the class
-                object.__setattr__(target, name, value)
 
     def _decode(self, value: Any) -> Any:
         match value:
@@ -182,18 +184,14 @@ class Rebuild:
             case ["scalar", dtype, data]:
                 return np.frombuffer(bytes.fromhex(data), dtype)[0]
             case ["enum", name, member]:
-                cls: Any = _find_class(name)
-                return enum.EnumType.__call__(cls, self._decode(member))
+                cls: Any = _find_class(name, enum.Enum)
+                return cls(self._decode(member))
             case ["tuple", name, items]:
-                cls = _find_class(name) or self._class_in_use(name)
+                cls = _find_class(name, tuple)
                 return tuple.__new__(cls, map(self._decode, items))
             case [kind, arguments]:
                 return _MAKERS[kind](arguments)
         return value
-
-    def _class_in_use(self, name: str) -> type:
-        """A named tuple's class may have been made inside a function."""
-        return next(cls for cls in tuple.__subclasses__() if name_of(cls) == name)
 
 
 def references(node: Node) -> Iterator[str]:
@@ -219,18 +217,24 @@ def _is_counterpart(live: Node, saved: Node) -> bool:
         return False
     if live.kind == "generator":
         return generators.algorithm_of(live.content) == generators.algorithm_of(saved.content)
+    if live.kind in ("array", "objects", "deque"):
+        layout = "shape", "dtype", "device", "maxlen"
+        ours, theirs = ([node.content.get(key) for key in layout] for node in (live, saved))
+        return json.dumps(ours) == json.dumps(theirs)
     return True
 
 
-def _find_class(name: str) -> Any:
+def _find_class(name: str, base: type = object) -> Any:
     """Among those that are loaded: nothing is imported."""
     module, _, qualified = name.partition(":")
-    found = reduce(
-        lambda owner, part: getattr(owner, "__dict__", {}).get(part),
-        qualified.split("."),
-        sys.modules.get(module),
-    )
-    return found if isinstance(found, type) else None
+    found: Any = sys.modules.get(module)
+    for part in qualified.split("."):
+        found = getattr(found, "__dict__", {}).get(part)
+    if isinstance(found, type) and issubclass(found, base):
+        return found
+    # It may have been made inside a function.
+    subclasses: list[type] = type.__subclasses__(base)
+    return next((cls for cls in subclasses if name_of(cls) == name), None)
 
 
 def _dtype(description: Any) -> Any:

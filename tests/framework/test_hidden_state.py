@@ -19,7 +19,7 @@ from framework.envs import reach, stream
 from framework.envs.stream import Stream
 from tests import hidden
 from tests.framework.test_suites import SUITES, play
-from tests.runs import COUNTING, bits, differences, rows
+from tests.runs import COUNTING, bits, differences, metrics, rows
 
 
 @cache
@@ -107,17 +107,18 @@ def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
     assert 3 < outcomes.count(False) < 40
 
 
-@pytest.mark.parametrize("workers", [False, True])
+@pytest.mark.parametrize("workers", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_run_on_private_generators_and_spaces_is_the_same_run(capsys, workers):
     sources = "env.kwargs.sources=[random_state,spawn,action_space,shrunk_set]"
     env = "env.id=tests.hidden:Prize-v0", sources, "env.num_envs=2", f"env.sync_env={not workers}"
-    command = [*COUNTING, *env, "algo.replay_ratio=0.1"]
+    command = [*COUNTING, *env, "algo.replay_ratio=0.1", "eval.episodes=2"]
     straight = framework.train([*command, "algo.total_steps=200"])
     run = framework.train([*command, "algo.total_steps=90"])
     for total in (100, 200):
         framework.train([f"checkpoint.resume_from={run}", f"algo.total_steps={total}"])
     assert "not exact" not in capsys.readouterr().err
     assert [key for key in differences(straight, run) if "metrics" not in key] == []
+    assert metrics(straight)[-1]["eval/return"] == metrics(run)[-1]["eval/return"]
 
 
 def test_a_run_names_the_attribute_and_keeps_its_episode(capsys):

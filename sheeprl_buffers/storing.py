@@ -1,7 +1,7 @@
 """The ways to put rows into a buffer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,16 +35,10 @@ class Storing(Rows, ABC):
         """Store one step, or `[steps, ...]`, of the environments `_envs`: by default of all.
 
         With several environments, a step is `[len(_envs), ...]`. Where there are no columns yet,
-        the values are taken as one step, and fix them. A single environment's step has that axis
-        too if every value begins with it, unless all could be rows: `[1]` or `[1, height, width]`.
+        the values are taken as one step, and fix them.
         """
         chosen = None if _envs is None else list(_envs)
-        n_envs = self.n_envs if chosen is None else len(chosen)
-        has_env_axis = n_envs > 1
-        if not self._storage.types:
-            shapes = self._shapes_after_axis_of_one(values)
-            has_env_axis |= any(len(shape) not in (0, 2) for shape in shapes)
-        self._add(self._shape(values, n_envs, has_env_axis), chosen)
+        self._add(self._shape(values, self.n_envs if chosen is None else len(chosen)), chosen)
 
     @in_turn
     def store_episode(
@@ -61,7 +55,7 @@ class Storing(Rows, ABC):
         if types:
             checks.require_scalars(types, END_FLAGS, "store_episode, to mark where episodes end,")
         for episode in episodes or [values]:
-            steps = _with_flags(self._shape(episode, 1, n_leading=1), types)
+            steps = _with_flags(self._shape(episode, 1, with_axis=episode), types)
             steps, types = self._check(steps, 1, types, begins=True)
             checked.append(steps)
         self._create(types)
@@ -86,7 +80,8 @@ class Storing(Rows, ABC):
         """Store a step of a classic loop in the row format; `obs` is a dict or for `obs_keys[0]`.
 
         Where `obs` is not the last call's `next_obs`, the open episode is closed as truncated.
-        Every argument is `[len(_envs), ...]`. For a single environment, that axis can be left out.
+        Every argument is `[len(_envs), ...]`. For a single environment, that axis can be left out:
+        a first `obs` of `[1, 3]` makes a column of `[3]`, but `[1]` and `[1, height, width]` stay.
         """
         self._require_neighbours("add_transition")
         checks.require(self._meta.types, meta, "add_transition, whose extras are meta fields,")
@@ -96,11 +91,9 @@ class Storing(Rows, ABC):
             for seen in (obs, next_obs)
         )
         outcome = {"rewards": reward, "terminated": terminated, "truncated": truncated}
-        step = {**after, "actions": action, **outcome, **meta}
-        has_env_axis = len(envs) > 1
-        if not self._storage.types:
-            has_env_axis |= bool(self._shapes_after_axis_of_one(step))
-        last = self._shape(step, len(envs), has_env_axis)
+        is_undecided = len(envs) == 1 and not self._storage.types
+        with_axis = _with_env_axis(after, action, reward) if is_undecided else ()
+        last = self._shape({**after, "actions": action, **outcome, **meta}, len(envs), with_axis)
         if before.keys() != after.keys() or len(last["actions"]) != 1:
             raise ValueError("add_transition takes one step, and obs with the keys of next_obs.")
         if not self._storage.types:  # a first reward of 0 must not make an integer column
@@ -108,8 +101,7 @@ class Storing(Rows, ABC):
                 last[key] = last[key].astype(dtype).reshape(1, len(envs), 1)
         _, flag_shape = self._storage.types.get("is_first", (bool, (1,)))
         last["is_first"] = np.zeros((1, len(envs), *flag_shape), bool)
-        first = last | self._shape(before, len(envs), has_env_axis)
-        first["is_first"] = ~last["is_first"]
+        first = last | self._shape(before, len(envs), with_axis) | {"is_first": ~last["is_first"]}
         first |= {key: np.zeros_like(last[key]) for key in outcome}
         last, types = self._check(last, len(envs), self._storage.types, begins=True)
         first, _ = self._check(first, len(envs), types, begins=True)
@@ -190,14 +182,10 @@ class Storing(Rows, ABC):
         keys = [key for key in rows if key != "_priorities" or self._priorities]
         return self._check({key: rows[key][:, None] for key in keys}, 1, types)
 
-    def _shapes_after_axis_of_one(self, values: Mapping[str, Any]) -> set[tuple[int, ...]]:
-        """The columns' shapes without their first axis, if that has the length 1 in them all."""
-        keys = values.keys() - {*self._meta.types, "_priorities"}
-        shapes = {checks.as_values(key, values[key], None, float).shape for key in keys}
-        return {shape[1:] for shape in shapes} if {each[:1] for each in shapes} == {(1,)} else set()
-
-    def _shape(self, values: Mapping[str, Any], n_envs: int, n_leading: int) -> Batch:
-        """Loose values as `[steps, n_envs, ...]`. A new column's rows follow `n_leading` axes."""
+    def _shape(
+        self, values: Mapping[str, Any], n_envs: int, with_axis: Container[str] = ()
+    ) -> Batch:
+        """Loose values as `[steps, n_envs, ...]`. New columns `with_axis` have one before a row."""
         types, steps = self._storage.types | self._meta.types, {}
         if checks.is_step(values, types, n_envs):
             return dict(values)
@@ -206,7 +194,7 @@ class Storing(Rows, ABC):
             if key in types or key == "_priorities":
                 shape = types[key][1] if key in types else ()
             else:
-                shape = array.shape[n_leading:]
+                shape = array.shape[(key in with_axis) + (n_envs > 1) :]
             steps[key] = checks.reshape_to_steps(key, array, shape, n_envs)
         once = steps.keys() & {*self._meta.types, "_priorities"}  # one value may serve all steps
         count = max((len(steps[key]) for key in steps.keys() - once), default=0)
@@ -265,6 +253,17 @@ class Storing(Rows, ABC):
             equal = (rows == observations[key]) | (np.isnan(rows) & np.isnan(observations[key]))
             same &= equal.all(axis=tuple(range(1, rows.ndim)))
         return same
+
+
+def _with_env_axis(observations: Mapping[str, Any], action: Any, reward: Any) -> set[str]:
+    """The columns whose value in a single environment's step plainly has that axis."""
+    values = {**observations, "actions": action, "rewards": reward}
+    shapes = {key: checks.as_values(key, value, None, float).shape for key, value in values.items()}
+    ranks = {key: len(shape) for key, shape in shapes.items() if shape[:1] == (1,)}
+    plain = {key for key, rank in ranks.items() if rank not in (1, 3)}  # no vector, nor an image
+    if observations.keys() - ranks.keys() or plain.isdisjoint(observations):
+        return set()
+    return {key for key, rank in ranks.items() if rank != 3} if "rewards" in ranks else plain
 
 
 def _with_flags(steps: Batch, types: Mapping[str, RowType]) -> Batch:

@@ -25,7 +25,7 @@ def collect(cls, env_id, n_envs, n_streams):
 
 
 @pytest.mark.parametrize("cls", CLASSES)
-@pytest.mark.parametrize("env_id", ["Pendulum-v1", "CartPole-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "CartPole-v1"])
 @pytest.mark.parametrize("n_streams", [1, 2])
 def test_a_vector_of_one_environment_gives_the_columns_of_a_vector_of_two(cls, env_id, n_streams):
     one = collect(cls, env_id, 1, n_streams)
@@ -39,30 +39,36 @@ def test_meta_fields_and_priorities_need_no_axis():
     assert [shapes(buffer)[key] for key in ("tag", "rgb", "actions")] == [(3,), (1, 5, 5), ()]
 
 
-@pytest.mark.parametrize("reward", [0.5, [0.5]])
-def test_an_observation_keeps_its_own_axis_of_one(reward):
-    buffer, image = make(ReplayBuffer, 9), np.zeros((1, 5, 5))
-    buffer.add_transition(image, [0.0], reward, image, False, False)
-    assert (shapes(buffer)["tag"], shapes(buffer)["actions"]) == ((1, 5, 5), (1,))
-
-
 @pytest.mark.parametrize(
-    ("n_envs", "given", "stored"),
+    ("obs", "action", "outcome", "stored"),
     [
-        (1, [(1, 3), (1,)], [(3,), ()]),
-        (1, [(1, 3), (1, 1)], [(3,), (1,)]),
-        (1, [(1, 3), ()], [(1, 3), ()]),
-        (1, [(3,), (1,)], [(3,), (1,)]),
-        (1, [(1,), (1,)], [(1,), (1,)]),
-        (1, [(1, 5, 5), (1,)], [(1, 5, 5), (1,)]),
-        (1, [(1, 5, 5), (1, 1)], [(5, 5), (1,)]),
-        (1, [(1, 5, 5, 3), (1,)], [(5, 5, 3), ()]),
-        (4, [(1, 3)], [(3,)]),
-        (4, [(3,), ()], [(3,), ()]),
+        ((1, 3), (1, 2), (), [(3,), (2,)]),
+        ((1, 3), (), (), [(3,), ()]),
+        ((1, 3), (1,), (), [(3,), (1,)]),
+        ((1, 3), (2,), (1,), [(3,), (2,)]),
+        ((1, 5, 5, 3), (1,), (1,), [(5, 5, 3), ()]),
+        ((1, 5, 5), (1,), (), [(1, 5, 5), (1,)]),
+        ((1, 5, 5), (1,), (1,), [(1, 5, 5), (1,)]),
+        ((1,), (1,), (1,), [(1,), (1,)]),
+        ((3,), (1, 2), (), [(3,), (1, 2)]),
     ],
 )
-def test_store_tells_the_environments_axis_from_a_rows(n_envs, given, stored):
-    buffer = ReplayBuffer(9, n_envs)
+def test_add_transition_drops_only_what_is_plainly_the_axis(obs, action, outcome, stored):
+    buffer, seen, zero = make(ReplayBuffer, 9), np.zeros(obs), np.zeros(outcome)
     for _ in range(2):
-        buffer.store([0], **{f"x{i}": np.zeros(shape) for i, shape in enumerate(given)})
-    assert (list(shapes(buffer).values()), buffer.n_stored) == (stored, 2)
+        buffer.add_transition(seen, np.zeros(action), zero, seen, zero, zero)
+    assert ([shapes(buffer)[key] for key in ("tag", "actions")], buffer.n_stored) == (stored, 3)
+
+
+@pytest.mark.parametrize(("given", "declared"), [((1, 3), (1, 3)), ((1, 5, 5), (5, 5))])
+def test_fields_settle_the_doubt(given, declared):
+    fields = dict.fromkeys(["actions", "rewards", "is_first", "terminated", "truncated"], Field())
+    buffer = make(ReplayBuffer, 9, fields=fields | {"tag": Field(shape=declared)})
+    buffer.add_transition(np.zeros(given), 0, 0, np.ones(given), False, False)
+    assert shapes(buffer)["tag"] == declared
+
+
+def test_store_takes_a_first_step_as_rows():
+    buffer = ReplayBuffer(9)
+    buffer.store(x=np.zeros((1, 3)), r=np.zeros(1))
+    assert shapes(buffer) == {"x": (1, 3), "r": (1,)}

@@ -17,7 +17,7 @@ from framework.config.checks import build, convert
 from framework.config.files import GROUPS, ConfigFiles, check_groups
 from framework.config.limits import Size
 from framework.config.nested import assign, copy_key, keep, merge, path_to, remove
-from framework.config.options import EvalOptions
+from framework.config.options import EvalOptions, ExportOptions
 from framework.config.references import escape, resolve
 from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, find_targets, locate
@@ -48,11 +48,11 @@ _NO_SUCH_COMMAND = {
 
 
 class _Step(NamedTuple):
-    """An override that sets a key, or else `~key`, or `~key=expected`."""
+    """An override that sets a key to `value`, or else `~key`, or `~key=value`."""
 
     key: str
-    removes: bool = False
-    expected: Any = None
+    removes: bool
+    value: Any
 
 
 class Command:
@@ -87,7 +87,7 @@ class Command:
                 self.choices[key] = text
             else:
                 self.edits[key] = _parse(key, text)
-                self._steps.append(_Step(key))
+                self._add_edit(_Step(key, False, self.edits[key]))
         source = None if _RESUME in self.removals else self.edits.get(_RESUME)
         #: The run or checkpoint that it names to resume from.
         self.source: str | None = None if source == "auto" else source
@@ -139,6 +139,15 @@ class Command:
             if not is_about_env and key not in _EVAL_KEYS:
                 raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
         return options
+
+    def _add_edit(self, edit: _Step) -> None:
+        """A key's last value replaces its earlier ones, but for those that a removal has seen."""
+        for i, step in reversed(list(enumerate(self._steps))):
+            if step.removes:
+                break
+            if step.key == edit.key:
+                self._steps[i] = edit
+        self._steps.append(edit)
 
     def _new(self) -> dict[str, Any]:
         values = self.files.compose(self.choices)
@@ -195,14 +204,13 @@ class Command:
             values["buffer"] = keep(values["buffer"], dict.fromkeys(known))
 
     def _apply(self, values: dict[str, Any], steps: list[_Step]) -> None:
-        for key, removes, expected in steps:
+        for key, removes, value in steps:
             if not removes:
-                value = self.edits[key]
                 assign(values, key, escape(value) if key in _TEXT_KEYS else value)
                 continue
             path = path_to(values, key)
-            if expected is not None and (found := resolve(values, path)) != expected:
-                raise ConfigError(f"Cannot remove '{key}': it is {found!r}, not {expected!r}.")
+            if value is not None and (found := resolve(values, path)) != value:
+                raise ConfigError(f"Cannot remove '{key}': it is {found!r}, not {value!r}.")
             remove(values, key)
 
     def _choose(
@@ -236,7 +244,7 @@ def take_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
 
 
 def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path], list[str]]:
-    """A command's own `key=value` options, its paths, and the `_target_`s that it names again."""
+    """A command's own `key=value` options, its paths, and the code that it names again."""
     values, paths, targets = {}, [], []
     for word in arguments:
         key, equals, text = word.partition("=")
@@ -246,7 +254,7 @@ def take_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path],
             raise ConfigError(f"'{word}' is not of the form key=value, as in {name}={value}.")
         if not equals or Path(word).exists():
             paths.append(Path(word).expanduser())
-        elif key.endswith("._target_"):
+        elif key.endswith("._target_") or (key == "env.id" and cls is ExportOptions):
             targets.append(word)
         else:
             values[key] = _text(text) if key in ("to", "metric") else _value(key, text)

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +16,7 @@ from framework.config.checks import convert, refuse_unknown
 from framework.errors import ConfigError, suggest
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_TAKE_LISTS = (list, Sequence, Collection, Iterable, object, Any)
 
 
 def import_module(name: str, key: str) -> ModuleType:
@@ -90,6 +91,9 @@ def check_arguments(
         named, takes_more = parameters(function, skip)
     except (TypeError, ValueError):  # compiled functions may have no signature
         return dict(values)
+    for name, parameter in parameters(function)[0].items():
+        if name in values and name not in named and parameter.kind != parameter.POSITIONAL_ONLY:
+            raise ConfigError(f"'{key}.{name}' is given twice: by its position, and by its name.")
     named = {name: parameter for name, parameter in named.items() if name not in given}
     if not takes_more:
         refuse_unknown(values, named, f"{key}.")
@@ -125,8 +129,6 @@ def _as_argument(value: Any, parameter: inspect.Parameter, function: Any, key: s
         return None if value is None else convert(simple[name], value, key)
     if not isinstance(value, list | dict):
         return value
-    if hint is parameter.empty:
-        return _with_tuples(type(parameter.default), value)
     return _with_tuples(_evaluated(hint, function), value)
 
 
@@ -137,7 +139,8 @@ def _evaluated(hint: Any, function: Any) -> Any:
         holder = SimpleNamespace(__annotations__={"hint": hint})
         return get_type_hints(holder, getattr(owner, "__globals__", {}))["hint"]
     except (AttributeError, NameError, SyntaxError, TypeError):
-        return tuple if re.match(r"(typing\.)?[tT]uple\b", str(hint)) else Any
+        is_tuple = re.fullmatch(r"(typing\.)?[tT]uple\[[^|]*\]( \| None)?", str(hint))
+        return tuple if is_tuple else Any
 
 
 def _with_tuples(hint: Any, value: Any) -> Any:
@@ -148,7 +151,7 @@ def _with_tuples(hint: Any, value: Any) -> Any:
         return {key: _with_tuples(inner[-1], item) for key, item in value.items()}
     if not isinstance(value, list):
         return value
-    if inner := kinds.get(list) or kinds.get(Sequence):
+    if inner := next((kinds[kind] for kind in _TAKE_LISTS if kind in kinds), None):
         return [_with_tuples(inner[0], item) for item in value]
     if inner := kinds.get(tuple):
         hints = inner if len(inner) == len(value) and ... not in inner else inner[:1] * len(value)

@@ -1,6 +1,6 @@
 """How the values in a config reach the class that it names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pytest
 
@@ -19,6 +19,8 @@ def annotated(
     named: dict[str, tuple] | None = None,
     either: tuple | Sequence = (),
     unknown: "tuple[Unknown, ...]" = (),  # noqa: F821
+    any_kind: tuple | Iterable[int] = (),
+    unknown_or_list: "tuple[Unknown] | list[Unknown]" = (),  # noqa: F821
     by_default=(1, 1),
     plain=None,
 ):
@@ -55,7 +57,9 @@ def test_a_wrapper_that_needs_a_tuple(argument):
         ("named", {"a": [1]}, {"a": (1,)}),
         ("either", [1], [1]),
         ("unknown", [1], (1,)),
-        ("by_default", [2, 2], (2, 2)),
+        ("any_kind", [1], [1]),
+        ("unknown_or_list", [1], [1]),
+        ("by_default", [2, 2], [2, 2]),
         ("plain", [2, 2], [2, 2]),
     ],
 )
@@ -71,7 +75,7 @@ def test_positional_arguments():
     for values, message in [
         ({"_args_": [2, 3]}, "'key._args_' has 2 values, and the most is 1"),
         ({"_args_": 2}, "'key._args_' must be a list"),
-        ({"_args_": [2], "second": 3}, "key.second"),
+        ({"_args_": [2], "second": 3}, "'key.second' is given twice"),
     ]:
         with pytest.raises(ConfigError, match=message):
             call("fixed", "env", **values)

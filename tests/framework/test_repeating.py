@@ -162,6 +162,13 @@ def test_a_removal_checks_the_value_that_it_names(removal, wrong, found):
             config(*words, saved=base)
 
 
+def test_a_removal_sees_the_value_that_was_given_before_it():
+    words = ["exp=mine", "env.kwargs.g=5", "~env.kwargs.g=5", "env.kwargs.g=3"]
+    assert config(*words)["env"]["kwargs"]["g"] == 3
+    twice = config("exp=mine", "env.kwargs={a:1}", "env.kwargs={b:2}")
+    assert twice == config("exp=mine", "env.kwargs={b:2}")
+
+
 def test_removals_apply_in_their_order():
     env = config(
         "exp=mine", "~env.wrappers.0", "~env.wrappers.0", "~env.kwargs", "env.kwargs={h:1}"

@@ -44,15 +44,22 @@ def read(
     else:
         truncated = np.zeros_like(terminated) if has_next else _timeouts(terminated, config, source)
     observed = spaces.observation_space, spaces.preprocess, source
+    dtypes = [arrays[name].dtype for name in arrays if "observations" in name.partition("/")[0]]
+    n_flagged = truncated.sum()
     for span in cut_after(terminated | truncated):
         steps = {name: array[span] for name, array in arrays.items()}
         seen, following = read_observations(steps, "observations", *observed), None
         if has_next:
             following = read_observations(steps, "next_observations", *observed)
-            truncated[span][:-1] = _jumps(seen, following)
+            truncated[span][:-1] = _jumps(seen, following, dtypes)
         actions = read_actions(steps, spaces, source)
         rewards = read_scalars(steps, "rewards", source)
         yield from to_episodes(seen, following, actions, rewards, terminated[span], truncated[span])
+    if n_cuts := truncated.sum() - n_flagged:
+        log.warning(
+            f"In {n_cuts:,} of the {len(truncated):,} steps in {source}, no flag ends the episode, "
+            "but 'next_observations' is not what the next step observes. Episodes were cut there."
+        )
 
 
 def _needed(spaces: Spaces) -> list[str]:
@@ -74,9 +81,15 @@ def _check_layout(arrays: Mapping[str, Any], needed: list[str], source: str) -> 
         raise ConfigError(f"The arrays in {source} need one entry for each step, but are {shapes}.")
 
 
-def _jumps(seen: Arrays, following: Arrays) -> NDArray[np.bool_]:
-    """For each step but the last, whether the next one starts somewhere else than it led."""
-    same = [np.isclose(following[key][:-1], seen[key][1:]) for key in seen]
+def _jumps(seen: Arrays, following: Arrays, dtypes: list[np.dtype[Any]]) -> NDArray[np.bool_]:
+    """For each step but the last, whether the next one starts somewhere else than it led.
+
+    `dtypes` are those in the file, of which float16 rounds by more than `isclose` allows.
+    """
+    half = np.finfo(np.float16)
+    is_half = any(dtype.type is np.float16 for dtype in dtypes)
+    tolerances = (half.eps, half.smallest_subnormal) if is_half else (1e-5, 1e-8)
+    same = [np.isclose(following[key][:-1], seen[key][1:], *tolerances) for key in seen]
     return ~np.all([each.all(tuple(range(1, each.ndim))) for each in same], 0)
 
 

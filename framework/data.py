@@ -46,9 +46,14 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
         raise ConfigError(f"'buffer.load_from': {error}") from None
     finally:
         episodes.close()  # it has files in `scratch`
+    if not (read := ranks.add_up(int(filled.sum()))):
+        raise ConfigError(
+            f"'buffer.load_from': {source} holds no whole step. A run of PPO or A2C keeps only the "
+            "rollout that is under way, and at its end none is."
+        )
     if any(ranks.highest(not buffer.n_stored)):
         raise ConfigError(f"'buffer.load_from': {source} has no episode that fits, for some rank.")
-    read, kept = ranks.add_up(int(filled.sum())), ranks.add_up(buffer.n_stored)
+    kept = ranks.add_up(buffer.n_stored)
     log.info("The buffer has %s rows from %s.", f"{kept:,}", source)
     if kept < read:
         log.warning("%s rows did not fit. To keep them, raise buffer.size.", f"{read - kept:,}")

@@ -3,7 +3,7 @@
 import re
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -15,7 +15,6 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from framework.config.schema import Config, EnvConfig
 from framework.data_checks import check_shapes
-from framework.envs.make import spec_as_json
 from framework.envs.observations import Arrays, Observations, walk
 from framework.errors import ConfigError, require, suggest
 from framework.recorded_steps import (
@@ -44,7 +43,9 @@ def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
     if source.startswith(PREFIX):
         path = minari.storage.get_dataset_path(name := source.removeprefix(PREFIX))
         if not is_dataset(path):
-            hint = suggest(name, minari.list_local_datasets())
+            root = minari.storage.get_dataset_path()  # Minari's own list fails on a damaged one
+            found = [file.parents[1] for file in root.glob("**/data/metadata.json")]
+            hint = suggest(name, [folder.relative_to(root).as_posix() for folder in found])
             raise ConfigError(
                 f"There is no dataset in {path}. {hint} To fetch it: minari download {name}"
             )
@@ -61,11 +62,22 @@ def read(source: str, config: EnvConfig, spaces: Spaces) -> Iterator[Arrays]:
         yield from _to_rows(episode, dataset.observation_space, preprocess, spaces, where)
 
 
-def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: Config) -> str:
-    """Into Minari's own folder of datasets, where `minari.load_dataset` finds it."""
+def write(
+    dataset_id: str,
+    episodes: Iterable[Arrays],
+    spaces: Spaces,
+    config: Config,
+    env_spec: Callable[[], str],
+) -> str:
+    """Into Minari's own folder of datasets, where `minari.load_dataset` finds it.
+
+    `env_spec` gives the environment as JSON, or raises the reason why it cannot.
+    """
     minari = require("minari", "minari", "A Minari dataset")
     if not re.fullmatch(r"([\w-]+/)*[\w-]+-v\d+", dataset_id, re.ASCII):
         raise ConfigError(f"'{dataset_id}' is no Minari id, such as pendulum/sac-v0.")
+    if len(dataset_id.rpartition("/")[0]) == 1:
+        raise ConfigError(f"'{dataset_id}': Minari needs a namespace of two characters or more.")
     path, space = minari.storage.get_dataset_path(dataset_id), _stored_space(spaces)
     if path.exists():
         raise ConfigError(f"{path} exists already. Choose another name or version.")
@@ -99,7 +111,7 @@ def write(dataset_id: str, episodes: Iterable[Arrays], spaces: Spaces, config: C
         shutil.rmtree(path, ignore_errors=True)
         raise
     size = f"{dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps"
-    return f"Wrote {size}, to {path}.{_describe_environment(dataset, spaces, config.env)}"
+    return f"Wrote {size}, to {path}.{_describe_environment(dataset, spaces, env_spec)}"
 
 
 def _open(folder: Path, spaces: Spaces, source: str) -> Any:
@@ -160,12 +172,12 @@ def _by_name(root: str, paths: Iterable[tuple[Any, ...]], values: Any) -> Arrays
     return {name_of(root, path): reduce(getitem, path, values) for path in paths}
 
 
-def _describe_environment(dataset: Any, spaces: Spaces, config: EnvConfig) -> str:
+def _describe_environment(dataset: Any, spaces: Spaces, env_spec: Callable[[], str]) -> str:
     """Given a spec at its creation, a dataset would start the simulator. Returns a remark."""
     reason = "The dataset's observation space is not the environment's."
     if dataset.observation_space == spaces.observation_space:
         try:
-            dataset.storage.update_metadata({"env_spec": spec_as_json(config)})
+            dataset.storage.update_metadata({"env_spec": env_spec()})
             return ""
         except Exception as error:  # importing the user's module can raise anything
             reason = str(error) if isinstance(error, ConfigError) else repr(error)

@@ -50,7 +50,7 @@ def read_observations(
 
 
 def read_actions(steps: Arrays, spaces: Spaces, source: str) -> NDArray[np.float32]:
-    """As `Actions.encode` gives them, for all steps at once."""
+    """The reverse of `Actions.decode`, for all steps at once."""
     values: list[NDArray[Any]] = []
     choices: list[NDArray[Any]] = []
     for path, space in walk(spaces.action_space):

@@ -1,5 +1,6 @@
 """Writes a policy or a saved buffer in the formats of other programs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from framework import data, minari_data, npz_data
@@ -8,8 +9,10 @@ from framework.commands.export_policy import export_policy
 from framework.config.command import Command
 from framework.config.options import POLICY_FORMATS, ExportOptions
 from framework.data_checks import fitted
+from framework.envs.make import spec_as_json
 from framework.errors import ConfigError, FrameworkError, require
 from framework.spaces import Spaces
+from framework.trust import refuse_untrusted
 from sheeprl_buffers import SnapshotError
 
 
@@ -18,7 +21,7 @@ def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
     file = Path(options.to).expanduser()
     try:
         if options.to.startswith(minari_data.PREFIX):
-            return _export_minari(path, options.to.removeprefix(minari_data.PREFIX))
+            return _export_minari(path, options.to.removeprefix(minari_data.PREFIX), overrides)
         if file.exists() and not options.overwrite:
             raise ConfigError(f"{file} exists already. To replace it, add overwrite=True.")
         if file.suffix in POLICY_FORMATS:
@@ -41,16 +44,23 @@ def _export_rows(path: Path, file: Path) -> str:
         return f"Wrote {buffer.n_stored:,} rows to {file}."
 
 
-def _export_minari(path: Path, dataset_id: str) -> str:
+def _export_minari(path: Path, dataset_id: str, overrides: list[str]) -> str:
     if data.is_snapshot(path):
         raise ConfigError(
             f"A Minari dataset needs the environment's spaces, and {path} is only a snapshot. Name "
             "its run or checkpoint."
         )
     checkpoint = find_checkpoint(path)
-    config = Command([]).config(checkpoint.config())
+    command = Command(overrides)
+    config = command.config(checkpoint.config())
     spaces = Spaces.from_state_dict(checkpoint.state()["spaces"], config.env)
+
+    def env_spec() -> str:
+        only_id = replace(config, env=replace(config.env, wrappers=[], kwargs={}))  # none is built
+        refuse_untrusted(only_id, command, ["env"], checkpoint.path, path)
+        return spec_as_json(config.env)
+
     with data.open_snapshots(data.snapshots_of(checkpoint.path)) as buffer:
         unstacked = map(spaces.preprocess.newest_frames, buffer.iter_episodes())  # of a rollout
         episodes = fitted(unstacked, spaces, str(path))
-        return minari_data.write(dataset_id, episodes, spaces, config)
+        return minari_data.write(dataset_id, episodes, spaces, config, env_spec)

@@ -28,7 +28,6 @@ class Actions:
         self.n_continuous = 0
         self.categories: tuple[int, ...] = ()
         self.bounded = True
-        self._space = space
         self._scales: list[tuple[Any, Any]] = []  # for each leaf: its zero, and a Box's radius
         self._decode = self._add(space)
         self.size = self.n_continuous + len(self.categories)
@@ -36,16 +35,6 @@ class Actions:
     def decode(self, action: NDArray[Any]) -> Any:
         """The member of the space nearest to an agent's action."""
         return self._decode(action[: self.n_continuous], action[self.n_continuous :])
-
-    def encode(self, member: Any) -> NDArray[np.float32]:
-        """The reverse of `decode`."""
-        values, choices = [], []
-        for leaf, (zero, radius) in zip(_leaves(self._space, member), self._scales, strict=True):
-            if radius is None:
-                choices.append(np.ravel(leaf - zero))
-            else:
-                values.append((np.ravel(leaf) - zero) / np.where(radius, radius, 1))
-        return np.concatenate([*values, *choices], dtype=np.float32)
 
     def scale(self) -> NDArray[np.float64]:
         """`[2, size]`: the environment's own numbers are `scale[0] + scale[1] * action`."""
@@ -122,10 +111,3 @@ def scale_of(box: spaces.Box) -> tuple[NDArray[np.float64], ...]:
     top = np.where(has_high, high, bottom + 2)
     centre, radius = (top + bottom) / 2, (top - bottom) / 2
     return centre, radius, low.clip(min=-_NO_BOUND), high.clip(max=_NO_BOUND)
-
-
-def _leaves(space: gym.Space[Any], member: Any) -> list[Any]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return [leaf for key, part in parts for leaf in _leaves(part, member[key])]
-    return [member]

@@ -1,6 +1,8 @@
 """Exporting a buffer, and training from data."""
 
 import sys
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import gymnasium as gym
@@ -14,8 +16,9 @@ import sheeprl_buffers
 from framework import ConfigError
 from framework.cli import main
 from framework.config.command import Command
-from framework.envs.actions import Actions, _leaves
+from framework.envs.actions import Actions
 from framework.envs.make import spec_as_json
+from framework.envs.observations import walk
 from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows
 from tests.toys import AWKWARD_SPACES, Counting
 
@@ -70,6 +73,13 @@ def test_minari_loads_the_environments_own_values():
     np.testing.assert_allclose(dataset[0].actions, 2 * stored["actions"][:9], rtol=1e-6)
     np.testing.assert_array_equal(dataset[0].rewards, stored["rewards"][1:10, 0])
     assert dataset[2].truncations.tolist() == [False, False, False, True]
+
+
+def test_minari_needs_more_than_one_letter_for_a_namespace(capsys):
+    run = framework.train(COUNTING)
+    assert main(["export", str(run), "to=minari:p/a-v0"]) == 2
+    assert "two characters or more" in capsys.readouterr().err
+    export(run, "minari:p/q/a-v0")
 
 
 def test_minari_recovers_the_environment_with_its_settings():
@@ -170,23 +180,13 @@ def test_any_space_goes_through_minari(env):
 
 
 @pytest.mark.parametrize("name", AWKWARD_SPACES)
-def test_encoding_an_action_undoes_decoding_it(name):
-    space = AWKWARD_SPACES[name]
-    actions, _ = Actions(space), space.seed(0)
-    member = space.sample()
-    again = actions.decode(actions.encode(member))
-    np.testing.assert_allclose(*(gym.spaces.flatten(space, m) for m in (again, member)), atol=1e-6)
-
-
-@pytest.mark.parametrize("name", AWKWARD_SPACES)
 def test_the_scale_turns_an_action_into_the_environments_numbers(name):
     actions = Actions(space := AWKWARD_SPACES[name])
-    space.seed(0)
-    member, (zero, unit) = space.sample(), actions.scale()
-    own = np.concatenate([np.ravel(leaf) for leaf in _leaves(space, member)])
-    np.testing.assert_allclose(
-        np.sort(zero + unit * actions.encode(member)), np.sort(own), atol=1e-5
-    )
+    action = actions.from_uniform(np.random.default_rng(0).random(actions.size))
+    action[: actions.n_continuous] = np.resize([1, -1], actions.n_continuous)  # none is rounded
+    member, (zero, unit) = actions.decode(action), actions.scale()
+    own = np.concatenate([np.ravel(reduce(getitem, path, member)) for path, _ in walk(space)])
+    np.testing.assert_allclose(np.sort(zero + unit * action), np.sort(own), atol=1e-5)
 
 
 def test_actions_with_other_bounds_are_refused_unless_only_the_weights_are_taken(capsys):
@@ -265,7 +265,7 @@ def test_loaded_rows_count_towards_the_warm_up_and_an_overflow_is_reported(capsy
         ({"state": None}, "no column 'state'"),
         ({"rewards": np.full((2, 1, 1), np.nan)}, "'rewards' has NaN"),
         ({"actions": np.full((2, 1, 1), 2)}, "'actions'.*not choices of Discrete"),
-        ({"truncated": np.ones((2, 1, 1))}, "no episode that fits"),
+        ({"truncated": np.ones((2, 1, 1))}, "holds no whole step"),
     ],
 )
 def test_data_that_does_not_fit_is_refused_by_key(change, message, capsys):

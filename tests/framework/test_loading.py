@@ -125,7 +125,7 @@ def test_without_final_observations_only_a_truncated_step_is_dropped(kind):
 
 
 @pytest.mark.parametrize("kind", ["h5", "npz"])
-def test_next_observations_keep_every_step_and_show_unmarked_ends(kind):
+def test_next_observations_keep_every_step_and_show_unmarked_ends(kind, warnings):
     arrays = steps(terminals=[0], timeouts=[2], next_observations=np.c_[[7, 2, 8, 9, 5, 6]])
     assert story(load(write(kind, arrays | {"infos/qpos": np.zeros(2)}))) == [
         ([0, 7], [10], "terminated"),
@@ -133,6 +133,23 @@ def test_next_observations_keep_every_step_and_show_unmarked_ends(kind):
         ([3, 9], [13], "truncated"),
         ([4, 5, 6], [14, 15], "truncated"),
     ]
+    assert [text.partition(" in ")[0] for text in warnings] == ["In 1 of the 6 steps"]
+
+
+@pytest.mark.parametrize("dtypes", [("f4", "f2"), ("f2", "f8")])
+def test_rounded_observations_end_no_episode(dtypes, warnings):
+    seen = np.c_[[0.1, 1 / 3, 1e-7, -700.7, 3e-5, 0.9, 2.2]]
+    before, after = seen[:-1].astype(dtypes[0]), seen[1:].astype(dtypes[1])
+    source = write("h5", steps(observations=before, next_observations=after))
+    assert (len(story(load(source))), warnings) == (1, [])
+
+
+def test_a_mistyped_minari_id_beside_a_damaged_dataset():
+    write("minari", steps())
+    Path("datasets/data-v0/data/metadata.json").write_text("{")
+    Path("datasets/no version/data").mkdir(parents=True)
+    with pytest.raises(ConfigError, match=r"There is no dataset .* 'data-v0'"):
+        load("minari:dtaa-v0")
 
 
 def test_without_timeouts_the_time_limit_ends_episodes(warnings):
@@ -176,8 +193,9 @@ def test_recorded_steps_become_the_rows_that_a_run_would_store(name):
     arrays |= flat("observations", values) | flat("actions", values)
     got = load(write("h5", arrays), space, space)
     for i, member in enumerate(members[:-1]):
-        row = spaces.preprocess(member) | {"actions": spaces.actions.encode(member)}
-        for key, value in row.items():
+        pair = member, spaces.actions.decode(got["actions"][i])
+        np.testing.assert_allclose(*(gym.spaces.flatten(space, m) for m in pair), atol=1e-5)
+        for key, value in spaces.preprocess(member).items():
             np.testing.assert_allclose(got[key][i], value, atol=1e-6)
 
 

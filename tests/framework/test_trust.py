@@ -98,6 +98,18 @@ def test_nor_do_load_policy_and_export_by_any_path(run, path, capsys):
     framework.load_policy(path, overrides=["algo._target_=theirs.extra.Agent"])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_a_minari_export_runs_a_runs_code_only_when_told(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    edit(run, env={"id": (name := "theirs.extra:Theirs-v0")})
+    assert main(["export", "theirs", "to=minari:a-v0"]) == 0
+    assert capsys.readouterr().out.endswith(f" overrides: env.id={name}\n")
+    assert not Path("ran").exists()
+    assert main(["export", "theirs", "to=minari:a-v1", f"env.id={name}"]) == 0
+    assert "cannot recover" not in capsys.readouterr().out
+    assert Path("ran").exists()
+
+
 def test_a_package_in_a_run_is_not_imported_to_find_its_module(run):
     (run / "extra.py").rename(run / "__init__.py")
     edit(run, algo={"_target_": "theirs.missing.Agent"})

@@ -19,14 +19,21 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 _TAKE_LISTS = (list, Sequence, Collection, Iterable, object, Any)
 
 
+def make_findable(module: str) -> None:
+    """Put the current folder on the path, if only it has the module.
+
+    Not otherwise: libraries would look there too for optional modules, and it may be a run's.
+    """
+    top, here = module.partition(".")[0], str(Path.cwd())
+    if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [here]):
+        sys.path.append(here)
+
+
 def import_module(name: str, key: str) -> ModuleType:
     """Import a module, also from the current folder. Its own errors keep their traceback."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise ConfigError(f"'{key}': {name!r} is not the name of a Python module.")
-    # Only if it must: libraries would look there too for optional modules, and it may be a run's.
-    top, here = name.partition(".")[0], str(Path.cwd())
-    if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [here]):
-        sys.path.append(here)
+    make_findable(name)
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

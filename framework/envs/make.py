@@ -21,6 +21,7 @@ from framework.config.targets import (
     find_targets,
     import_module,
     instantiate,
+    make_findable,
     parameters,
 )
 from framework.envs.suites import load_suite
@@ -85,7 +86,9 @@ def _wrap(env: Env, config: EnvConfig, spec: EnvSpec) -> CheckResults:
         if not config.wrappers:
             raise wrong_results("reset")
         env = env.env  # it would pass a seed, whatever the adapter does
-    env = score = Score(FillInfo(repair(env)))
+    targets = [str(wrapper.get("_target_")) for wrapper in config.wrappers]
+    may_convert = not all(target.startswith("gymnasium.") for target in targets)
+    env = score = Score(FillInfo(repair(env), only_none=may_convert))
     limit = None
     if steps := config.max_episode_steps or spec.max_episode_steps:
         env = limit = TimeLimit(env, steps)
@@ -168,6 +171,9 @@ def _find_spec(env_id: str) -> EnvSpec:
 
 def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]:
     creator: Any = spec.entry_point
+    for entry_point in creator, *(wrapper.entry_point for wrapper in spec.additional_wrappers):
+        if isinstance(entry_point, str):
+            make_findable(entry_point.partition(":")[0])
     if isinstance(creator, str):
         creator = load_env_creator(creator)
     _quieten_simulators()

@@ -111,7 +111,7 @@ def _to_vector(space: gym.Space[Any], has_its_shape: bool = False) -> Converter:
         starts, counts = (array.ravel().astype(np.int64) for array in (space.start, space.nvec))
         return partial(_one_hots, starts, counts, counts.cumsum() - counts, int(counts.sum()))
     if isinstance(space, spaces.MultiBinary):
-        return partial(_sized, spaces.flatdim(space))
+        return partial(_bits, spaces.flatdim(space))
     if isinstance(space, spaces.Tuple):
         parts = [_to_vector(part) for part in space]
         return lambda value: np.concatenate([f(item) for f, item in zip(parts, value, strict=True)])
@@ -130,6 +130,13 @@ def _flat(value: Any) -> NDArray[np.float32]:
 def _sized(size: int, value: Any) -> NDArray[np.float32]:
     if (vector := _flat(value)).size != size:
         raise ValueError(f"it has {vector.size} values in place of {size}")
+    return vector
+
+
+def _bits(size: int, value: Any) -> NDArray[np.float32]:
+    vector = _sized(size, value)
+    if np.count_nonzero(vector) != np.count_nonzero(vector == 1):
+        raise ValueError(f"it is {value}")
     return vector
 
 

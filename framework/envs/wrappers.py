@@ -25,17 +25,27 @@ _REUSE_THEIR_WORLD = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box
 
 
 class FillInfo(gym.Wrapper[Any, Any, Any, Any]):
-    """Puts a dict in place of an `info` of None, as many wrappers write to it."""
+    """Puts a dict in place of an `info` that is no mapping, as many wrappers write to it.
+
+    With `only_none` it leaves any other, such as a list, for a user's wrapper to convert.
+    """
+
+    def __init__(self, env: Env, only_none: bool) -> None:
+        super().__init__(env)
+        self._only_none = only_none
 
     def reset(self, **options: Any) -> Any:
         result: Any = self.env.reset(**options)
-        is_none = isinstance(result, tuple) and len(result) == 2 and result[1] is None
-        return (result[0], {}) if is_none else result
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        return (result[0], {}) if is_pair and self._replaces(result[1]) else result
 
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)
-        is_none = isinstance(result, tuple) and result and result[-1] is None
-        return (*result[:-1], {}) if is_none else result
+        is_odd = isinstance(result, tuple) and result and type(result[-1]) is not dict
+        return (*result[:-1], {}) if is_odd and self._replaces(result[-1]) else result
+
+    def _replaces(self, info: Any) -> bool:
+        return info is None if self._only_none else not isinstance(info, Mapping)
 
 
 class Score(gym.Wrapper[Any, Any, Any, Any]):
@@ -45,6 +55,8 @@ class Score(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.episode_score = 0.0
         self.lacks_reward = False  # it was not a number, so `CheckResults` adds the wrappers'
+        # An array of one reward is a number to wrappers, unless it is declared as a vector.
+        self._is_vector = bool(getattr(getattr(env.unwrapped, "reward_space", None), "shape", ()))
 
     def reset(self, **options: Any) -> Any:
         self.episode_score = 0.0
@@ -53,9 +65,10 @@ class Score(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)
         try:
-            if type(result[1]) is not float:
-                result = (result[0], _number(result[1]), *result[2:])
-            self.episode_score += result[1]
+            if type(reward := result[1]) is not float:
+                reward = _number(reward)
+                result = result if self._is_vector else (result[0], reward, *result[2:])
+            self.episode_score += reward
         except (LookupError, RuntimeError, TypeError, ValueError):
             self.lacks_reward = True
         return result
@@ -87,8 +100,8 @@ class CheckResults(gym.Wrapper[Any, Any, Any, Any]):
     is_closed = False
 
     def __init__(self, env: Env, score: Score, limit: TimeLimit | None) -> None:
-        super().__init__(env)
-        self._score, self._limit = score, limit
+        super().__init__(score)  # it takes only a `gym.Env`, which a user's wrapper need not be
+        self.env, self._score, self._limit = env, score, limit
 
     def reset(self, **options: Any) -> tuple[Any, Any]:
         try:

@@ -1,5 +1,6 @@
 """What environments return: beneath the user's wrappers, out of range, or in an unusual form."""
 
+import sys
 from contextlib import closing
 
 import gymnasium as gym
@@ -74,6 +75,28 @@ class InfoFromList(gym.Wrapper):
         return *rest, {"depth": depth}
 
 
+class OneReward(Counting):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, np.float32([reward]), *rest
+
+
+class OneObjective(OneReward):
+    reward_space = spaces.Box(0, 9, (1,))
+
+
+class AsFloat(gym.RewardWrapper):
+    reward = float
+
+
+class Forwarding:
+    def __init__(self, env):
+        self.env = env
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+
 @pytest.fixture
 def train(monkeypatch):
     def train(entry_point, *overrides, wrappers=()):
@@ -103,6 +126,23 @@ def test_a_vector_reward_counts_as_its_wrapper_scalarizes_it(train):
     run = train(Unusual, "+env.kwargs.kind=vector", wrappers=["Summed"])
     assert rows(run)["rewards"][:, 0].tolist() == [0, 11, 12, 13, 14, 15]
     assert returns(run) == [65, 65]
+
+
+@pytest.mark.parametrize(("env", "wrapper"), [(OneObjective, "Summed"), (OneReward, "AsFloat")])
+def test_an_array_of_one_reward_is_a_vector_only_if_declared(train, env, wrapper):
+    assert returns(train(env, wrappers=[wrapper])) == [15, 15]
+
+
+def test_a_wrapper_need_not_be_one_of_gymnasiums_class(train):
+    train(Counting, "algo.total_steps=3", wrappers=["Forwarding"])
+    run = train(Counting, "checkpoint.resume_from=auto", wrappers=["Forwarding"])
+    assert returns(run) == [15, 15]
+
+
+def test_an_entry_point_is_found_in_the_current_folder(train, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    (tmp_path / "only_here.py").write_text("from tests.toys import Counting")
+    assert returns(train("only_here:Counting")) == [15, 15]
 
 
 def test_a_vector_reward_that_no_wrapper_scalarizes_is_refused(train):
@@ -137,6 +177,7 @@ def test_an_old_gym_environment_is_told_to_get_an_adapter(train, env, wrappers):
         ("none", []),
         ("none", ["gymnasium.wrappers.RecordEpisodeStatistics"]),
         ("list", []),
+        ("list", ["gymnasium.wrappers.RecordEpisodeStatistics"]),
         ("gradient", []),
     ],
 )
@@ -212,6 +253,8 @@ PAIR = spaces.MultiDiscrete([3, 3])
         (spaces.Discrete(3), 1.5),
         (spaces.Discrete(3), np.array([0, 1])),
         (spaces.Discrete(3), 3),
+        (spaces.MultiBinary(2), [2, 0]),
+        (spaces.MultiBinary(2), [1, -1]),
         (spaces.Tuple([spaces.MultiBinary(2)]), ([1],)),
         (spaces.Box(0, 1, ()), [0, 1]),
         (spaces.Tuple([PAIR]), (np.array([1]),)),

@@ -19,6 +19,7 @@ from framework.checkpoint_folder import (
 from framework.config.command import Command
 from framework.config.keys import buffer_class
 from framework.config.schema import Config
+from framework.config.targets import search_current_folder
 from framework.errors import ConfigError, DamagedCheckpointError, FrameworkError
 from framework.run_folder import CHECKPOINTS, holds_a_run
 from framework.saved_config import Change, changes, refuse_another_run, resumed_config
@@ -70,6 +71,7 @@ def plan_start(command: Command, verify_buffers: bool = False) -> Start:
             )
         refuse_another_run(earlier, config.to_stored(), folder, "env.id")
         log.warning("%s has no checkpoint, so its run starts over, and so do its metrics.", folder)
+    search_current_folder()
     return Start(config, folder, initializes=_initializer(config))
 
 

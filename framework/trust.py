@@ -14,7 +14,7 @@ import gymnasium as gym
 from framework.agent import Agent
 from framework.config.command import Command
 from framework.config.schema import Config
-from framework.config.targets import find_targets, locate
+from framework.config.targets import find_targets, locate, search_current_folder
 from framework.errors import ConfigError
 from framework.run_folder import CHECKPOINTS, read_config
 from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
@@ -44,6 +44,8 @@ def refuse_untrusted(
                 "could do anything. If you trust it, name it again among the overrides: "
                 + " ".join(f"{key}={name}" for key, name in unnamed.items())
             )
+    if not _is_in(Path.cwd(), folders):
+        search_current_folder()
 
 
 def trusting_overrides(config: Config, run: Path) -> list[str]:

@@ -19,14 +19,19 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 _TAKE_LISTS = (list, Sequence, Collection, Iterable, object, Any)
 
 
-def make_findable(module: str) -> None:
-    """Put the current folder on the path, if only it has the module.
+def search_current_folder() -> None:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
 
-    Not otherwise: libraries would look there too for optional modules, and it may be a run's.
+
+def make_findable(module: str) -> None:
+    """Put the current folder on the path if only it has the module, even if it is a run's.
+
+    A run's is otherwise kept off it, as libraries would look there too for optional modules.
     """
     top, here = module.partition(".")[0], str(Path.cwd())
     if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [here]):
-        sys.path.append(here)
+        search_current_folder()
 
 
 def import_module(name: str, key: str) -> ModuleType:

@@ -149,6 +149,16 @@ def test_a_run_does_not_get_onto_the_path_of_other_imports(run, monkeypatch):
     assert str(run) not in sys.path
 
 
+def test_the_users_own_folder_does(tmp_path):
+    """An installed environment may import a helper from there."""
+    before = list(sys.path)
+    run = framework.train(COUNTING)
+    assert str(tmp_path) in sys.path
+    sys.path[:] = before
+    framework.load_policy(run)
+    assert str(tmp_path) in sys.path
+
+
 def test_explaining_a_misfit_calls_nothing_that_a_checkpoint_names(tmp_path):
     run = framework.train([*TINY["ppo"], "dry_run=True"])
     edit(run, algo={"lr": {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}})

@@ -28,6 +28,7 @@ env:
   num_envs: 1 # on each rank
   sync_env: True # False: one subprocess for each environment
   timeout: 600 # seconds that an environment's step or reset may take; null: no limit
+  stop_timeout: 15 # the same, once a signal or max_time has asked the run to stop
   action_repeat: 1 # a step repeats its action this often, and sums the rewards
   max_episode_steps: null # the time limit, before action repeat; null: the environment's own
   pixels: False # observe the rendered frame, as `rgb`

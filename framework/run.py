@@ -36,7 +36,13 @@ from framework.transfer import check_device
 log = logging.getLogger(__name__)
 
 # Changing any other `env` key makes other environments, which cannot take over the open episodes.
-_HARMLESS_ENV_KEYS = ("env.sync_env", "env.info_keys", "env.capture_video", "env.timeout")
+_HARMLESS_ENV_KEYS = (
+    "env.sync_env",
+    "env.info_keys",
+    "env.capture_video",
+    "env.timeout",
+    "env.stop_timeout",
+)
 _ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the number of ranks"}
 # With one of these changed, a batch that was sampled ahead may have another shape or other rows.
 _BATCH_KEYS = re.compile(

@@ -21,6 +21,7 @@ _NOT_ABOUT_SPACES = (
     "env.num_envs",
     "env.sync_env",
     "env.timeout",
+    "env.stop_timeout",
     "env.info_keys",
     "env.capture_video",
 )
@@ -30,6 +31,7 @@ _LATER_KEYS = {
     "algo.graphs": "auto",
     "checkpoint.background": True,
     "env.timeout": 600,
+    "env.stop_timeout": 15,
 }
 
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -63,10 +63,8 @@ def check_loss(agent: nn.Module, optimizer: Optimizer, loss: Tensor) -> None:
 
 def _check_optimizers(agent: nn.Module) -> None:
     """A target network has no optimizer either, so warn only if one holds a lost network."""
-    parts = _find(agent).values()
-    modules = [agent, *(part for part in parts if isinstance(part, nn.Module))]
-    owned = {id(parameter) for module in modules for parameter in module.parameters()}
-    held = _held(parts)
+    owned = {id(value) for _, value, _ in _walk(agent) if isinstance(value, nn.Parameter)}
+    held = _held(_find(agent).values())
     if held - owned:
         _report_untrained(agent, owned - held)
 
@@ -90,7 +88,12 @@ def _held(parts: Iterable[Any]) -> set[int]:
 
 def _find(agent: nn.Module) -> dict[str, Any]:
     """What has a `state_dict` and is not in the agent's own, each under its shortest path."""
-    found, pending = {}, deque[tuple[str, Any]]([("", agent)])
+    return {path: value for path, value, is_part in _walk(agent) if is_part}
+
+
+def _walk(agent: nn.Module) -> Iterator[tuple[str, Any, bool]]:
+    """All that the agent holds, each with its path, and whether it must be saved apart."""
+    pending = deque[tuple[str, Any]]([("", agent)])
     seen, registered = {id(agent)}, {id(module) for module in agent.modules()}
     while pending:
         prefix, holder = pending.popleft()
@@ -98,14 +101,19 @@ def _find(agent: nn.Module) -> dict[str, Any]:
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            has_state = all(hasattr(value, key) for key in ("state_dict", "load_state_dict"))
-            if has_state and id(value) not in registered:
-                found[f"{prefix}{name}"] = value
+            is_part = _has_state(value, may_delegate=not prefix) and id(value) not in registered
+            yield f"{prefix}{name}", value, is_part
+            if is_part:
                 if not isinstance(value, nn.Module):
                     continue
                 registered.update(map(id, value.modules()))
             pending.append((f"{prefix}{name}.", value))
-    return found
+
+
+def _has_state(value: Any, may_delegate: bool) -> bool:
+    """A class has the methods and no state, and a dict of settings may answer to any name."""
+    owner = value if may_delegate and not isinstance(value, type | Mapping) else type(value)
+    return all(hasattr(owner, method) for method in ("state_dict", "load_state_dict"))
 
 
 def _members(holder: Any) -> Iterator[tuple[Any, Any]]:

@@ -22,8 +22,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SECONDS_AFTER_STOP = 15.0  # that a call may go on once the run must stop
-SECONDS_AFTER_HANG = 3.0  # the same once one has hung, as others may wait for the same simulator
+SECONDS_AFTER_HANG = 3.0  # for a call once another has hung, as they may share a simulator
 SECONDS_TO_UNWIND = 3.0  # for a call in this process, once it has been interrupted
 _TICK = 0.25
 _IDLE, _TIMED, _UNTIMED = range(3)
@@ -227,9 +226,10 @@ class Watchdog:
                 f"it did not answer within env.timeout={timeout:g} seconds. "
                 "If it is only slow, raise that, or set it to null."
             )
-        limit = SECONDS_AFTER_HANG if self._has_hung else SECONDS_AFTER_STOP
-        if watch.seconds_after_stop >= limit:
-            return f"it did not answer for {limit:g} seconds while the run was stopping."
+        limit = SECONDS_AFTER_HANG if self._has_hung else self._config.stop_timeout
+        if limit and watch.seconds_after_stop >= limit:
+            advice = "" if self._has_hung else " If it is only slow, raise env.stop_timeout."
+            return f"it did not answer for {limit:g} seconds while the run was stopping.{advice}"
         return None
 
     def _interrupt(self, *_: object) -> None:

@@ -28,6 +28,7 @@ class EnvConfig:
     info_keys: list[str]
     capture_video: bool
     timeout: Positive | None = 600
+    stop_timeout: Positive | None = 15
 
 
 @dataclass(frozen=True)

@@ -250,6 +250,11 @@ class Stream:
         return metrics
 
 
+def without_episode(state: dict[str, Any]) -> dict[str, Any]:
+    """A stream's state that keeps what its layers hold, and goes on with a reset."""
+    return state | {"method": "none", "digest": None, "ended": True, "next_life": None}
+
+
 def _compared(differing: list[str], method: str) -> Restored:
     if not (names := list(dict.fromkeys(differing))):
         return Restored(True, method)

@@ -12,7 +12,7 @@ from framework import randomness
 from framework.config.schema import Config
 from framework.definitions import WithDefinitions
 from framework.envs.observations import Arrays
-from framework.envs.stream import Restored, Step, Stream
+from framework.envs.stream import Restored, Step, Stream, without_episode
 from framework.errors import FrameworkError
 from framework.processes import Child, Death, Line, dismiss, listen
 from framework.watchdog import HangError, Pulse, close_watched
@@ -52,6 +52,7 @@ class Environments:
         self._are_built = is_local
         self._ahead: Answers = {}  # steps that were taken, and that no buffer holds yet
         self._returned: Answers = {}
+        self._saved: Sequence[dict[str, Any]] = [{}] * len(indices)  # in the latest checkpoint
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             host = WithDefinitions(_host, config)
@@ -83,29 +84,30 @@ class Environments:
         self._ahead = self._returned
 
     def state_dict(self) -> dict[str, Any]:
-        """It lacks only the environments that have hung."""
+        """An environment that has hung gets its state before, with the episode cut."""
         states: Answers = {}
         known = [pulse for pulse in self._pulses if pulse.hang]
         while len(states) < len(self._pulses):
             for i, pulse in enumerate(self._pulses):
                 if pulse.hang:
-                    states[i] = {"method": "none", "hung": pulse.name}
+                    states[i] = without_episode(self._saved[i]) | {"hung": pulse.name}
             with suppress(HangError):
                 self._ask(Stream.state_dict, states)
         for pulse in self._pulses:
             if pulse.hang and pulse not in known:
                 log.warning("%s It was being saved, and the checkpoint lacks it.", pulse.hang)
         ahead = {i: tuple(step) for i, step in self._ahead.items()}
-        return {"envs": [states[i] for i in sorted(states)], "ahead": ahead}
+        self._saved = [states[i] for i in sorted(states)]
+        return {"envs": self._saved, "ahead": ahead}
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         """Returns how each environment fared. One whose episode is cut will be reset."""
-        lost = {
-            i: Restored(False, f"{saved['hung'].lower()} had hung")
-            for i, saved in enumerate(state["envs"])
-            if "hung" in saved
-        }
-        results = self._ask(Stream.load_state_dict, lost, state["envs"])
+        self._saved = state["envs"]
+        loadable = [saved if "now" in saved else {} for saved in self._saved]
+        results = self._ask(Stream.load_state_dict, {}, loadable)
+        for i, saved in enumerate(self._saved):
+            if "hung" in saved:
+                results[i] = Restored(False, f"{saved['hung'].lower()} had hung")
         ahead = state.get("ahead", {})
         self._ahead = {i: step for i, step in ahead.items() if not results[i].is_cut}
         return results

@@ -23,7 +23,8 @@ from tests.runs import COUNTING, TINY, differences, rows, steps
 from tests.toys import Counting, Saveable
 
 HERE = "tests.framework.test_hangs"
-RUN = [*COUNTING, f"env.id={HERE}:Stuck-v0", "run_dir=run"]
+STUCK = [f"env.id={HERE}:Stuck-v0", "env.stop_timeout=1"]
+RUN = [*COUNTING, *STUCK, "run_dir=run"]
 RESUME = ["checkpoint.resume_from=run"]
 TIMEOUT = "env.timeout=1"
 slow = pytest.mark.slow
@@ -102,7 +103,6 @@ gym.register("Slow-v0", Slow)
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
     monkeypatch.setattr(watchdog, "_TICK", 0.05)
-    monkeypatch.setattr(watchdog, "SECONDS_AFTER_STOP", 1)
     yield
     assert multiprocessing.active_children() == []
 
@@ -142,9 +142,30 @@ def test_a_timeout_names_the_environment_and_loses_only_its_episode(place, metho
     )
     stored = {key: column.reshape(3, -1) for key, column in rows(run).items()}
     for i, states in enumerate(stored["state"].tolist()):
-        anew = counted(n_rows) + counted(len(states) - n_rows)
+        anew = counted(n_rows) + counted(6 + len(states) - n_rows)[6:]  # its second episode
         assert states == (anew if i == hung else counted(len(states)))
     assert stored["truncated"][hung, n_rows - 1]
+
+
+def test_an_environment_that_hung_keeps_what_the_checkpoint_before_held():
+    half = framework.train([*RUN, "algo.total_steps=12"])  # in its third episode
+    Path("step").touch()
+    with pytest.raises(FrameworkError, match="hung"):
+        framework.train([*RESUME, TIMEOUT, "algo.total_steps=40"])
+    assert streams(framework.train([f"checkpoint.resume_from={half}"]))[14:18] == [92, 93, 130, 131]
+
+
+@pytest.mark.parametrize(("limit", "is_cut"), [(0.1, True), ("null", False)])
+def test_a_slow_step_is_waited_for_as_long_as_the_setting_says(limit, is_cut, monkeypatch, capsys):
+    def stop_and_dawdle(self, action):
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(1.5)
+        return Saveable.step(self, action)
+
+    monkeypatch.setattr(Stuck, "step", stop_and_dawdle)
+    with pytest.raises(SystemExit):
+        framework.train([*RUN, f"env.stop_timeout={limit}"])
+    assert ("raise env.stop_timeout" in capsys.readouterr().err) == is_cut
 
 
 def test_a_step_that_was_taken_before_another_environment_hung_is_not_lost(monkeypatch):
@@ -176,7 +197,7 @@ def test_an_agent_trains_on_after_a_hang(algo, after):
     hangs = f"+env.kwargs.stops={os.getpid()}", f"+env.kwargs.after={after}"
     actions = "env.wrappers=[{_target_:" + HERE + ".Continuous}]"
     with pytest.raises(SystemExit):
-        framework.train([*TINY[algo], *RUN[-2:], *hangs, actions, "algo.total_steps=40"])
+        framework.train([*TINY[algo], *STUCK, *hangs, actions, "algo.total_steps=40", RUN[-1]])
     assert steps(Path("run")) == [2 * after]
     assert runs.metrics(framework.train(RESUME))[-1]["updates"] > 0
 
@@ -267,7 +288,7 @@ def test_the_watchdog_leaves_the_signals_as_it_found_them():
 
 def test_native_code_that_never_returns_still_gives_an_exact_checkpoint():
     Path("evaluation").touch()
-    command = [*TINY["ppo"], RUN[-2], *EVALUATED, "algo.total_steps=80", "+env.kwargs.how=native"]
+    command = [*TINY["ppo"], *STUCK, *EVALUATED, "algo.total_steps=80", "+env.kwargs.how=native"]
     process = runs.start(*command, TIMEOUT, "run_dir=run")
     try:
         err = process.communicate(timeout=300)[1]
@@ -303,4 +324,4 @@ def test_all_ranks_are_saved_when_one_hangs():
     hung = int(str(caught.value).split()[4])
     run = framework.train(RESUME)
     assert streams(run, 1 - hung)[:12] == counted(12)
-    assert streams(run, hung)[:12] == counted(4) + counted(8)
+    assert streams(run, hung)[:12] == counted(4) + counted(14)[6:]

@@ -13,10 +13,16 @@ from tests.runs import COUNTING, differences
 from tests.toys import CountingAgent
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+
+
 class Part(nn.Linear):
     def __init__(self):
         super().__init__(1, 1)
-        self.optimizer = torch.optim.Adam(self.parameters(), 0.1)
+        self.activation, self.options = nn.ReLU, Dotted(width=1)
+        self.loose = [nn.Parameter(torch.zeros(1))]
+        self.optimizer = torch.optim.Adam([*self.parameters(), *self.loose], 0.1)
         self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.9)
 
 

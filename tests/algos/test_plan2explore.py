@@ -119,13 +119,13 @@ def test_with_no_steps_to_explore_the_explorer_never_acts_but_a_resume_may_call_
 def test_after_the_hand_over_a_resume_and_a_loaded_policy_know_of_it(monkeypatch):
     run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=40"])
     assert not framework.load_policy(run).agent.is_exploring
-    seen, choose = [], Plan2Explore.acting_behaviour
+    seen, choose = [], Plan2Explore.choose
 
-    def spy(self, explore):
+    def spy(self, features, explore):
         seen.append(self.is_exploring)
-        return choose(self, explore)
+        return choose(self, features, explore)
 
-    monkeypatch.setattr(Plan2Explore, "acting_behaviour", spy)
+    monkeypatch.setattr(Plan2Explore, "choose", spy)
     framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=50"])
     assert seen[1:] == [False] * 5  # the first call only finds the buffer's columns
 

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 
-GENERATORS = (
-    random.Random,
-    np.random.Generator,
-    np.random.RandomState,
-    np.random.BitGenerator,
-    np.random.SeedSequence,
-    torch.Generator,
-)
+_CLASSES: dict[str, Any] = {
+    "system": random.SystemRandom,
+    "python": random.Random,
+    "generator": np.random.Generator,
+    "random_state": np.random.RandomState,
+    "bits": np.random.BitGenerator,
+    "seeds": np.random.SeedSequence,
+    "torch": torch.Generator,
+}
+GENERATORS = tuple(_CLASSES.values())
 _ALGORITHMS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -40,6 +42,8 @@ def get_state(generator: Any) -> dict[str, Any]:
 
 
 def set_state(generator: Any, saved: dict[str, Any]) -> None:
+    if not isinstance(generator, _CLASSES[saved["kind"]]):
+        raise TypeError(f"A {type(generator).__name__} cannot take a '{saved['kind']}' state.")
     state = saved["state"]
     match saved["kind"]:
         case "python":
@@ -80,11 +84,25 @@ def algorithm_of(saved: dict[str, Any]) -> str:
     return state.get("bit_generator", "") if isinstance(state, dict) else ""
 
 
+def has_drawn(generator: Any) -> bool:
+    """False only for one that is plainly as it was seeded."""
+    if type(generator) is random.Random:
+        return generator.getstate()[1][-1] != random.Random(0).getstate()[1][-1]  # the position
+    bits: Any = _bits_of(generator)
+    if type(bits) in _ALGORITHMS.values() and isinstance(bits.seed_seq, np.random.SeedSequence):
+        return bool(_as_lists(bits.state) != _as_lists(type(bits)(bits.seed_seq).state))
+    return True
+
+
 def is_standard(generator: Any) -> bool:
     """Whether `from_state` can make one of the same class."""
-    bits = getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", None)
-    classes = (*GENERATORS, *_ALGORITHMS.values())
+    bits, classes = _bits_of(generator), {*GENERATORS, *_ALGORITHMS.values()}
+    classes.remove(random.SystemRandom)
     return type(generator) in classes and (bits is None or type(bits) in classes)
+
+
+def _bits_of(generator: Any) -> Any:
+    return getattr(generator, "bit_generator", None) or getattr(generator, "_bit_generator", None)
 
 
 def _as_lists(state: Any) -> Any:

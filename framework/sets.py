@@ -11,6 +11,7 @@ from typing import Any
 
 _TRIES = 200
 _ENTRY_BYTES = 2 * struct.calcsize("P")  # an item and its hash
+_LARGEST = 2**24  # a checkpoint's word for the size is not taken beyond this
 _SMALLEST = 8  # this table lies within the set's own object
 
 
@@ -28,7 +29,7 @@ def refill(target: set[Any], items: list[Any], size: int) -> None:
     for _ in range(_TRIES if size <= 512 else 1):
         target.clear()
         target.update(order)
-        if table_size(target) < size:
+        if table_size(target) < size <= _LARGEST:
             unused = (number for number in count() if number not in target)
             padding = set(islice(unused, max(size // 2 - 1 - len(items), 0)))
             target.update(padding)  # grows the table to just over twice the items

@@ -1,5 +1,6 @@
 """Environments whose last step pays a prize that comes from state which no row has shown yet."""
 
+import array
 import ctypes
 import datetime
 import enum
@@ -7,6 +8,7 @@ import functools
 import itertools
 import logging
 import os
+import queue
 import random
 import tempfile
 import threading
@@ -23,6 +25,7 @@ import torch
 
 Pair = namedtuple("Pair", "left right")
 Phase = enum.Enum("Phase", "EARLY MIDDLE LATE")
+Doors = enum.Flag("Doors", "LEFT RIGHT BACK")
 
 
 @dataclass(slots=True)
@@ -32,6 +35,14 @@ class Result:
 
 class Table(dict):
     pass
+
+
+class Book:
+    def __init__(self):
+        self.file = Path(__file__).open()  # noqa: SIM115
+
+    def __del__(self):
+        self.file.close()
 
 
 @functools.cache
@@ -108,6 +119,44 @@ def grid():
     return SimpleNamespace(grid=cells, row=cells[0])
 
 
+def first_up(items):
+    items[0] += 1
+    return items[0]
+
+
+def waiting():
+    line = queue.Queue()
+    for i in range(200):
+        line.put(i)
+    return line
+
+
+def descend(box):
+    with torch.enable_grad():
+        (box.value**2).sum().backward()
+    box.value = (box.value - 0.01 * box.value.grad).detach().requires_grad_()
+    return box.value.item()
+
+
+def next_record(box):
+    box.value = box.value.copy()
+    return first_up(box.value.x)
+
+
+def next_slice(box):
+    box.row += 1
+    box.cells = box.cells + 1
+    box.row = box.cells[:2]
+    return box.cells.sum()
+
+
+def windy():
+    generator = np.random.RandomState()
+    return SimpleNamespace(
+        generator=generator, wind_dir=generator.rand(), goal_id=generator.randint(10**6)
+    )
+
+
 def from_c(number):
     number.value += 1
     return number.value
@@ -153,18 +202,30 @@ RESTORABLE = {
     "set": (set, lambda s: s.add((len(s), "seen")) or len(s)),
     "shrunk_set": (shrunk, lambda s: np.arange(5) @ list(s)),
     "cached_level": (lambda: SimpleNamespace(level=level(0)), next_level),
+    "count": (itertools.count, next),
+    "visits": (lambda: dict.fromkeys(range(600), 0), first_up),  # long, under the tests' limit
+    "typed_array": (lambda: array.array("d", [0]), first_up),
+    "queue": (waiting, lambda s: s.get()),
+    "file": (Book, lambda s: len(s.file.readline())),
+    "gradient": (lambda: box(torch.ones(1, requires_grad=True)), descend),
+    "records": (lambda: box(np.rec.array([(1.0,)], [("x", "f8")])), next_record),
+    "masked": (lambda: np.ma.masked_array([1, 2], [0, 1]), lambda s: first_up(s) + s.sum()),
+    "tensor_view": (lambda: SimpleNamespace(cells=torch.zeros(3), row=torch.zeros(2)), next_slice),
+    "flag": (lambda: box(Doors(0)), lambda s: bump(s, lambda x: Doors((x.value + 1) % 8)).value),
 }
 #: These cannot be put back.
 SEALED = {
     "iterator": (lambda: iter(range(10**6)), next),
-    "count": (itertools.count, next),
+    "too_long": (lambda: [0] * 3000, first_up),
     "cycle": (lambda: itertools.cycle(range(101)), next),
     "generator": (squares, next),
     "system": (random.SystemRandom, lambda s: s.random()),
 }
 #: Nor can this be read, so only a number that was drawn from it gives it away.
 UNREADABLE = {"c": (ctypes.c_int, from_c)}
-SOURCES = RESTORABLE | SEALED | UNREADABLE
+#: Put back, unless its layer has a `state_dict`.
+DRAWN = {"wind": (windy, lambda s: s.wind_dir + s.goal_id)}
+SOURCES = RESTORABLE | SEALED | UNREADABLE | DRAWN
 OWN = {
     "spawn": lambda env: env.np_random.spawn(1)[0].random(),
     "action_space": lambda env: env.action_space.sample(),
@@ -272,20 +333,35 @@ class Busy(Prize):
         self.journal = Path(self.workspace, "journal").open("w")  # noqa: SIM115
         self.server_port = int.from_bytes(os.urandom(3))
         self.data = np.arange(1_000_000)
+        self.sim_secs, self.stats = 0.0, {"step_time": 0.0}
+        self.beats, self.closed, self.mail = 0, threading.Event(), queue.Queue()
+        self.thread = threading.Thread(target=self.beat)
+        self.thread.start()
+
+    def beat(self):
+        while not self.closed.wait(0.001):
+            self.beats += 1
+            self.mail.put("alive")
 
     def reset(self, seed=None, options=None):
         self.began, self.elapsed, self.scribble = time.perf_counter(), 0.0, os.urandom(8)
+        self.started_at, self.limit = datetime.datetime.now(), time.monotonic() + 3600
+        self.episode_name = uuid.uuid4().hex
         self.marks = {id(mark): 1 for mark in [self.lock]}
         return super().reset(seed=seed)
 
     def step(self, action):
         self.elapsed, self.window = time.perf_counter() - self.began, self.data[self.t :][:4]
         self.last_info = {"step": self.t, "seconds": self.elapsed}
+        self.sim_secs += self.elapsed
+        self.stats["step_time"] += self.elapsed
         self.journal.write("step\n")
         return super().step(action)
 
     def close(self):
         self.journal.close()
+        self.closed.set()
+        self.thread.join()
 
 
 class Loader(Prize):
@@ -301,5 +377,71 @@ class Loader(Prize):
         return np.float32([self.simulator.value / 2]), super().reset(seed=seed)[1]
 
 
-for cls in (Prize, Forgetful, Thorough, Shared, Busy, Loader):
+class Placed(Forgetful):
+    """Its constructor is given what differs from one job to the next."""
+
+    def __init__(self, **settings):
+        super().__init__()
+        vars(self).update(settings, options={"steps": 0, **settings})
+
+    def step(self, action):
+        self.options["steps"] += 1
+        return super().step(action)
+
+
+class Lazy(Forgetful):
+    """Opens its log in its second episode."""
+
+    def __init__(self):
+        super().__init__()
+        self.log, self.is_logging = None, False
+
+    def reset(self, seed=None, options=None):
+        if seed is None and not self.is_logging:
+            self.log = Path(os.devnull).open("w")  # noqa: SIM115
+            self.is_logging = True
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.is_logging:
+            self.log.write("step")
+        return super().step(action)
+
+    def close(self):
+        if self.log:
+            self.log.close()
+
+
+class Counted(Lazy):
+    """Opens its log at its first episode's end, which only a count remembers."""
+
+    def __init__(self):
+        super().__init__()
+        self.finished = 0
+
+    def reset(self, seed=None, options=None):
+        return Prize.reset(self, seed)
+
+    def step(self, action):
+        if self.t == self.length - 1:
+            if self.finished == 0:
+                self.log = Path(os.devnull).open("w")  # noqa: SIM115
+            self.finished += 1
+            self.log.write("end")
+        return super().step(action)
+
+
+class Unseeded(Prize):
+    def __init__(self, when):
+        super().__init__()
+        self.when = when
+        self.draw("at once")
+
+    def draw(self, moment):
+        if moment == self.when:
+            self.goal_id = int(np.random.default_rng().integers(10**6))
+        return getattr(self, "goal_id", 0)
+
+
+for cls in (Prize, Forgetful, Thorough, Shared, Busy, Loader, Placed, Lazy, Counted, Unseeded):
     gym.register(f"{cls.__name__}-v0", cls)

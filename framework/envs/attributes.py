@@ -5,61 +5,54 @@ Replay shows only that the rows so far are the same. This covers what has not sh
 
 import base64
 import json
-import os
-import re
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from framework import generators
+from framework.envs import origins, resources
 from framework.envs.reach import MAX_BYTES, Node, Reach, bytes_of
-from framework.envs.rebuild import Rebuild, paths_in, references
+from framework.envs.rebuild import Rebuild, is_resource, paths_in, references
 
 Record = dict[str, Any]
 
 _SMALL_BYTES = 2**16  # a larger array is stored only once it has changed, and else compared
-_HANDLES = "pid|port|fd|fileno|handle|client|ptr|address|socket|url|path|dir|folder|file|uuid"
-_TIMES = "t|dt|time|timer|timing|timestamp|clock|wall|elapsed|duration|seconds|ms|ns|latency|fps"
-_OF_THE_PROCESS = f"{_HANDLES}|{_TIMES}|id|uid"
-_CLOCKS = time.time, time.perf_counter, time.monotonic
+_MADE_BY_SAVING = "._np_random", "._np_random_seed"  # Gymnasium makes them when first read
+_FEW_KEYS = 100  # each entry of such a dict is judged by itself, as an attribute is
 
 
 class Attributes:
-    def __init__(self, layers: list[Any]) -> None:
-        self._layers = layers
-        self._made_at = [clock() for clock in _CLOCKS]
+    """A slot is an attribute, an entry of a small dict, or the content of a list or array.
+
+    Its key is the path of its node and a label: `.name`, `['key']`, or none.
+    """
+
+    def __init__(self, layers: list[Any], with_state_dict: list[Any]) -> None:
+        self._layers, self._with_state_dict = layers, with_state_dict
+        self._made_at = [clock() for clock in origins.CLOCKS]
+        made = Reach(layers)
+        self._made = made.texts
+        #: The generators that the constructors drew from. One with no seed is another each time.
+        self._drawn = {
+            path: made.texts[path]
+            for path, node in made.nodes.items()
+            if node.kind == "generator" and generators.has_drawn(made.objects[path])
+        }
         # Each node after the first reset: its object's id, its text's hash, its attributes' names.
-        self._first: dict[str, tuple[int, int, tuple[str, ...]]] = {}
+        self._first = _summary(made)
         self._first_handles: dict[str, str] = {}
-        self._left: set[str] = set()  # attributes that are this process's own
-
-    def read_generators(self) -> dict[str, Any]:
-        """Before the first reset, when a seed decides all else."""
-        live = Reach(self._layers)
-        own = {path: node for path, node in live.nodes.items() if path not in live.shared}
-        return {path: node.content for path, node in own.items() if node.kind == "generator"}
-
-    def put_back_generators(self, saved: dict[str, Any]) -> None:
-        live = Reach(self._layers)
-        for path in saved.keys() & live.nodes.keys():
-            with suppress(Exception):  # the code has changed, which the replay will show
-                generators.set_state(live.objects[path], saved[path])
+        self._left: set[str] = set()  # slots that are this process's own
 
     def note_first_reset(self) -> None:
-        live = Reach(self._layers)
+        self._first = _summary(live := Reach(self._layers))
         for path, node in live.nodes.items():
-            text = live.texts[path]
-            self._first[path] = id(live.objects[path]), hash(text), tuple(node.attributes)
-            for where, value in _slots(path, node):
-                values = list(_leaves(value))
-                is_named = _is_named(where.rpartition(".")[2], _HANDLES)
-                if values and (is_named or any(map(_is_handle, values))):
+            for label, value in _slots(node).items():
+                where, leaves = path + label, origins.leaves(value) if label else []
+                if any(_may_be_own(live, where, leaf) for leaf in leaves):
                     self._first_handles[where] = json.dumps(value)
 
     def record(self) -> Record:
         live = Reach(self._layers)
-        nodes, arrays, kept, deleted = {}, {}, [], {}
+        nodes, arrays, kept, deleted, constants = {}, {}, [], {}, {}
         for path, node in live.nodes.items():
             identity, digest, names = self._first.get(path, (None, None, ()))
             is_unchanged = digest == hash(live.texts[path])
@@ -72,58 +65,100 @@ class Attributes:
                 kept.append(path)
             if gone := [name for name in names if name not in node.attributes]:
                 deleted[path] = gone
+            if labels := self._constants(live, path):
+                constants[path] = labels
         parts = {"nodes": nodes, "arrays": arrays, "kept": kept, "deleted": deleted}
-        return parts | {"handles": self._first_handles}
+        parts |= {"constants": constants, "drawn": self._drawn, "handles": self._first_handles}
+        return parts | {"cost": live.cost}
 
     def put_back(self, record: Record) -> None:
-        # A handle is what looked like one after the first reset, and was another in each process.
-        ours, theirs = self._first_handles, record["handles"]
-        self._left |= {where for where in ours if theirs.get(where, ours[where]) != ours[where]}
-        live, nodes = Reach(self._layers), _parse(record)
-        differences = list(self._compare(live, nodes, record))
-        differing = {path for path, _ in differences} | {
+        record, _ = self._adapt(live := Reach(self._layers), record)
+        nodes = _parse(record)
+        differing = {path for path, _ in self._compare(live, nodes, record)} | {
             path for path, node in nodes.items() if _has_other_order(live.nodes.get(path), node)
         }
-
-        def is_left(path: str, name: str) -> bool:
-            value = live.nodes[path].attributes.get(name)
-            is_held = any(live.nodes[part].kind == "unread" for part in paths_in(value))
-            return is_held or self._is_left(f"{path}.{name}", value)
-
-        Rebuild(live, nodes, record, differing).apply(is_left)
+        Rebuild(live, nodes, record, differing).apply()
 
     def differences(self, record: Record, plain_only: bool = False) -> list[str]:
         """The attributes that are not as recorded.
 
         With `plain_only`, one that holds an object that cannot be read may have come or gone.
         """
-        live, nodes = Reach(self._layers), _parse(record)
-        found = self._compare(live, nodes, record, plain_only)
-        return [where.rstrip(".") for _, where in found]
+        record, doubts = self._adapt(live := Reach(self._layers), record)
+        found = self._compare(live, _parse(record), record, plain_only)
+        return [where.rstrip(".") for where in (*(where for _, where in found), *doubts)]
 
     def unexplained(self, record: Record) -> list[str]:
         """What a replay from recorded attributes did not repeat, other than clocks and handles."""
-        live, nodes, found = Reach(self._layers), _parse(record), []
-        for path, where in list(self._compare(live, nodes, record)):
-            if self._is_of_the_process(where, path, live.nodes[path], nodes[path]):
-                self._left.add(where)
-            elif path not in live.shared:  # which other environments have changed meanwhile
-                found.append(where.rstrip("."))
-        return found
+        live = Reach(self._layers)
+        for path, label, ours, theirs in _differing_slots(live, record):
+            if _is_of_the_process(live, path + label, _new_leaves(ours, theirs)):
+                self._left.add(path + label)
+        record, _ = self._adapt(live, record)
+        found = self._compare(live, _parse(record), record)
+        return [
+            where.rstrip(".")
+            for path, where in found
+            if path not in live.shared  # which other environments have changed meanwhile
+            and where.removeprefix(path) not in _MADE_BY_SAVING
+        ]
 
-    def _is_of_the_process(self, where: str, path: str, now: Node, saved: Node) -> bool:
-        """Judged by the attribute's name, by the keys of a dict that differ, or by the values."""
-        ours, theirs = (dict(_slots(path, node)).get(where) for node in (now, saved))
-        known = set(_leaves(theirs))
-        values = [value for value in _leaves(ours) if value not in known]
-        if values and all(_is_handle(value) or self._is_clock(value) for value in values):
+    def _constants(self, live: Reach, path: str) -> list[str]:
+        """The labels of a node's slots that are as the constructor left them."""
+        if path not in self._made:
+            return []
+        now = _slots(live.nodes[path])
+        if self._made[path] == live.texts[path]:
+            return list(now)
+        made = _slots(Node(*json.loads(self._made[path])))
+        return [k for k in now if k in made and json.dumps(now[k]) == json.dumps(made[k])]
+
+    def _adapt(self, live: Reach, record: Record) -> tuple[Record, list[str]]:
+        """The record with this process's own values, and those of them that rows may depend on."""
+        # A handle is what looked like one after the first reset, and was another in each process.
+        first = self._first_handles
+        self._left |= {k for k in first if record["handles"].get(k, first[k]) != first[k]}
+        is_unseeded = origins.makes_passing_generators(live) or any(
+            record["drawn"].get(path, state) != state for path, state in self._drawn.items()
+        )
+        texts, doubts = dict(record["nodes"]), []
+        for path, label, ours, theirs in _differing_slots(live, record):
+            where, values = path + label, _new_leaves(ours, theirs)
+            if self._is_own(live, path, label, ours) or _is_guard(
+                live, record, path, label, theirs
+            ):
+                is_doubtful = is_unseeded and origins.may_be_handle(where, ours)
+            elif label in record["constants"].get(path, ()) and label in self._constants(
+                live, path
+            ):
+                # The constructor has set another value: a setting, unless it may have drawn it.
+                if is_unseeded and self._can_overwrite(live, where, values):
+                    continue
+                is_array = not label and live.nodes[path].kind == "array"
+                is_doubtful = is_unseeded or is_array or any(map(_has_many_digits, values))
+            else:
+                continue
+            if is_doubtful and not _is_of_the_process(live, where, values):
+                doubts.append(where)
+            texts[path] = json.dumps(
+                node := _with_slot(Node(*json.loads(texts[path])), label, ours)
+            )
+            for part in set(references(node)) - texts.keys():
+                texts[part] = json.dumps(Node("unread", live.nodes[part].cls, None, {}))
+        return record | {"nodes": texts}, doubts
+
+    def _is_own(self, live: Reach, path: str, label: str, value: Any) -> bool:
+        if path + label in self._left or origins.is_clock_reading(value, self._made_at):
             return True
-        if where == path and now.kind == saved.kind == "dict":
-            pairs = set(map(json.dumps, saved.content["items"]))
-            keys = [pair[0] for pair in now.content["items"] if json.dumps(pair) not in pairs]
-            if keys and all(_is_named(str(key), _OF_THE_PROCESS) for key in keys):
-                return True
-        return _is_named(where.partition(".")[2], _OF_THE_PROCESS)
+        is_number = label.startswith(".") and type(value) in (int, float)
+        return is_number and label[1:] in resources.set_by_threads(live.objects[path])
+
+    def _can_overwrite(self, live: Reach, where: str, values: list[Any]) -> bool:
+        """Text and handles may name what only one process has, and a `state_dict` knows best."""
+        layer = live.objects.get(where.partition(".")[0])
+        if any(layer is other for other in self._with_state_dict):
+            return False
+        return not any(isinstance(x, str) or _may_be_own(live, where, x) for x in values)
 
     def _compare(
         self, live: Reach, nodes: dict[str, Node], record: Record, plain_only: bool = False
@@ -146,27 +181,23 @@ class Attributes:
             if _content(now, saved) != _content(saved, saved):
                 holders = (live.nodes, references(now)), (nodes, references(saved))
                 is_excused = now.kind != "sealed" and any(is_unread(*pair) for pair in holders)
-                if not is_excused and path not in self._left:
+                if not is_excused:
                     yield path, path
             for name in (*saved.attributes, *record["deleted"].get(path, ())):
                 ours, theirs = (node.attributes.get(name, ["absent"]) for node in (now, saved))
-                if json.dumps(ours) == json.dumps(theirs) or self._is_left(f"{path}.{name}", ours):
+                if json.dumps(ours) == json.dumps(theirs):
                     continue
                 if not (
                     is_unread(live.nodes, paths_in(ours)) or is_unread(nodes, paths_in(theirs))
                 ):
                     yield path, f"{path}.{name}"
 
-    def _is_left(self, where: str, value: Any) -> bool:
-        return where in self._left or self._is_clock(value)
 
-    def _is_clock(self, value: Any) -> bool:
-        """Whether this is a time since the environment was made, in seconds or nanoseconds."""
-        if type(value) not in (int, float):
-            return False
-        scale = 1 if isinstance(value, float) else 1e9
-        readings = zip(self._made_at, _CLOCKS, strict=True)
-        return any(since * scale <= value <= clock() * scale for since, clock in readings)
+def _summary(live: Reach) -> dict[str, tuple[int, int, tuple[str, ...]]]:
+    return {
+        path: (id(live.objects[path]), hash(live.texts[path]), tuple(node.attributes))
+        for path, node in live.nodes.items()
+    }
 
 
 def _parse(record: Record) -> dict[str, Node]:
@@ -201,33 +232,64 @@ def _is_foreign(node: Node) -> bool:
     return (node.kind == "sealed" and not node.attributes) or "this" in node.attributes
 
 
-def _slots(path: str, node: Node) -> Iterator[tuple[str, Any]]:
-    """The items of a node, as one tuple, and each of its attributes."""
-    if isinstance(node.content, dict) and "items" in node.content:
-        items = node.content["items"]
-        items = [part for pair in items for part in pair] if node.kind == "dict" else items
-        yield path, ["tuple", "", items]
-    yield from ((f"{path}.{name}", value) for name, value in node.attributes.items())
+def _slots(node: Node) -> dict[str, Any]:
+    """The values in a node, by their labels."""
+    slots = {f".{name}": value for name, value in node.attributes.items()}
+    if node.kind == "dict" and len(items := node.content["items"]) <= _FEW_KEYS:
+        slots |= {f"[{key!r}]": value for key, value in items if isinstance(key, str)}
+    if node.kind in ("list", "deque", "dict", "array"):
+        slots[""] = node.content
+    return slots
 
 
-def _leaves(*values: Any) -> Iterator[Any]:
-    """The numbers and text in some values."""
-    for value in values:
-        match value:
-            case ["tuple", _, items]:
-                yield from _leaves(*items)
-            case ["PosixPath" | "datetime", text] | (int(text) | float(text) | str(text)):
-                yield text
+def _with_slot(node: Node, label: str, value: Any) -> Node:
+    if label.startswith("."):
+        return node._replace(attributes=node.attributes | {label[1:]: value})
+    if label:
+        items = [[k, value if f"[{k!r}]" == label else old] for k, old in node.content["items"]]
+        value = node.content | {"items": items}
+    return node._replace(content=value)
 
 
-def _is_named(name: str, words: str) -> bool:
-    """Whether a name has one of these words, as `serverPort` has `port`."""
-    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return bool(re.search(f"(?<![a-z])({words})s?(?![a-z])", name))
+def _differing_slots(live: Reach, record: Record) -> Iterator[tuple[str, str, Any, Any]]:
+    """The path and label of each, with its value here and in the record."""
+    for path, text in record["nodes"].items():
+        if live.texts.get(path, text) == text:
+            continue
+        now, saved = Node(*json.loads(live.texts[path])), Node(*json.loads(text))
+        if (now.kind, now.cls) != (saved.kind, saved.cls):
+            continue
+        ours, theirs = _slots(now), _slots(saved)
+        if ours.keys() == theirs.keys() and any(label.startswith("[") for label in ours):
+            del ours[""]  # its entries say it all
+        for label, value in ours.items():
+            if label in theirs and json.dumps(value) != json.dumps(theirs[label]):
+                yield path, label, value, theirs[label]
 
 
-def _is_handle(value: Any) -> bool:
-    """Whether it is this process's id, may be an address in memory, or names a file."""
-    if isinstance(value, str):
-        return "/" in value and os.path.lexists(value)
-    return type(value) is int and (value == os.getpid() or 2**44 < value < 2**48)
+def _new_leaves(ours: Any, theirs: Any) -> list[Any]:
+    known = set(origins.leaves(theirs))
+    return [value for value in origins.leaves(ours) if value not in known]
+
+
+def _is_of_the_process(live: Reach, where: str, values: list[Any]) -> bool:
+    return bool(values) and all(origins.is_of_the_process(live, where, value) for value in values)
+
+
+def _is_guard(live: Reach, record: Record, path: str, label: str, saved: Any) -> bool:
+    """Whether this flag says that a file or the like is open, which it is not yet here."""
+    if saved is not True:
+        return False
+    attributes = Node(*json.loads(record["nodes"][path])).attributes
+    held = paths_in(*map(attributes.get, origins.set_along_with(live, label[1:])))
+    lacking = (record["nodes"][part] for part in held if part not in live.nodes)
+    return any(is_resource(Node(*json.loads(text))) for text in lacking)
+
+
+def _may_be_own(live: Reach, where: str, value: Any) -> bool:
+    return origins.may_be_handle(where, value) or origins.is_of_the_process(live, where, value)
+
+
+def _has_many_digits(value: Any) -> bool:
+    """As a number has that was drawn or measured, and not typed."""
+    return isinstance(value, float) and float(f"{value:.6g}") != value

@@ -47,9 +47,10 @@ class Layers:
         #: The global generators of these layers. Gymnasium's own layers never draw from any.
         self.globals = None if all(map(_is_from_gymnasium, self._layers)) else private
         #: Nor do they keep anything from one episode to the next that `_KNOWN` does not list.
-        self.attributes = Attributes(self._layers) if self.globals else None
+        self.attributes: Attributes | None = None
         if self.globals:
             seed_spaces(env, seed)
+            self.attributes = Attributes(self._layers, list(filter(_has_state, self._layers)))
 
     def capture(self) -> dict[str, Any]:
         state = {

@@ -4,13 +4,17 @@ Each object that can change is a `Node`, under the first path that leads to it, 
 `Maze.game.enemies[2]`. Values that cannot change stand inside their node, as JSON.
 """
 
+import array
 import base64
 import datetime
 import enum
 import functools
 import inspect
+import io
 import json
+import marshal
 import operator
+import queue
 import random
 import re
 import sys
@@ -20,6 +24,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain, count
 from pathlib import PosixPath
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -30,9 +35,12 @@ import torch
 import xxhash
 
 from framework import generators, sets
+from framework.envs import resources
 
 #: Limits, beyond which values are left unread. A node counts as ten values, and 10 kB as one.
 MAX_VALUES, MAX_ITEMS, MAX_PATH, MAX_BYTES = 200_000, 20_000, 500, 2**26
+#: A container that holds only numbers, text and tuples may be this long, and counts a tenth.
+MAX_FLAT_ITEMS = 250_000
 #: Types that cannot change, with the way to their arguments and back.
 VALUES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
@@ -44,6 +52,7 @@ VALUES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     **{kind: (str, kind) for kind in (complex, Decimal, Fraction, PosixPath)},
     **{k: (str, k.fromisoformat) for k in (datetime.datetime, datetime.date, datetime.time)},
 }
+_UNREAD: tuple[str, Any, dict[str, Any]] = "unread", None, {}
 _ATOMS = frozenset({type(None), bool, int, float, str})
 _PLAIN_MODULES = ("builtins", "types", "collections", "argparse")  # of the standard library
 _NOT_THE_USERS = ("gymnasium", "ale_py", "framework")
@@ -74,6 +83,8 @@ class Reach:
         self.nodes: dict[str, Node] = {}
         self.texts: dict[str, str] = {}  # the nodes as JSON
         self.objects: dict[str, Any] = {}
+        self.functions: list[FunctionType] = []  # the user's
+        self.cost = 0  # of reading it all, in nodes
         self._paths: dict[int, str] = {}
         self._queue: deque[str] = deque()
         self._packages = {package_of(type(layer)) for layer in layers} - set(_NOT_THE_USERS)
@@ -113,6 +124,7 @@ class Reach:
             if id(code) in seen or not self.is_users(code):
                 continue
             seen.add(id(code))
+            self.functions += [code] if isinstance(code, FunctionType) else []
             pending += getattr(code, "__bases__", ())
             for owner, name in self._named_by(code):
                 value = vars(owner)[name]
@@ -151,7 +163,7 @@ class Reach:
 
     def _read(self, path: str) -> None:
         value = self.objects[path]
-        self._room -= 10
+        self._room, self.cost = self._room - 10, self.cost + 1
         cls = name_of(type(value))
         if self._room > 0 and len(path) < MAX_PATH:
             with suppress(Exception):  # the value's own code failed, or a thread changed it
@@ -197,22 +209,42 @@ class Reach:
     def _describe(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
         """The kind and content of a node, and its attributes as they are."""
         if any(value is generator for generator in _GLOBAL):
-            return "unread", None, {}
+            return _UNREAD
         if isinstance(value, Variable):
             return "variable", None, {"": vars(value.owner)[value.name]}
         if isinstance(value, CellType):
             return "cell", None, {"": value.cell_contents}
         if isinstance(value, generators.GENERATORS):
             return "generator", generators.get_state(value), {}
-        if isinstance(value, np.ndarray | torch.Tensor | bytearray):
+        if isinstance(value, np.ndarray | torch.Tensor | bytearray | array.array):
             return self._describe_array(value, path)
-        if isinstance(value, list | deque | dict | set | frozenset):
+        if isinstance(value, list | deque | dict | set | frozenset | tuple):
             if len(value) > MAX_ITEMS:
-                return "unread", None, {}
-            return *self._describe_container(value, path), _attributes_of(value)
+                return self._describe_long(value, path)
+            if not isinstance(value, tuple):
+                return *self._describe_container(value, path), _attributes_of(value)
+        if type(value) is count and re.fullmatch(r"count\([-\d, ]+\)", repr(value)):
+            return "count", list(map(int, re.findall(r"-?\d+", repr(value)))), {}
+        if isinstance(value, queue.Queue) and not resources.is_used_by_a_thread(value):
+            return "object", None, {k: vars(value)[k] for k in ("queue", "unfinished_tasks")}
+        if isinstance(value, io.TextIOWrapper | io.BufferedReader | io.FileIO):
+            return ("file", place, {}) if (place := resources.place_in(value)) else _UNREAD
         if self._is_plain_object(value):
             return "object", None, _attributes_of(value)
         return self._describe_sealed(value)
+
+    def _describe_long(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
+        self.cost += len(value) // 20
+        items = list(chain(*zip(*value.items(), strict=True)) if isinstance(value, dict) else value)
+        if len(value) <= MAX_FLAT_ITEMS and not isinstance(value, tuple) and _are_flat(items):
+            self._room += len(items) * 9 // 10
+            return *self._describe_container(value, path), _attributes_of(value)
+        digest = xxhash.xxh3_64()
+        with suppress(ValueError):  # from the first object of a class on, only the number is known
+            parts = (marshal.dumps(item, 2) for item in items)
+            for part in sorted(parts) if isinstance(value, set | frozenset) else parts:
+                digest.update(part)
+        return "sealed", [len(value), digest.hexdigest()], {}
 
     def _describe_container(self, value: Any, path: str) -> tuple[str, Any]:
         if isinstance(value, dict):
@@ -235,23 +267,30 @@ class Reach:
 
     def _describe_array(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
         if isinstance(value, np.memmap) or getattr(value, "nbytes", 0) > MAX_BYTES:
-            return "unread", None, {}
+            return _UNREAD
+        parts = {"_mask": value._mask} if isinstance(value, np.ma.MaskedArray) else {}  # type: ignore[attr-defined]
         if isinstance(value, np.ndarray):
             if value.dtype == object and value.size <= MAX_ITEMS:
                 items = self._encode_all(value.ravel().tolist(), path)
                 return "objects", {"items": items, "shape": value.shape}, {}
-            dtype, base = np.lib.format.dtype_to_descr(value.dtype), value.base
-            layout = {"dtype": dtype, "shape": value.shape}
-            if type(base) is np.ndarray and (base.flags.c_contiguous or base.flags.f_contiguous):
+            base: Any = value.base
+            layout = {"dtype": np.lib.format.dtype_to_descr(value.dtype), "shape": value.shape}
+            if type(value) is type(base) is np.ndarray and base.flags.forc:
                 place = {"offset": value.ctypes.data - base.ctypes.data, "strides": value.strides}
                 return "view", layout | place, {"base": base}
         elif isinstance(value, torch.Tensor):
             layout = {"dtype": str(value.dtype), "shape": value.shape, "device": str(value.device)}
+            if _is_plain_view(value):
+                place = {"offset": value.storage_offset(), "strides": value.stride()}
+                return "view", layout | place, {"base": value._base}
+            layout["requires_grad"] = value.requires_grad
+            parts = {"grad": value.grad} if value.requires_grad and value.is_leaf else {}
         else:
-            layout = {}
+            layout = {"typecode": value.typecode} if isinstance(value, array.array) else {}
         data = bytes_of(value)
         self._room -= len(data) // 10_000
-        return "array", layout | {"bytes": len(data), "digest": xxhash.xxh3_64_hexdigest(data)}, {}
+        layout |= {"bytes": len(data), "digest": xxhash.xxh3_64_hexdigest(data)}
+        return "array", layout, parts
 
     def _is_plain_object(self, value: Any) -> bool:
         cls = type(value)
@@ -261,7 +300,7 @@ class Reach:
             return False
         if not (hasattr(value, "__dict__") or hasattr(cls, "__slots__")):
             return False
-        if any(_is_resource(base) for base in cls.__mro__):
+        if any(holds_resources(base) for base in cls.__mro__):
             return False
         # A library's object with a finalizer holds a window or a connection. Tables cache lazily.
         return self.is_users(cls) or not (hasattr(cls, "__del__") or hasattr(cls, "__array__"))
@@ -288,15 +327,15 @@ class Reach:
             return "sealed", repr(value), {}
         if package_of(type(value)) in ("jax", "jaxlib"):  # its generators are arrays
             return "sealed", repr(value) if hasattr(value, "shape") else None, {}
-        is_unread = isinstance(value, ModuleType | tuple) or _is_resource(type(value))
+        is_unread = isinstance(value, ModuleType | tuple) or holds_resources(type(value))
         return "unread" if is_unread else "sealed", None, {}
 
 
-def bytes_of(array: Any) -> Any:
+def bytes_of(value: Any) -> Any:
     """The memory of an array, tensor or bytearray, which is copied only if it has to be."""
-    if isinstance(array, torch.Tensor):
-        return array.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
 
 
 def name_of(cls: Any) -> str:
@@ -311,7 +350,22 @@ def _module_of(code: Any) -> str:
     return str(code.__name__ if type(code) is ModuleType else getattr(code, "__module__", ""))
 
 
-def _is_resource(cls: type) -> bool:
+def _is_plain_view(tensor: torch.Tensor) -> bool:
+    if (base := tensor._base) is None or base.requires_grad or tensor.requires_grad:
+        return False
+    is_whole = base.is_contiguous() and base.storage_offset() == 0
+    return is_whole and type(tensor) is torch.Tensor and tensor.dtype == base.dtype
+
+
+def _are_flat(items: Any) -> bool:
+    others = () if _ATOMS.issuperset(map(type, items)) else items
+    return all(
+        _are_flat(item) if type(item) is tuple else type(item) in _ATOMS or np.isscalar(item)
+        for item in others
+    )
+
+
+def holds_resources(cls: type) -> bool:
     """Files, locks, threads, processes, loggers and the like belong to their process."""
     package = package_of(cls)
     is_plain = package in _PLAIN_MODULES or package in ("abc", "typing")

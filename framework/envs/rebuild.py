@@ -1,25 +1,40 @@
 """Makes an environment's objects equal to the nodes that were read in another process."""
 
+import array
 import base64
 import enum
 import inspect
 import json
+import operator
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import reduce
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
 from framework import generators, sets
-from framework.envs.reach import VALUES, Node, Reach, name_of
+from framework.envs.reach import VALUES, Node, Reach, holds_resources, name_of
 
 _MAKERS = {kind.__name__: make for kind, (_, make) in VALUES.items()}
 _CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, SimpleNamespace)
 _FACTORIES = {name_of(kind): kind for kind in (int, float, list, dict, set)}
+_BASES: dict[str, Any] = {
+    "list": list,
+    "deque": deque,
+    "dict": dict,
+    "set": set | frozenset,
+    "object": object,
+}
+_HELD = ("unread", "file")  # kinds that only their environment can make or let go
+_ARRAYS = {name_of(kind) for kind in (np.ndarray, torch.Tensor, bytearray, array.array)}
+_TENSOR_TYPES = {str(kind): kind for kind in vars(torch).values() if type(kind) is torch.dtype}
 
 
 class Rebuild:
@@ -27,6 +42,8 @@ class Rebuild:
 
     An object that the other process kept from its first reset on is changed in place, as code that
     we cannot see may point to it. Any other is made anew, as it may belong to a cache of levels.
+
+    The nodes are not trusted: they choose no code to run and no module to import.
     """
 
     def __init__(
@@ -42,30 +59,53 @@ class Rebuild:
         self._new = self._choose_new()
         self._made: dict[str, Any] = {}
 
-    def apply(self, is_left: Callable[[str, str], bool]) -> None:
-        """`is_left(path, name)` says which attributes must stay as they are."""
+    def apply(self) -> None:
+        waiting = self._without_resources()
         for path in reversed(self._nodes):  # keys and members are whole before they are hashed
-            node = self._nodes[path]
-            if path in self._changed or self._new.intersection(references(node)):
+            node, now = self._nodes[path], self._live.nodes.get(path)
+            is_writable = path in self._new or (now is not None and now[:2] == node[:2])
+            is_stale = path in self._changed or self._new.intersection(references(node))
+            if not (is_writable and is_stale) or _owner(path, node) in waiting:
+                continue
+            with suppress(Exception):
+                self._fill(self._get(path), node, path)
+            ours = {} if path in self._new or now is None else now.attributes
+            for name, value in node.attributes.items():
                 with suppress(Exception):
-                    self._fill(self._get(path), node, path)
-                for name, value in node.attributes.items():
-                    with suppress(Exception):
-                        if path in self._new or not is_left(path, name):
-                            self._assign(path, name, self._decode(value))
-                for name in self._record["deleted"].get(path, ()):
-                    with suppress(KeyError, AttributeError):
-                        object.__delattr__(self._get(path), name)
+                    if not any(self._live.nodes[p].kind in _HELD for p in paths_in(ours.get(name))):
+                        self._assign(path, name, self._decode(value))
+            for name in ours.keys() & self._record["deleted"].get(path, ()):
+                with suppress(KeyError, AttributeError):
+                    object.__delattr__(self._get(path), name)
+
+    def _without_resources(self) -> set[str]:
+        """Owners that have not yet opened a file or the like, as their attributes would claim."""
+        lacking, owners = set[str](), set[str]()
+        for path, node in reversed(self._nodes.items()):
+            lacks_part = not lacking.isdisjoint(references(node))
+            if path not in self._objects:
+                if is_resource(node) or lacks_part:
+                    lacking.add(path)
+            elif lacks_part and node.kind in ("object", "variable"):
+                owners.add(_owner(path, node))
+            elif lacks_part and not any(references(self._live.nodes[path])):
+                lacking.add(path)
+        return owners
 
     def _choose_new(self) -> set[str]:
-        kept, new = set(self._record["kept"]), set[str]()
-        for path, node in reversed(self._nodes.items()):  # children come before their parents
-            is_stale = path in self._changed or new.intersection(references(node))
-            can_change = node.kind != "view" and node.cls != name_of(frozenset)
+        kept, new, pending = set(self._record["kept"]), set[str](), list(self._changed)
+        holders = defaultdict(list)
+        for path, node in self._nodes.items():
+            for part in references(node):
+                holders[part].append(path)
+        while pending:
+            node = self._nodes[path := pending.pop()]
+            can_change = node.kind not in ("view", "count") and node.cls != name_of(frozenset)
             is_lasting = node.kind == "generator" or (path in kept and can_change)
             stays = is_lasting and path in self._objects
-            if is_stale and not stays and self._can_make(path, node):
+            if path not in new and not stays and self._can_make(path, node):
                 new.add(path)
+                pending += holders[path]
         while broken := {path for path in new if not self._has_parts(path, new)}:
             new -= broken
         return new
@@ -75,19 +115,20 @@ class Rebuild:
 
     def _can_make(self, path: str, node: Node) -> bool:
         if node.kind == "array":
-            return path in self._record["arrays"]
-        if node.kind in ("generator", "view", "objects"):
-            return True
-        if node.kind not in ("object", "list", "deque", "dict", "set"):
-            return False
+            return path in self._record["arrays"] and node.cls in _ARRAYS
+        if node.kind in ("view", "objects"):
+            return node.cls in _ARRAYS
+        if node.kind not in _BASES:
+            return node.kind in ("generator", "count")
         if node.kind == "dict" and node.content["factory"] not in (None, *_FACTORIES):
             return False
         cls = _find_class(node.cls)
+        if cls is None or not issubclass(cls, _BASES[node.kind]):
+            return False
         if cls in _CONTAINERS or cls is frozenset:
             return True
-        # A checkpoint is not trusted to run code, so only the environment's own classes will do.
-        is_own = cls is not None and (self._live.is_users(cls) or "gymnasium.spaces." in node.cls)
-        return is_own and not hasattr(cls, "__del__")
+        is_own = self._live.is_users(cls) or gym.Space in cls.__mro__
+        return is_own and not (hasattr(cls, "__del__") or any(map(holds_resources, cls.__mro__)))
 
     def _get(self, path: str) -> Any:
         if path in self._new and path not in self._made:
@@ -102,12 +143,17 @@ class Rebuild:
                 return generators.from_state(content)
             case "array":
                 return self._array(path, content)
+            case "count":
+                return count(*map(int, content))
+            case "view" if "device" in content:
+                layout = content["shape"], content["strides"], content["offset"]
+                return torch.as_strided(self._decode(node.attributes["base"]), *layout)
             case "view":
-                base = self._decode(node.attributes["base"]).ravel("K").view(np.uint8)
+                memory = np.ndarray.ravel(self._decode(node.attributes["base"]), "K").view(np.uint8)
                 place = content["offset"], content["strides"]
-                return np.ndarray(content["shape"], _dtype(content["dtype"]), base, *place)
+                return np.ndarray(content["shape"], _dtype(content["dtype"]), memory, *place)
             case "objects":
-                return np.empty(content["shape"], object)
+                return np.empty(len(content["items"]), object).reshape(content["shape"])
         cls: Any = _find_class(node.cls)
         if issubclass(cls, frozenset):
             return frozenset.__new__(cls, map(self._decode, content["items"]))
@@ -122,22 +168,25 @@ class Rebuild:
     def _array(self, path: str, content: dict[str, Any]) -> Any:
         data = bytearray(base64.b64decode(self._record["arrays"][path]))
         if "device" in content:
-            dtype = getattr(torch, content["dtype"].removeprefix("torch."))
+            dtype, device = _TENSOR_TYPES[content["dtype"]], content["device"]
+            if device.partition(":")[0] not in ("cpu", "cuda", "mps"):  # others load a backend
+                raise ValueError(device)
             flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-            return flat.reshape(content["shape"]).to(content["device"], copy=True)
+            tensor = flat.reshape(content["shape"]).to(device, copy=True)
+            return tensor.requires_grad_(content["requires_grad"])
         if "dtype" in content:
             return np.frombuffer(data, _dtype(content["dtype"])).reshape(content["shape"]).copy()
-        return data
+        return array.array(content["typecode"], data) if "typecode" in content else data
 
     def _fill(self, target: Any, node: Node, path: str) -> None:
         content = node.content
         if node.kind == "generator":
             generators.set_state(target, content)
+        elif node.kind == "file" and content["size"] == self._live.nodes[path].content["size"]:
+            target.seek(content["position"])
         elif node.kind == "array" and path not in self._new:
-            whole = slice(None) if isinstance(target, bytearray) else ...
-            with torch.no_grad():
-                target[whole] = self._array(path, content)
-        elif isinstance(content, dict) and "items" in content and not self._loses_any(path):
+            _copy(self._array(path, content), target)
+        elif node.kind in ("list", "deque", "dict", "set", "objects") and not self._loses_any(path):
             self._fill_container(target, node)
 
     def _fill_container(self, target: Any, node: Node) -> None:
@@ -163,7 +212,7 @@ class Rebuild:
         if path in self._new:
             return False
         dropped = set(references(self._live.nodes[path])) - set(references(self._nodes[path]))
-        return any(self._live.nodes[part].kind in ("sealed", "unread") for part in dropped)
+        return any(self._live.nodes[part].kind in ("sealed", *_HELD) for part in dropped)
 
     def _assign(self, path: str, name: str, value: Any) -> None:
         target, kind = self._get(path), self._nodes[path].kind
@@ -171,7 +220,9 @@ class Rebuild:
             setattr(target.owner, target.name, value)
         elif kind == "cell":
             target.cell_contents = value
-        elif kind not in ("sealed", "view"):
+        elif isinstance(target, torch.Tensor) and name == "grad":
+            target.grad = value
+        elif kind in _BASES or (kind, name) == ("array", "_mask"):
             if inspect.ismemberdescriptor(slot := getattr(type(target), name, None)):
                 slot.__set__(target, value)
             else:
@@ -182,12 +233,13 @@ class Rebuild:
             case ["@", path]:
                 return self._get(path)
             case ["scalar", dtype, data]:
-                return np.frombuffer(bytes.fromhex(data), dtype)[0]
+                return np.frombuffer(bytes.fromhex(data), _dtype(dtype))[0]
             case ["enum", name, member]:
-                cls: Any = _find_class(name, enum.Enum)
-                return cls(self._decode(member))
+                return _member(_find_class(name, enum.Enum), self._decode(member))
             case ["tuple", name, items]:
                 cls = _find_class(name, tuple)
+                if cls is not tuple and (not hasattr(cls, "_fields") or hasattr(cls, "__del__")):
+                    raise TypeError(name)
                 return tuple.__new__(cls, map(self._decode, items))
             case [kind, arguments]:
                 return _MAKERS[kind](arguments)
@@ -210,6 +262,36 @@ def paths_in(*values: Any) -> Iterator[str]:
             yield from paths_in(*value[2])
 
 
+def is_resource(node: Node) -> bool:
+    """Whether it is a file, a connection, an object of another language or the like."""
+    return node.kind in _HELD or (node.kind, node.content, node.attributes) == ("sealed", None, {})
+
+
+def _owner(path: str, node: Node) -> str:
+    """The variables of a class or module are nodes of their own, but belong together."""
+    return path.partition("::")[0] + "::" if node.kind == "variable" else path
+
+
+def _copy(source: Any, target: Any) -> None:
+    if isinstance(target, torch.Tensor):
+        target.detach().copy_(source.detach())
+        if target.is_leaf:
+            target.requires_grad_(source.requires_grad)
+    elif isinstance(target, np.ndarray):
+        np.asarray(target)[...] = source  # past a subclass's own rules, such as a mask
+    else:
+        target[:] = source
+
+
+def _member(cls: Any, value: Any) -> Any:
+    members = cls.__members__.values()
+    if issubclass(cls, enum.Flag):
+        none = (first := next(iter(members))) ^ first
+        return reduce(operator.or_, (m for m in members if m.value & value == m.value), none)
+    (member,) = {member for member in members if member.value == value}
+    return member
+
+
 def _is_counterpart(live: Node, saved: Node) -> bool:
     if "unread" in (live.kind, saved.kind):
         return live.cls == saved.cls
@@ -218,7 +300,7 @@ def _is_counterpart(live: Node, saved: Node) -> bool:
     if live.kind == "generator":
         return generators.algorithm_of(live.content) == generators.algorithm_of(saved.content)
     if live.kind in ("array", "objects", "deque"):
-        layout = "shape", "dtype", "device", "maxlen"
+        layout = "shape", "dtype", "device", "maxlen", "typecode"
         ours, theirs = ([node.content.get(key) for key in layout] for node in (live, saved))
         return json.dumps(ours) == json.dumps(theirs)
     return True
@@ -229,8 +311,8 @@ def _find_class(name: str, base: type = object) -> Any:
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type) and issubclass(found, base):
+        found = inspect.getattr_static(found, part, None)
+    if issubclass(type(found), type) and issubclass(found, base) and name_of(found) == name:
         return found
     # It may have been made inside a function.
     subclasses: list[type] = type.__subclasses__(base)

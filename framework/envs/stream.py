@@ -58,7 +58,7 @@ class _Replay:
     """
 
     start: dict[str, Any] | None = None  # None in the first episode, which the seed decides
-    generators: dict[str, Any] | None = None  # before the first reset, in case one has no seed
+    made: Record | None = None  # the attributes before the first reset, as some may have no seed
     actions: bytearray = field(default_factory=bytearray)
     earlier_steps: int = 0  # of the episodes before the open one
     digest: int | None = None  # None while there is no episode to replay
@@ -70,7 +70,7 @@ class _Replay:
         """Make the start last until the `seconds` that it took are a small part of the work."""
         record: Record | None = self.start and self.start.get("attributes")
         if record:
-            self.steps, self.seconds_left = _STEPS_PER_NODE * len(record["nodes"]), 1 + 50 * seconds
+            self.steps, self.seconds_left = _STEPS_PER_NODE * record["cost"], 1 + 50 * seconds
 
     def is_long(self) -> bool:
         return self.earlier_steps >= self.steps or self.seconds_left <= 0
@@ -135,7 +135,7 @@ class Stream:
             "length": self._length,
             "next_life": self._next_life,
             "start": replay.start,
-            "generators": replay.generators,
+            "made": replay.made,
             "earlier_steps": replay.earlier_steps,
             "actions": actions,
             "digest": replay.digest,
@@ -194,7 +194,7 @@ class Stream:
         replay = self._replay
         replay.earlier_steps += self._length
         if self._seed is not None:  # a `state_dict` may have nothing to read yet
-            replay.generators = self._attributes.read_generators() if self._attributes else None
+            replay.made = self._attributes.record() if self._attributes else None
         elif replay.is_long() or self._length > self._replay_limit:
             began = time.perf_counter()
             self._replay = _Replay(self._layers.capture())
@@ -207,21 +207,22 @@ class Stream:
             self._reset()
             return "an episode was longer than checkpoint.replay_limit", []
         start = state["start"]
-        if start and "attributes" in start and self._attributes:
+        if self._attributes and "attributes" in state["now"]:
             with suppress(Exception):
                 if self._repeats(state, start, actions):
                     return None, self._attributes.unexplained(state["now"]["attributes"])
             # They may describe a simulator, such as the level that it has loaded, and mislead it.
             self.close()
             self._build()
-            start = {key: value for key, value in start.items() if key != "attributes"}
+            state = state | {"made": None}
+            start = start and {key: value for key, value in start.items() if key != "attributes"}
         if self._repeats(state, start, actions):
             return None, []
         return "the same random state and actions gave another episode", []
 
     def _repeats(self, state: dict[str, Any], start: dict[str, Any] | None, actions: Any) -> bool:
-        if self._attributes and state.get("generators"):
-            self._attributes.put_back_generators(state["generators"])
+        if self._attributes and state.get("made"):
+            self._attributes.put_back(state["made"])
         self._reset()
         if start is not None:
             self._layers.rewind(start)
@@ -261,7 +262,7 @@ def _compared(differing: list[str], method: str) -> Restored:
     listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     return Restored(
         False,
-        f"{listed} came out otherwise than in the checkpoint. Save such state in a state_dict, or "
+        f"{listed} may differ from the run that was stopped. Save such state in a state_dict, or "
         "name an attribute that does not matter in its class's not_saved",
         goes_on=True,
     )

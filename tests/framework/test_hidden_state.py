@@ -3,11 +3,13 @@
 import io
 import json
 import random
+import sys
 from collections import OrderedDict
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -62,14 +64,20 @@ def short_replays(monkeypatch):
     monkeypatch.setattr(stream, "_STEPS_PER_NODE", 0)
 
 
-@pytest.mark.usefixtures("short_replays")
+@pytest.fixture
+def low_limits(monkeypatch):
+    monkeypatch.setattr(reach, "MAX_ITEMS", 500)
+    monkeypatch.setattr(reach, "MAX_FLAT_ITEMS", 2000)
+
+
+@pytest.mark.usefixtures("short_replays", "low_limits")
 @pytest.mark.parametrize("source", [*hidden.RESTORABLE, *hidden.OWN])
 @pytest.mark.parametrize(("name", "made"), [("Prize", "at reset"), ("Forgetful", "at once")])
 def test_plain_state_is_put_back(source, name, made):
     check_exact(toy(name, sources=[source], made=made), stop=89)
 
 
-@pytest.mark.usefixtures("short_replays")
+@pytest.mark.usefixtures("short_replays", "low_limits")
 @pytest.mark.parametrize("source", hidden.SEALED)
 @pytest.mark.parametrize("name", ["Prize", "Forgetful"])
 def test_what_cannot_be_put_back_is_named(source, name):
@@ -82,16 +90,17 @@ def test_what_cannot_be_put_back_is_named(source, name):
 def test_a_number_from_a_source_that_cannot_be_read_is_named():
     said, is_same = resume(toy(sources=["c"]))
     assert (said.exact, said.is_cut, is_same) == (False, False, False)
-    assert said.how.startswith("Prize.prize came out otherwise")
+    assert said.how.startswith("Prize.prize may differ")
 
 
+@pytest.mark.usefixtures("low_limits")
 def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
     rng, outcomes = random.Random(0), []
     restorable = [*hidden.RESTORABLE, *hidden.OWN]
 
     def options():
         sources = rng.sample(restorable, rng.randint(0, 3))
-        sources += rng.sample(list(hidden.SEALED), rng.random() < 0.15)
+        sources += rng.sample([*hidden.SEALED, *hidden.DRAWN], rng.random() < 0.2)
         made, drawn = rng.choice(["at once", "at reset"]), rng.choice(["at reset", "at the end"])
         return {"sources": sources, "made": made, "drawn": drawn}
 
@@ -101,7 +110,7 @@ def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
         env = toy(rng.choice(["Prize", "Forgetful"]), wrapper, length=rng.randint(1, 6), **own)
         said, is_same = resume(env, stop := rng.randint(1, 40), more=25)
         assert is_same or not said.exact, (env, stop)
-        if {*own["sources"], *(wrapper or own)["sources"]}.isdisjoint(hidden.SEALED):
+        if {*own["sources"], *(wrapper or own)["sources"]}.issubset(restorable):
             assert said.exact, (env, stop, said.how)
         outcomes.append(is_same)
     assert 3 < outcomes.count(False) < 40
@@ -127,13 +136,13 @@ def test_a_run_names_the_attribute_and_keeps_its_episode(capsys):
             *COUNTING,
             "env.id=tests.hidden:Forgetful-v0",
             "algo.total_steps=45",
-            "env.kwargs.sources=[count]",
+            "env.kwargs.sources=[cycle]",
         ]
     )
     framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=60"])
     said = " ".join(capsys.readouterr().err.split())
     assert said.count("not exact") == 1
-    assert "Forgetful.sources['count']" in said
+    assert "Forgetful.sources['cycle']" in said
     assert not rows(run)["truncated"].any()
 
 
@@ -156,6 +165,89 @@ def test_clocks_and_handles_stay_the_new_processs_own(stop):
         assert (env.data == np.arange(1_000_000)).all()
         assert bits(play(new, 50)) == bits(play(old, 50))
     assert len(json.dumps(state["now"]["attributes"])) < 50_000  # the data set is not in it
+
+
+@pytest.mark.parametrize("stop", [5, 47])
+@pytest.mark.parametrize("wrapper", [None, {"sources": ["python"]}])
+def test_settings_stay_as_the_new_constructor_has_them(stop, wrapper):
+    before = {"node": "a", "scale": 1, "rate": 0.1, "verbose": False, "hosts": ["a"]}
+    after = {"node": "b", "scale": 10, "rate": 0.25, "verbose": True, "hosts": ["b", "c"]}
+    old, new = (Stream(toy("Placed", wrapper, **settings), 0, 100) for settings in (before, after))
+    play(old, stop)
+    said, env = new.load_state_dict(stored(old.state_dict())), new.env.unwrapped
+    assert said.exact, said.how
+    assert {name: getattr(env, name) for name in after} == after
+    assert env.options == after | {"steps": old.env.unwrapped.options["steps"]}
+
+
+@pytest.mark.parametrize("stop", [5, 26, 47])
+def test_what_a_constructor_draws_without_a_seed_is_put_back_or_named(stop):
+    check_exact(toy(sources=["wind"]), stop)
+    check_exact(toy("Unseeded", when="at once"), stop)
+    said, _ = resume(toy("Forgetful", sources=["wind"], drawn="at the end"), stop)
+    assert "wind_dir" in said.how
+
+
+@pytest.mark.parametrize("stop", [5, 26])
+def test_a_name_does_not_excuse_a_number(stop):
+    said, _ = resume(toy("Unseeded", when="at reset"), stop)
+    assert said.how.startswith("Unseeded.goal_id may differ")
+
+
+@pytest.mark.parametrize("wrapper", [None, {"sources": ["python"]}])
+def test_a_flag_is_not_put_back_without_its_file(wrapper):
+    check_exact(toy("Lazy", wrapper), stop=26)
+    said, is_same = resume(toy("Counted", wrapper), stop=26)
+    assert is_same
+    assert said.how.startswith("Counted.finished may differ")
+
+
+class Marker:
+    calls = 0
+
+    def __new__(cls, *_):
+        Marker.calls += 1
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        ["enum", f"{__name__}:Marker", 1],
+        ["enum", "tests.hidden:Phase", 99],
+        ["tuple", "os:terminal_size", [1, 2]],
+        reach.Node("object", "gymnasium.spaces.box:gym.wrappers.TimeLimit", None, {}),
+        reach.Node("object", "gymnasium.spaces.box:gym.Env", None, {}),
+        reach.Node("list", "tests.hidden:Result", {"items": []}, {}),
+        reach.Node("array", "torch:Tensor", {"dtype": "torch.onnx", "device": "cpu"}, {}),
+    ],
+)
+def test_a_checkpoint_calls_no_class_and_imports_nothing(forged, monkeypatch):
+    old, new = Stream(toy("Forgetful"), 0, 100), Stream(toy("Forgetful"), 0, 100)
+    play(old, 5)
+    record = (state := old.state_dict())["now"]["attributes"]
+    node = reach.Node(*json.loads(record["nodes"]["Forgetful"]))
+    node.attributes["forged"] = ["@", "forged"] if isinstance(forged, reach.Node) else forged
+    record["nodes"]["Forgetful"], record["arrays"]["forged"] = json.dumps(node), ""
+    if isinstance(forged, reach.Node):
+        record["nodes"]["forged"] = json.dumps(forged)
+    modules = set(sys.modules)
+    assert not new.load_state_dict(state).exact
+    assert not hasattr(new.env.unwrapped, "forged")
+    assert (Marker.calls, set(sys.modules)) == (0, modules)
+
+
+def test_a_checkpoint_writes_to_no_object_that_is_left_unread():
+    old, new = Stream(toy("Busy"), 0, 100), Stream(toy("Busy"), 0, 100)
+    with closing(old), closing(new):
+        play(old, 5)
+        state = stored(old.state_dict())
+        for record in (state["made"], state["now"]["attributes"]):
+            content = {"kind": "seeds", "state": {"name": "forged"}}
+            node = reach.Node("generator", "logging:Logger", content, {"forged": 1})
+            record["nodes"]["Busy.log"] = json.dumps(node)
+        new.load_state_dict(state)
+    assert new.env.unwrapped.log.name == "busy"
+    assert not hasattr(new.env.unwrapped.log, "forged")
 
 
 @pytest.mark.usefixtures("short_replays")
@@ -184,7 +276,7 @@ def test_a_checkpoint_makes_no_object_of_a_foreign_class():
 @pytest.mark.parametrize("stop", [5, 47])
 def test_a_checkpoint_without_attributes_is_replayed_as_it_was(stop):
     def as_released(state):
-        del state["generators"], state["earlier_steps"], state["now"]["attributes"]
+        del state["made"], state["earlier_steps"], state["now"]["attributes"]
         (state["start"] or {}).pop("attributes", None)
 
     check_exact(config("env.id=tests.toys:GlobalNoise-v0"), stop, edit=as_released)
@@ -194,7 +286,7 @@ def test_short_episodes_share_the_cost_of_reading_attributes(monkeypatch):
     reads, read = [], reach.Reach.__init__
     monkeypatch.setattr(reach.Reach, "__init__", lambda *a: reads.append(1) or read(*a))
     monkeypatch.setattr(stream.time, "perf_counter", float)
-    for env, expected in ((config("env=cartpole"), 0), (toy(length=2), 3)):
+    for env, expected in ((config("env=cartpole"), 0), (toy(length=2), 4)):
         with closing(Stream(env, 0, 100)) as steps:
             play(steps, 300)
         assert len(reads) == expected
@@ -210,7 +302,7 @@ def test_an_endless_or_huge_graph_is_read_up_to_a_limit():
     for _ in range(5000):
         env.chain = [env.chain, env]
     nodes = reach.Reach([env]).nodes
-    assert nodes["Prize.log"].kind == "unread"
+    assert nodes["Prize.log"].kind == "sealed"
     assert sum(node.kind != "unread" for node in nodes.values()) < reach.MAX_VALUES / 10
 
 
@@ -238,7 +330,6 @@ def test_other_values_come_back_as_they_were_or_are_refused_by_key():
 @pytest.mark.slow
 @pytest.mark.parametrize("game", ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"])
 def test_minatar_resumes_exactly(game, monkeypatch):
-    import gymnasium
     import minatar.gym
 
     if "MinAtar/Breakout-v1" not in gymnasium.registry:

@@ -103,7 +103,7 @@ class Environments:
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         """Returns how each environment fared. One whose episode is cut will be reset."""
         self._saved = state["envs"]
-        loadable = [saved if "now" in saved else {} for saved in self._saved]
+        loadable: list[Any] = [saved if "now" in saved else {} for saved in self._saved]
         results = self._ask(Stream.load_state_dict, {}, loadable)
         for i, saved in enumerate(self._saved):
             if "hung" in saved:

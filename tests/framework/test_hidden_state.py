@@ -19,7 +19,7 @@ from framework import CheckpointError, plain
 from framework.config.command import Command
 from framework.envs import reach, stream
 from framework.envs.stream import Stream
-from tests import hidden
+from tests import hidden, hidden_sources
 from tests.framework.test_suites import SUITES, play
 from tests.runs import COUNTING, bits, differences, metrics, rows
 
@@ -71,14 +71,14 @@ def low_limits(monkeypatch):
 
 
 @pytest.mark.usefixtures("short_replays", "low_limits")
-@pytest.mark.parametrize("source", [*hidden.RESTORABLE, *hidden.OWN])
+@pytest.mark.parametrize("source", [*hidden_sources.RESTORABLE, *hidden.OWN])
 @pytest.mark.parametrize(("name", "made"), [("Prize", "at reset"), ("Forgetful", "at once")])
 def test_plain_state_is_put_back(source, name, made):
     check_exact(toy(name, sources=[source], made=made), stop=89)
 
 
 @pytest.mark.usefixtures("short_replays", "low_limits")
-@pytest.mark.parametrize("source", hidden.SEALED)
+@pytest.mark.parametrize("source", hidden_sources.SEALED)
 @pytest.mark.parametrize("name", ["Prize", "Forgetful"])
 def test_what_cannot_be_put_back_is_named(source, name):
     said, _ = resume(toy(name, sources=[source], drawn="at the end"), stop=89)
@@ -96,11 +96,11 @@ def test_a_number_from_a_source_that_cannot_be_read_is_named():
 @pytest.mark.usefixtures("low_limits")
 def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
     rng, outcomes = random.Random(0), []
-    restorable = [*hidden.RESTORABLE, *hidden.OWN]
+    restorable = [*hidden_sources.RESTORABLE, *hidden.OWN]
 
     def options():
         sources = rng.sample(restorable, rng.randint(0, 3))
-        sources += rng.sample([*hidden.SEALED, *hidden.DRAWN], rng.random() < 0.2)
+        sources += rng.sample([*hidden_sources.SEALED, *hidden_sources.DRAWN], rng.random() < 0.2)
         made, drawn = rng.choice(["at once", "at reset"]), rng.choice(["at reset", "at the end"])
         return {"sources": sources, "made": made, "drawn": drawn}
 
@@ -213,11 +213,11 @@ class Marker:
     "forged",
     [
         ["enum", f"{__name__}:Marker", 1],
-        ["enum", "tests.hidden:Phase", 99],
+        ["enum", "tests.hidden_sources:Phase", 99],
         ["tuple", "os:terminal_size", [1, 2]],
         reach.Node("object", "gymnasium.spaces.box:gym.wrappers.TimeLimit", None, {}),
         reach.Node("object", "gymnasium.spaces.box:gym.Env", None, {}),
-        reach.Node("list", "tests.hidden:Result", {"items": []}, {}),
+        reach.Node("list", "tests.hidden_sources:Result", {"items": []}, {}),
         reach.Node("array", "torch:Tensor", {"dtype": "torch.onnx", "device": "cpu"}, {}),
     ],
 )
@@ -258,7 +258,7 @@ def test_attributes_that_mislead_a_simulator_are_not_used_for_the_replay():
 @pytest.mark.usefixtures("short_replays")
 def test_a_cache_of_levels_is_not_written_to():
     check_exact(toy(sources=["cached_level"]), stop=68)
-    assert [hidden.level(i)["walls"] for i in range(3)] == [[0, 1], [1, 2], [2, 3]]
+    assert [hidden_sources.level(i)["walls"] for i in range(3)] == [[0, 1], [1, 2], [2, 3]]
 
 
 @pytest.mark.usefixtures("short_replays")
@@ -266,7 +266,9 @@ def test_a_checkpoint_makes_no_object_of_a_foreign_class():
     def forge(state):
         nodes = state["now"]["attributes"]["nodes"]
         path = "Forgetful.sources['objects'][2]"
-        nodes[path] = nodes[path].replace("tests.hidden:Result", "tempfile:TemporaryDirectory")
+        nodes[path] = nodes[path].replace(
+            "tests.hidden_sources:Result", "tempfile:TemporaryDirectory"
+        )
 
     said, _ = resume(toy("Forgetful", sources=["objects"]), edit=forge)
     assert "Forgetful.sources['objects']" in said.how
@@ -308,7 +310,7 @@ def test_an_endless_or_huge_graph_is_read_up_to_a_limit():
 
 @pytest.mark.parametrize("source", ["ordered", "shrunk_set", "philox", "python", "torch", "seeds"])
 def test_a_state_dict_keeps_types_and_behaviour(source):
-    make, draw = hidden.SOURCES[source]
+    make, draw = hidden_sources.SOURCES[source]
     draw(value := make())
     loaded = stored(value)
     assert type(loaded) is type(value)
@@ -322,7 +324,7 @@ def test_other_values_come_back_as_they_were_or_are_refused_by_key():
     assert repr(plain.decode(plain.map_tensors(plain.encode(values), torch.clone))) == repr(values)
     (generator := np.random.default_rng(0)).spawn(2)
     assert stored(generator).spawn(1)[0].random() == generator.spawn(1)[0].random()
-    for value in (hidden.Table(), np.ma.masked_array([1], [True])):
+    for value in (hidden_sources.Table(), np.ma.masked_array([1], [True])):
         with pytest.raises(CheckpointError, match=rf"'state\.a', a {type(value).__name__}"):
             plain.encode({"a": value})
 

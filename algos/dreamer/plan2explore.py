@@ -9,6 +9,7 @@ from torch import Tensor
 from framework.agent import Tensors
 from framework.config.checks import Natural, Positive, Repeats, Rule, Width
 from framework.errors import ConfigError
+from framework.graphs import is_capturing
 from framework.spaces import Spaces
 
 from ..layers import Ensemble
@@ -71,8 +72,11 @@ class Plan2Explore(Dreamer):
 
     @property
     def is_exploring(self) -> bool:
-        s = self.settings
-        return s.explore_until is None or self.progress < s.explore_until / s.total_steps
+        """A graph sees the answer that the host got last, as it cannot read `progress`."""
+        if not is_capturing():
+            until, total = self.settings.explore_until, self.settings.total_steps
+            self._explores = until is None or self.progress < until / total
+        return self._explores
 
     def acting_behaviour(self, explore: bool) -> Behaviour:
         """The explorer is evaluated too, if it is the only one that learns."""

@@ -90,7 +90,7 @@ def test_an_environments_error_reaches_the_user_with_its_traceback(tmp_path):
         FrameworkError, match=r"(?s)Actor 0 raised Zero.*toys\.py.*the simulator broke"
     ):
         framework.train([*ENDLESS, "env.kwargs.fault=raise"])
-    assert find_checkpoint(tmp_path / "run").step == 2
+    assert rows(tmp_path / "run")["state"][:, 0].tolist() == [10, 11, 12]
     assert multiprocessing.active_children() == []
 
 

@@ -82,7 +82,8 @@ class _Product:
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._weight.dtype)
         if self._noted is not None:
-            self._noted.value = x.detach()
+            # The compiler fails to rebuild some results that are detached views of others.
+            self._noted.value = x.detach().clone() if torch.compiler.is_compiling() else x.detach()
         return product(x, self._weight, self._offset)
 
 

@@ -6,6 +6,7 @@ import json
 import gymnasium as gym
 import pytest
 import torch
+import torch._inductor.config
 from torch.nn import functional as F
 from torch.testing import assert_close
 
@@ -14,6 +15,7 @@ from framework.algos.dreamer import held
 from framework.algos.dreamer.convolutions import Conv, MaxPool, UpConv
 from framework.algos.dreamer.layers import Linear
 from framework.algos.dreamer.scalars import TwoHot
+from framework.compiling import compile_agent
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import ROOT, TINY
 
@@ -24,7 +26,7 @@ def _with_the_operations_of(request, monkeypatch):
     monkeypatch.setattr(kernels, "CPU_TYPES", {request.param})
 
 
-def gradients(algo):
+def gradients(algo, is_compiled=False):
     """The length of each weight's gradient, and its part along one direction."""
     spaces = {"rgb": gym.spaces.Box(0, 255, (20, 24, 3), "uint8"), "x": gym.spaces.Box(-1, 1, (2,))}
     agent = agent_of(*TINY[algo], "algo.free_nats=0", observation=gym.spaces.Dict(spaces))
@@ -35,6 +37,8 @@ def gradients(algo):
             if isinstance(module, TwoHot):
                 module.bins.copy_(torch.linspace(-5, 5, len(module.bins)))
     batch = batch_of(agent)
+    if is_compiled:
+        compile_agent(agent.rssm, torch.device("cpu"))
     batch["is_first"][0, 0] = batch["is_first"][2, 1] = True
     agent.optimize = lambda optimizer, loss, limit: loss.backward()
     agent.update(batch)
@@ -115,3 +119,14 @@ def test_a_users_own_layer_or_hook_in_the_recurrent_model_takes_part_in_training
     agent.update(batch)
     assert len(calls) == len(batch["_mask"]) + agent.settings.horizon
     assert agent.rssm.hidden_norm.weight.grad.any() and agent.rssm.from_h[0].weight.grad.any()
+
+
+@pytest.mark.slow
+def test_compiled_stand_ins_give_the_same_gradients():
+    """Only the loop over time is compiled, as the whole takes minutes."""
+    expected = gradients("dreamer_v3")
+    torch.manual_seed(0)
+    with torch._inductor.config.patch(fallback_random=True):
+        found = gradients("dreamer_v3", is_compiled=True)
+    for key, (length, along) in expected.items():
+        assert found[key] == pytest.approx([length, along], abs=1e-3 * length + 1e-9), key

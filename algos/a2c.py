@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from framework.agent import Tensors
-from framework.compiling import compilable
-from framework.graphs import capturable
+from framework.device.compiling import compilable
+from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from framework.agent import Agent, Rollouts, Tensors
 from framework.config.checks import Count, Fraction, NonNegative, Positive, Width
-from framework.graphs import capturable
+from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .distributions import ActionDistribution, Choices

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from framework.envs.actions import Actions
+from framework.spaces.actions import Actions
 
 from .kernels import one_hot, pick
 

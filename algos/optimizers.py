@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from framework.device.graphs import on_host
 from framework.errors import FrameworkError
-from framework.graphs import on_host
 
 Group = dict[str, Any]
 

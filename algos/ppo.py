@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from framework.agent import Tensors
-from framework.compiling import compilable
 from framework.config.checks import Count, Positive, Repeats
-from framework.graphs import capturable
+from framework.device.compiling import compilable
+from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from framework.agent import Tensors
 from framework.config.checks import Count, Width
+from framework.device.graphs import capturable
 from framework.errors import ConfigError
-from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam

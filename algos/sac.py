@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Agent, Tensors, Transitions
-from framework.compiling import compilable
 from framework.config.checks import (
     BatchSize,
     Count,
@@ -24,8 +23,9 @@ from framework.config.checks import (
     Rule,
     Width,
 )
+from framework.device.compiling import compilable
+from framework.device.graphs import capturable
 from framework.errors import ConfigError
-from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam

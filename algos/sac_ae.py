@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Tensors
-from framework.compiling import compilable
 from framework.config.checks import Fraction, NonNegative, Positive, Repeats, Width
+from framework.device.compiling import compilable
+from framework.device.graphs import capturable
 from framework.errors import ConfigError
-from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from .adam import Adam

@@ -23,7 +23,7 @@ import numpy as np
 
 import framework
 from benchmarks.snapshot_cost import bytes_written, fill, measure, write_back
-from framework.run import Run
+from framework.training.run import Run
 from tests import runs
 
 

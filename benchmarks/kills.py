@@ -29,12 +29,13 @@ from unittest.mock import patch
 
 import xxhash
 
-from framework import display, loop
-from framework.checkpoint_folder import Checkpoint, list_checkpoints, step_of
-from framework.collector import Collector
-from framework.run import Run
-from framework.signals import STOP_SIGNALS
-from framework.training import train
+from framework.checkpoint.checkpoint_folder import Checkpoint, list_checkpoints, step_of
+from framework.collect.collector import Collector
+from framework.system import display
+from framework.system.signals import STOP_SIGNALS
+from framework.training import loop
+from framework.training.run import Run
+from framework.training.train import train
 from sheeprl_buffers import blocks
 from tests import runs
 

@@ -10,14 +10,14 @@ if not (Path(__file__).parent / "configs").is_dir():
 
 if TYPE_CHECKING:
     from framework.agent import Agent, Rollouts, Sequences, Transitions
-    from framework.checkpoint import CheckpointCallback
-    from framework.commands.export_policy import export_policy
-    from framework.compiling import compilable
+    from framework.checkpoint.callback import CheckpointCallback
+    from framework.device.compiling import compilable
+    from framework.device.graphs import capturable
     from framework.errors import CheckpointError, ConfigError, FrameworkError
-    from framework.graphs import capturable
     from framework.policy import Policy, load_policy
+    from framework.policy_export import export_policy
     from framework.spaces import Spaces
-    from framework.training import train
+    from framework.training.train import train
 
 __all__ = [
     "Agent",
@@ -37,11 +37,22 @@ __all__ = [
     "train",
 ]
 
+_HOMES = {
+    "agent": ("Agent", "Rollouts", "Sequences", "Transitions"),
+    "checkpoint.callback": ("CheckpointCallback",),
+    "device.compiling": ("compilable",),
+    "device.graphs": ("capturable",),
+    "errors": ("CheckpointError", "ConfigError", "FrameworkError"),
+    "policy": ("Policy", "load_policy"),
+    "policy_export": ("export_policy",),
+    "spaces": ("Spaces",),
+    "training.train": ("train",),
+}
+
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` does not wait for torch."""
-    lightest_first = ("errors", "spaces", "compiling", "graphs", "agent", "checkpoint", "policy")
-    for module in (*lightest_first, "training", "commands.export_policy") * (name in __all__):
-        if found := getattr(import_module(f"framework.{module}"), name, None):
-            return found
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"framework.{module}"), name)
     raise AttributeError(f"module 'framework' has no attribute {name!r}")

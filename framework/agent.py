@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from framework.config.checks import Count, build
 from framework.config.targets import instantiate, locate_subclass
+from framework.device.graphs import is_capturing
+from framework.device.transfer import Tensors as Tensors
+from framework.distributed.ranks import Ranks
 from framework.errors import ConfigError, FrameworkError
-from framework.graphs import is_capturing
-from framework.ranks import Ranks
 from framework.spaces import Spaces
-from framework.trainables import check_loss
+from framework.state.trainables import check_loss
 
-Tensors = dict[str, Tensor]
 _checked = WeakSet[torch.optim.Optimizer]()  # those whose first loss has been looked at
 
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
-from framework import randomness
-from framework.actor import Actor
 from framework.agent import Agent, make_agent
-from framework.checkpoint_folder import find_checkpoint
+from framework.checkpoint.checkpoint_folder import find_checkpoint
+from framework.checkpoint.saved_config import resumed_config
+from framework.collect.actor import Actor
 from framework.config.command import Command
 from framework.errors import FrameworkError
-from framework.saved_config import resumed_config
 from framework.spaces import Spaces
+from framework.state import randomness
 
 
 class Policy:

@@ -1,7 +1,10 @@
+import hashlib
 import os
+import shutil
 import signal
 import time
 
+import filelock
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
@@ -45,3 +48,24 @@ def start(tmp_path):
     for process in started:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture
+def trained(tmp_path, tmp_path_factory):
+    """`trained(*arguments)` is the test's own copy of a run that all tests train only once."""
+    import framework
+
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+    def trained(*arguments, to=None):
+        name = hashlib.sha256(repr(arguments).encode()).hexdigest()[:12]
+        run, done = shared / f"trained-{name}", shared / f"trained-{name}.done"
+        with filelock.FileLock(shared / f"trained-{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(run, ignore_errors=True)
+                framework.train([*arguments, f"run_dir={run}"])
+                done.touch()
+        return shutil.copytree(run, tmp_path / (to or name), symlinks=True)
+
+    return trained

@@ -4,8 +4,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from framework import acceleration, learner
 from framework.algos import kernels
+from framework.training import acceleration, learner
 
 _ON_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "lift_fresh"}
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import sheeprl_buffers
-from framework.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
+from framework.checkpoint.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
 
 ROOT = Path(__file__).parent.parent
 QUIET = ["eval.episodes=0", "logger=none"]

@@ -14,7 +14,7 @@ import framework
 from framework.cli import main
 from framework.config.command import COMMANDS
 from framework.config.files import ConfigFiles
-from framework.run_folder import flatten
+from framework.config.nested import flatten
 from tests.runs import ROOT, metrics
 
 SLOW = "actors", "several-ranks", "export-a-policy", "plot-and-inspect"

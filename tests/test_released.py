@@ -12,10 +12,10 @@ import framework
 import sheeprl_buffers
 from framework.algos.encoders import Encoder
 from framework.algos.layers import mlp, move_towards
-from framework.checkpoint_folder import Checkpoint
+from framework.checkpoint.checkpoint_folder import Checkpoint
 from framework.config import options
 from framework.config.files import GROUPS, ConfigFiles
-from framework.run_folder import flatten
+from framework.config.nested import flatten
 from tests.runs import ALGOS, ROOT, metrics, rows
 
 RELEASED = ROOT / "tests" / "released"

@@ -345,7 +345,7 @@ def add_bonus(env, bonus):
 
 def signal_at(monkeypatch, step, *numbers):
     """Make the run send itself signals once it reaches `step`."""
-    from framework.collector import Collector
+    from framework.collect.collector import Collector
 
     advance, pending = Collector.advance, list(numbers or [signal.SIGTERM])
 

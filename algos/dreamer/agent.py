@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from framework.agent import Agent, Sequences, Tensors
-from framework.compiling import compilable
 from framework.config.checks import (
     BatchSize,
     Count,
@@ -23,8 +22,9 @@ from framework.config.checks import (
     Repeats,
     Width,
 )
+from framework.device.compiling import compilable
+from framework.device.graphs import capturable
 from framework.errors import ConfigError
-from framework.graphs import capturable
 from framework.spaces import Spaces
 
 from ..distributions import Choices

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Tensors
-from framework.compiling import compilable
-from framework.ranks import Ranks
+from framework.device.compiling import compilable
+from framework.distributed.ranks import Ranks
 
 from ..distributions import ActionDistribution
 from ..kernels import is_for_cpu

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.config.checks import Natural, Positive, Repeats, Rule, Width
+from framework.device.graphs import is_capturing
 from framework.errors import ConfigError
-from framework.graphs import is_capturing
 from framework.spaces import Spaces
 
 from ..layers import Ensemble

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from framework.compiling import compilable
+from framework.device.compiling import compilable
 
 from .held import Layers, hold
 from .latents import Latents

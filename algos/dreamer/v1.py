@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from framework.agent import Tensors
 from framework.config.checks import Fraction, NonNegative, Positive
-from framework.ranks import Ranks
+from framework.distributed.ranks import Ranks
 
 from ..layers import move_towards
 from .behaviour import Behaviour, Dream

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.config.checks import Count, Fraction, NonNegative
-from framework.ranks import Ranks
+from framework.distributed.ranks import Ranks
 
 from ..layers import move_towards
 from .agent import Dreamer

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from framework.agent import Tensors
 from framework.config.checks import Fraction, Natural, NonNegative, Positive, Rule, Width
-from framework.ranks import Ranks
+from framework.distributed.ranks import Ranks
 
 from ..layers import move_towards
 from ..returns import replayed_returns

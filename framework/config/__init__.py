@@ -1,1 +1,4 @@
-"""From a command line and YAML files to plain, checked objects."""
+"""Turns a command line and YAML files into plain, checked objects.
+
+It may import `state`, `system` and `errors`.
+"""

@@ -80,3 +80,12 @@ def _naming(key: str) -> Iterator[None]:
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
         raise ConfigError(f"The config has no key '{key}'.") from None
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A config under its dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        is_nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if is_nested else {f"{prefix}{key}": value}
+    return flat

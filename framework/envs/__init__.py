@@ -1,1 +1,4 @@
-"""Gymnasium environments as streams of rows."""
+"""Environments behind the `Envs` protocol, which turns a batch of actions into a batch of rows.
+
+It may import `spaces`, `distributed` and what they may import.
+"""

@@ -8,10 +8,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from framework import generators
 from framework.envs import origins, resources
 from framework.envs.reach import MAX_BYTES, Node, Reach, bytes_of
 from framework.envs.rebuild import Rebuild, is_resource, paths_in, references
+from framework.state import generators
 
 Record = dict[str, Any]
 

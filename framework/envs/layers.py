@@ -12,7 +12,7 @@ from gymnasium import wrappers
 
 from framework.envs.attributes import Attributes
 from framework.envs.wrappers import STATE_OF_WRAPPERS, Env
-from framework.randomness import PrivateGlobals, derive
+from framework.state.randomness import PrivateGlobals, derive
 
 _MOMENTS = ("mean", "var", "count")
 # Wrappers that we know, with the attributes that hold their state.

@@ -25,6 +25,7 @@ from framework.config.targets import (
     parameters,
 )
 from framework.envs.suites import load_suite
+from framework.envs.watchdog import Pulse, close_watched
 from framework.envs.wrappers import (
     ActionRepeat,
     CheckResults,
@@ -37,7 +38,6 @@ from framework.envs.wrappers import (
 )
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
-from framework.watchdog import Pulse, close_watched
 
 log = logging.getLogger(__name__)
 

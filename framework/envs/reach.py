@@ -34,8 +34,8 @@ import numpy as np
 import torch
 import xxhash
 
-from framework import generators, sets
 from framework.envs import resources
+from framework.state import generators, sets
 
 #: Limits, beyond which values are left unread. A node counts as ten values, and 10 kB as one.
 MAX_VALUES, MAX_ITEMS, MAX_PATH, MAX_BYTES = 200_000, 20_000, 500, 2**26

@@ -19,8 +19,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from framework import generators, sets
 from framework.envs.reach import VALUES, Node, Reach, holds_resources, name_of
+from framework.state import generators, sets
 
 _MAKERS = {kind.__name__: make for kind, (_, make) in VALUES.items()}
 _CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, SimpleNamespace)

@@ -21,10 +21,10 @@ from framework.config.schema import EnvConfig
 from framework.envs.attributes import Record
 from framework.envs.layers import Layers
 from framework.envs.make import make_env
-from framework.envs.observations import Arrays
 from framework.envs.wrappers import LIFE_LOST, as_number
-from framework.randomness import PrivateGlobals
 from framework.spaces import Spaces
+from framework.spaces.observations import Arrays
+from framework.state.randomness import PrivateGlobals
 
 _STEPS_PER_NODE = 30
 _ADVICE = "Giving them state_dict and load_state_dict avoids this"

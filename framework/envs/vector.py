@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from framework import randomness
 from framework.config.schema import Config
-from framework.definitions import WithDefinitions
-from framework.envs.observations import Arrays
+from framework.distributed.processes import Child, Death, Line, dismiss, listen
+from framework.envs.definitions import WithDefinitions
 from framework.envs.stream import Restored, Step, Stream, without_episode
+from framework.envs.watchdog import HangError, Pulse, close_watched
 from framework.errors import FrameworkError
-from framework.processes import Child, Death, Line, dismiss, listen
-from framework.watchdog import HangError, Pulse, close_watched
+from framework.spaces.observations import Arrays
+from framework.state import randomness
 
 log = logging.getLogger(__name__)
 

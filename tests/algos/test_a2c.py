@@ -6,7 +6,7 @@ from gymnasium import spaces
 from torch import tensor
 
 import framework
-from framework.checkpoint_folder import find_checkpoint
+from framework.checkpoint.checkpoint_folder import find_checkpoint
 from tests.algos.batches import agent_of
 from tests.runs import QUIET, TINY, metrics
 

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 import framework
 from framework.algos.adam import Adam
-from framework.checkpoint_folder import find_checkpoint
-from framework.compiling import compile_agent
-from framework.transfer import to_arrays
+from framework.checkpoint.checkpoint_folder import find_checkpoint
+from framework.device.compiling import compile_agent
+from framework.device.transfer import to_arrays
 from tests import runs
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import ALGOS, TINY, differences, metrics

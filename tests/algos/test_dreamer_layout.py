@@ -15,7 +15,7 @@ from framework.algos.dreamer import held
 from framework.algos.dreamer.convolutions import Conv, MaxPool, UpConv
 from framework.algos.dreamer.layers import Linear
 from framework.algos.dreamer.scalars import TwoHot
-from framework.compiling import compile_agent
+from framework.device.compiling import compile_agent
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import ROOT, TINY
 

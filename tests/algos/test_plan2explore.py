@@ -4,7 +4,7 @@ from torch import tensor
 
 import framework
 from framework.algos.dreamer.plan2explore import Plan2Explore, disagreement
-from framework.checkpoint_folder import find_checkpoint
+from framework.checkpoint.checkpoint_folder import find_checkpoint
 from tests.algos.batches import agent_of, batch_of, trained_by
 from tests.runs import TINY, metrics, rows
 

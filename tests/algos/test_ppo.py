@@ -12,8 +12,8 @@ from framework.algos.actor_critic import standardize
 from framework.algos.distributions import ActionDistribution, Choices
 from framework.algos.normalization import Normalizer, RewardScaler
 from framework.algos.ppo import clipped_objective, value_error
-from framework.checkpoint_folder import find_checkpoint
-from framework.envs.actions import Actions
+from framework.checkpoint.checkpoint_folder import find_checkpoint
+from framework.spaces.actions import Actions
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import QUIET, TINY, metrics
 from tests.runs import rows as stored_rows

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import framework
 from framework.algos.sac import SAC
-from framework.transfer import upload
+from framework.device.transfer import upload
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import TINY, changing, differences, halfway, metrics
 

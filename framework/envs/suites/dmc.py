@@ -8,9 +8,9 @@ import numpy as np
 from dm_control import suite
 from gymnasium import spaces
 
-from framework.envs.observations import Arrays
 from framework.envs.suites.opengl import choose_backend
 from framework.errors import ConfigError
+from framework.spaces.observations import Arrays
 
 
 class Control(gym.Env[Any, Any]):

@@ -1,0 +1,132 @@
+"""The config inside a checkpoint: what a command makes of it, and what may be changed in it."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from framework.agent import Agent, make_agent
+from framework.checkpoint.checkpoint_folder import Checkpoint
+from framework.checkpoint.trust import BUILT, refuse_untrusted
+from framework.config.command import Command
+from framework.config.nested import flatten
+from framework.config.schema import Config
+from framework.config.targets import find_targets
+from framework.errors import ConfigError
+from framework.spaces import Spaces
+from framework.state import randomness
+
+_NOT_ABOUT_SPACES = (
+    "env.num_envs",
+    "env.sync_env",
+    "env.timeout",
+    "env.stop_timeout",
+    "env.info_keys",
+    "env.capture_video",
+)
+# Configs that were stored before these keys existed stand for these values.
+_LATER_KEYS = {
+    "deterministic": True,
+    "algo.graphs": "auto",
+    "checkpoint.background": True,
+    "env.timeout": 600,
+    "env.stop_timeout": 15,
+}
+
+
+class Change(NamedTuple):
+    name: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        return "{}: {} -> {}".format(*("null" if value is None else value for value in self))
+
+
+def resumed_config(
+    checkpoint: Checkpoint, source: str | Path, command: Command, builds: Collection[str] = BUILT
+) -> Config:
+    """The saved config with the command's overrides.
+
+    `source` is the path that led to the checkpoint, and `builds` are the groups that will be built.
+    """
+    config = command.config(checkpoint.config())
+    refuse_untrusted(config, command, builds, checkpoint.path, Path(source))
+    return config
+
+
+def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:
+    """Each dotted key that differs."""
+    before, after = _LATER_KEYS | flatten(old), _LATER_KEYS | flatten(new)
+    return {
+        key: Change(key.removeprefix("choices."), before.get(key), after.get(key))
+        for key in before | after
+        if before.get(key) != after.get(key)
+    }
+
+
+def refuse_another_run(old: dict[str, Any], new: dict[str, Any], where: Path, *also: str) -> None:
+    """Refuse a difference in the keys that make a run the one it is, or in those of `also`."""
+    differing = changes(old, new)
+    for key in ("choices.exp", "seed", "algo._target_", "offline", *also):
+        if key in differing:
+            name, was, now = differing[key]
+            raise ConfigError(
+                f"{where} is a run with {name}={was}, so it cannot go on with {name}={now}. Start "
+                "a new run in another run_dir; checkpoint.init_from can give it these weights."
+            )
+
+
+def refuse_misfit(
+    checkpoint: Checkpoint,
+    state: dict[str, Any],
+    config: Config,
+    agent: Agent,
+    any_bounds: bool = False,
+) -> None:
+    """Name the changed keys that keep `agent` from taking the checkpoint's weights.
+
+    Actions are relative to their bounds, so other bounds give them another meaning.
+    """
+    old = Config.from_dict(checkpoint.config())
+    differing = changes(old.to_stored(), config.to_stored())
+    spaces = Spaces.from_state_dict(state["spaces"], old.env)
+    fixed = ("_target_", *agent.fixed_settings)
+    keys = [f"algo.{name}" for name in fixed if f"algo.{name}" in differing]
+    reason = "The saved weights were trained for the old value."
+    was, now = f"{spaces}", f"{agent.spaces}"
+    if was == now and not any_bounds and not agent.spaces.actions.has_scale(spaces.actions.scale()):
+        was, now = f"actions {spaces.action_space}", f"actions {agent.spaces.action_space}"
+    if not keys and was != now:
+        keys = [key for key in differing if key.startswith("env.") and key not in _NOT_ABOUT_SPACES]
+        keys = keys or ["the environment"]
+        reason = f"The saved weights are for {was}, and now there are {now}."
+    elif not keys and _shapes(agent.state_dict()) != _shapes(state["agent"]):
+        keys = [
+            key
+            for key in differing
+            if key.startswith("algo.")
+            and _shapes_with(old.algo, config.algo, key, spaces) != _shapes(state["agent"])
+        ] or [f"the code of {type(agent).__name__}"]
+        reason = "The saved weights have other shapes."
+    if keys:
+        named = ", ".join(str(differing.get(key, key)) for key in keys)
+        raise ConfigError(f"Cannot change {named}. {reason} They are those of {checkpoint.path}.")
+
+
+def _shapes_with(old: dict[str, Any], new: dict[str, Any], key: str, spaces: Spaces) -> Any:
+    """The shapes of the weights if only `key` had changed."""
+    name = key.split(".")[1]
+    algo = {k: v for k, v in old.items() if k != name} | {k: new[k] for k in new if k == name}
+    if any(target not in find_targets(new) for target in find_targets(algo)):
+        return None  # only the checkpoint names it, and so it is not trusted
+    try:
+        with randomness.preserved():
+            return _shapes(make_agent(algo, spaces).state_dict())
+    except ConfigError:
+        return None
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in weights.items() if isinstance(value, torch.Tensor)}

@@ -1,0 +1,194 @@
+"""Runs a sweep's jobs through one of Hydra's launchers.
+
+    sweep -> `host`, with the launcher -> `_supervise`, wherever the launcher puts it -> `work`
+
+Each job has a new process, so it shares no state with another and may crash alone. The host has a
+session of its own, since Ctrl-C would make joblib and submitit kill jobs as they checkpoint. A
+child is asked to stop by closing its stdin, which also happens if its parent dies. Past the
+launcher only files reach: the jobs go on while the plan exists, and leave their outcomes beside it.
+"""
+
+import functools
+import importlib
+import logging
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+import framework
+from framework.config.files import ConfigFiles
+from framework.config.grid import Grid
+from framework.config.references import escape
+from framework.errors import ConfigError, FrameworkError
+from framework.system.output import guarding_output
+from framework.system.signals import STOP_SIGNALS, StopRequest
+
+log = logging.getLogger(__name__)
+
+FINISHED = "finished"
+_STARTED = "lost: its process never reported back"
+_PLAN = "plan"
+
+
+class Job(NamedTuple):
+    name: str
+    folder: str
+    arguments: list[str]  # given again, as after a requeue, they continue the run
+
+
+def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
+    """Run the jobs, and return the outcome for each one's folder."""
+    root = Path(jobs[0].folder).parent.absolute()
+    grid.config.hydra.sweep.dir = escape(str(root))  # for the launcher's logs, if it keeps any
+    logs = grid.config.hydra.launcher.get("submitit_folder", "")
+    if logs.startswith(str(root)) and re.search(r"%[jtAa]|\$\{", str(root)):
+        raise ConfigError(
+            f"Submitit would read {root} as a pattern. Give its logs another folder, such as "
+            "hydra.launcher.submitit_folder=logs/%j."
+        )
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        exchange = tempfile.TemporaryDirectory(prefix=".sweep-", dir=root)
+    except OSError as error:
+        raise ConfigError(f"'run_dir': cannot write to {root}: {error.strerror}.") from None
+    with exchange as name:
+        Path(name, _PLAN).write_bytes(pickle.dumps((grid, jobs)))
+        child = _start("host", name, start_new_session=True)
+        try:
+            if _wait(child, stop.is_requested):
+                log.warning("The launcher itself has failed. Its error is above.")
+        except KeyboardInterrupt:  # the second one
+            os.killpg(child.pid, signal.SIGKILL)
+            raise
+        reports = {job.folder: Path(name, str(index)) for index, job in enumerate(jobs)}
+        return {
+            folder: report.read_text("utf-8") if report.exists() else "not started"
+            for folder, report in reports.items()
+        }
+
+
+@guarding_output()
+def host(exchange: str) -> None:
+    for number in STOP_SIGNALS:  # a scheduler signals every process, and the jobs must end first
+        signal.signal(number, signal.SIG_IGN)
+    plan = Path(exchange, _PLAN)
+    grid, jobs = pickle.loads(plan.read_bytes())
+    _when_asked_to_stop(plan.unlink)
+    target = grid.config.hydra.launcher._target_
+    if not target.endswith(".BasicLauncher"):
+        os.environ["TTY_COMPATIBLE"] = "0"  # progress bars cannot share a terminal
+    if "submitit" in target:
+        # The launcher would raise at the first job that was killed, and abandon the others.
+        importlib.import_module("submitit").Job.results = lambda job: [job.wait()]
+    launcher = Plugins.instance().instantiate_launcher(
+        HydraContext(ConfigFiles(grid.config_dir).loader, Callbacks()),
+        functools.partial(_supervise, plan, jobs, "submitit" in target),
+        grid.config,
+    )
+    for result in launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0):
+        if result is not None:
+            _ = result.return_value  # raises what `_supervise` raised
+
+
+def _supervise(plan: Path, jobs: list[Job], is_submitit: bool, config: DictConfig) -> None:
+    if not plan.exists():
+        return
+    job, report = jobs[config.job], plan.with_name(str(config.job))
+    report.write_text(_STARTED, "utf-8")
+    with guarding_output():
+        print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
+
+    # SLURM pre-empts with SIGTERM, and warns of the time limit with SIGUSR2. The requeue that
+    # follows has to wait for the checkpoint.
+    held: list[int] = []
+    if is_submitit:  # the process ends with this job
+        signal.signal(signal.SIGTERM, lambda number, _: held.append(number))
+        submitits_handler = signal.signal(signal.SIGUSR2, lambda number, _: held.append(number))
+    child = _start("work", str(report), *job.arguments)
+    code = _wait(child, lambda: bool(held) or not plan.exists())
+    with suppress(FileNotFoundError):  # a sweep that is gone reads no report
+        if report.read_text("utf-8") == _STARTED:
+            report.write_text(_outcome(code), "utf-8")
+    if is_submitit and code != 0 and plan.exists():
+        got_sigterm = code in (128 + signal.SIGTERM, -signal.SIGTERM)  # perhaps before we did
+        if held and held[0] == signal.SIGUSR2:  # submitit counts it against `max_num_timeout`
+            signal.signal(signal.SIGUSR2, submitits_handler)
+            signal.raise_signal(signal.SIGUSR2)
+        elif held or got_sigterm:
+            _requeue_unless_cancelled()
+
+
+def _requeue_unless_cancelled() -> None:
+    """`scancel` sends SIGTERM too."""
+    submitit = importlib.import_module("submitit")
+    environment = submitit.JobEnvironment()
+    if environment.cluster == "slurm":
+        job = submitit.SlurmJob(environment.paths.folder, environment.job_id)
+        if job.get_info().get("State", "").startswith("CANCELLED"):
+            return
+    with suppress(subprocess.CalledProcessError):  # SLURM may have requeued it already
+        environment._requeue(0)
+    sys.exit(128 + signal.SIGTERM)  # with a result, submitit would take the job to have ended
+
+
+def work(report: str, *arguments: str) -> None:
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # it is for `_supervise`
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    _when_asked_to_stop(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    try:
+        framework.train(arguments)
+    except Exception as error:
+        is_ours = isinstance(error, FrameworkError)
+        reason = str(error) if is_ours else f"{type(error).__name__}: {error}"
+        Path(report).write_text(f"failed: {reason}".splitlines()[0], "utf-8", "replace")
+        if is_ours:
+            sys.exit(f"Error: {error}")
+        raise
+
+
+def _outcome(code: int) -> str:
+    if code - 128 in STOP_SIGNALS or -code in STOP_SIGNALS:
+        return "stopped"
+    if code < 0:
+        return f"failed: ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"failed: exit code {code}" if code else FINISHED
+
+
+def _start(function: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """A function of this module in a new process, which can import all that this one can."""
+    code = f"import sys, {__name__}; {__name__}.{function}(*sys.argv[1:])"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env=env, **options)
+
+
+def _wait(child: subprocess.Popen[bytes], should_stop: Callable[[], bool]) -> int:
+    assert child.stdin is not None
+    with child.stdin:
+        while child.poll() is None and not should_stop():
+            time.sleep(0.1)
+    return child.wait()
+
+
+def _when_asked_to_stop(action: Callable[[], object]) -> None:
+    def watch() -> None:
+        os.read(0, 1)
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,181 @@
+"""The learner's side: it orders rows from the actors, and so holds the replay ratio."""
+
+import logging
+import math
+import shutil
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from rich.filesize import decimal
+
+from framework.agent import Agent, Tensors
+from framework.collect.actor_process import Order, Pause, Report, act_for_learner
+from framework.collect.collector import read_rollout, rollout_rows
+from framework.config.schema import Config
+from framework.distributed.processes import Child, dismiss, listen
+from framework.envs.definitions import WithDefinitions
+from framework.envs.stream import Restored
+from framework.envs.watchdog import HangError, Pulse
+from framework.errors import ActorError, FrameworkError
+from framework.report.metrics import Stopwatch
+from framework.spaces.observations import Arrays
+from sheeprl_buffers import Buffer
+
+log = logging.getLogger(__name__)
+
+_REPORTS_A_ROLLOUT = 8
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+class _Remote(Child):
+    """An actor's process, and what the learner knows of it."""
+
+    lacks = 0  # rows that the present rollout still needs from it
+    ordered = 0  # rows that the loop has not counted yet
+    version = 0  # of the weights, as far as the loop has heard
+    error: FrameworkError | None = None
+    pulses: list[Pulse]  # of its environments
+
+
+class DecoupledFeed:
+    """Stands in for a `Collector`, with the rows of actors.
+
+    A step counts, and earns updates, once it is reported, so the learner cannot run ahead. Nor
+    can an actor: no more than `actors.lead` rows, or one rollout, are ever ordered.
+    """
+
+    def __init__(self, config: Config, agent: Agent, buffer: Buffer) -> None:
+        self._config, self._agent, self._buffer, self.step = config.actors, agent, buffer, 0
+        self._rollout_rows = rollout_rows(agent)
+        self._weights = _room_for_weights(agent)
+        self._version, self._updates_unshared = 0, math.inf
+        self._reports: deque[tuple[_Remote, Report]] = deque()
+        self._actors: list[_Remote] = []
+        self._has_raised = False
+        self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
+        work = WithDefinitions(act_for_learner, config)
+        for i, share in enumerate(self._shares):
+            pulses = {env: Pulse(f"Environment {env}", remote=True) for env in share.tolist()}
+            arguments = config, agent.spaces.state_dict(), pulses, self._weights, buffer
+            self._actors.append(actor := _Remote(f"Actor {i}", work, *arguments))
+            actor.lacks, actor.pulses = self._rollout_rows, list(pulses.values())
+
+    def advance(self) -> list[dict[str, float]]:
+        self._raise_failure()
+        while not self._reports and any(actor.ordered for actor in self._actors):
+            self._listen(self._actors)
+            self._raise_failure()
+        if not self._reports:
+            return []
+        actor, report = self._reports.popleft()
+        actor.ordered, actor.lacks = actor.ordered - report.rows, actor.lacks - report.rows
+        actor.version = max(actor.version, report.version)
+        self.step += report.steps
+        return report.episodes
+
+    def complete(self, at_random: bool, watch: Stopwatch) -> Arrays | None:
+        if self._reports and not self._reports[0][1].rows:
+            return None  # steps from before a resume are still to be counted, and use up the lead
+        rollout = None
+        if self._rollout_rows and not any(actor.lacks for actor in self._actors):
+            rollout = read_rollout(self._buffer)
+            for actor in self._actors:
+                actor.lacks = self._rollout_rows - 1  # the ring keeps the row that opens the next
+        is_new = self._share_weights()
+        every = max(self._rollout_rows // _REPORTS_A_ROLLOUT, 1)
+        for actor in self._actors:
+            rows = (actor.lacks if self._rollout_rows else self._config.lead) - actor.ordered
+            if rows > 0 or is_new:
+                rows = max(rows, 0)
+                actor.send(Order(rows, every, at_random, self._agent.progress, self._version))
+                actor.ordered += rows
+        watch.lap("act")
+        return rollout
+
+    def updated(self, updates: int) -> None:
+        self._updates_unshared += math.inf if self._rollout_rows else updates
+
+    def state_dict(self) -> dict[str, Any]:
+        """The actors stand still from here to the next `complete`, so the buffer agrees with it."""
+        for actor in self._actors:
+            actor.send(Pause())
+        states = [self._answer(actor) for actor in self._actors]
+        for actor in self._actors:
+            if actor.error and not self._has_raised:  # this may be the run's last checkpoint
+                log.warning("The checkpoint lacks the environments of an actor. %s", actor.error)
+            actor.ordered = sum(report.rows for who, report in self._reports if who is actor)
+        uncounted = [(report.steps, report.episodes) for _, report in self._reports]
+        return {"actors": states, "uncounted": uncounted}
+
+    def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
+        for steps, episodes in state["uncounted"]:
+            self._reports.append((self._actors[0], Report(0, steps, episodes, 0)))
+        results = []
+        for actor, share, saved in zip(self._actors, self._shares, state["actors"], strict=True):
+            if saved is None:
+                results += [Restored(False, "their actor had failed")] * len(share)
+            else:
+                actor.send(Pause())  # a large message would block while a constructor hangs
+                self._answer(actor)
+                actor.send(Pause(saved))
+                results += self._answer(actor) or []
+        self._raise_failure()
+        return results
+
+    def close(self) -> None:
+        dismiss(self._actors, patience=5)
+
+    def _share_weights(self) -> bool:
+        is_due = self._updates_unshared >= self._config.refresh_every
+        if not is_due or any(actor.version < self._version for actor in self._actors):
+            return False
+        current = self._agent.state_dict()
+        for key, shared in self._weights.items():
+            shared.copy_(current[key])
+        self._version, self._updates_unshared = self._version + 1, 0
+        return True
+
+    def _listen(self, actors: list[_Remote]) -> Any:
+        """Queues reports, notes failures, and returns any other message."""
+        for actor, message in listen(actors).items():
+            if isinstance(message, Report):
+                self._reports.append((actor, message))
+            elif isinstance(message, FrameworkError):
+                actor.error = message
+            else:
+                return message
+        for actor in actors:
+            if hang := next((pulse.hang for pulse in actor.pulses if pulse.hang), None):
+                actor.kill()
+                actor.error = hang
+        return None
+
+    def _answer(self, actor: _Remote) -> Any:
+        answer = None
+        while answer is None and actor.error is None:
+            answer = self._listen([actor])
+        return answer
+
+    def _raise_failure(self) -> None:
+        for actor in self._actors:
+            if actor.error:
+                text, name, self._has_raised = str(actor.error), actor.name, True
+                if isinstance(actor.error, HangError):
+                    raise actor.error
+                raise ActorError(text if text.startswith(name) else f"{name} failed: {text}")
+
+
+def _room_for_weights(agent: Agent) -> Tensors:
+    weights = {k: v for k, v in agent.state_dict().items() if isinstance(v, torch.Tensor)}
+    size = sum(weight.nbytes for weight in weights.values())
+    if _SHARED_MEMORY.is_dir() and size > shutil.disk_usage(_SHARED_MEMORY).free:
+        raise FrameworkError(
+            f"Actors get their weights through {_SHARED_MEMORY}, which has no room for "
+            f"{decimal(size)}. In Docker, raise --shm-size."
+        )
+    return {
+        k: torch.empty_like(weight, device="cpu").share_memory_() for k, weight in weights.items()
+    }

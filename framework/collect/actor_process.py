@@ -1,0 +1,93 @@
+"""What one actor does, and the messages between it and the learner."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from framework.agent import Tensors, make_agent
+from framework.collect.collector import Collector
+from framework.config.schema import Config
+from framework.distributed.processes import Line
+from framework.envs.stream import Restored
+from framework.envs.vector import Environments
+from framework.envs.watchdog import Pulse
+from framework.spaces import Spaces
+from framework.state import plain, randomness
+from sheeprl_buffers import Buffer
+
+
+class Order(NamedTuple):
+    rows: int  # write this many more for each environment
+    report_every: int
+    at_random: bool
+    progress: float
+    version: int  # of the shared weights, which stay as they are until all actors have them
+
+
+@dataclass
+class Report:
+    rows: int = 0
+    steps: int = 0
+    episodes: list[dict[str, float]] = field(default_factory=list)
+    version: int = 0
+
+
+class Pause(NamedTuple):
+    """Drop the rows still ordered, report, and answer with the state. Or else, load `state`."""
+
+    state: dict[str, Any] | None = None
+
+
+def act_for_learner(
+    line: Line,
+    config: Config,
+    spaces: Any,
+    pulses: dict[int, Pulse],
+    weights: Tensors,
+    buffer: Buffer,
+) -> None:
+    """Step the environments that `pulses` has as far as ordered, until the learner hangs up."""
+    torch.set_num_threads(1)
+    envs = list(pulses)
+    with closing(Environments(config, envs, pulses=list(pulses.values()))) as environments:
+        device = torch.device(config.actors.device)
+        agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
+        agent.to(device).eval().rows_lag = True
+        randomness.seed(randomness.derive(config.seed, "actors", envs[0]))
+        collector = Collector(environments, agent, device, buffer)
+        rows_left, version, report = 0, 0, Report()
+        for message in iter(line.receive, None):
+            if isinstance(message, Order):
+                if message.version != version:
+                    agent.load_state_dict(weights, strict=False)  # they are only the tensors
+                rows_left, version = rows_left + message.rows, message.version
+                agent.progress = message.progress
+            else:
+                if report.rows:
+                    line.send(report)
+                rows_left, report = 0, Report()
+                line.send(_load(collector, message.state) if message.state else _save(collector))
+            while rows_left and not line.pipe.poll():
+                before = collector.step
+                report.episodes += collector.advance()
+                buffer.store(_envs=envs, **collector.act(message.at_random))
+                report.steps += collector.step - before
+                report.rows, report.version, rows_left = report.rows + 1, version, rows_left - 1
+                if not rows_left or report.rows >= message.report_every:
+                    line.send(report)
+                    report = Report()
+
+
+def _save(collector: Collector) -> dict[str, Any]:
+    state = {"collector": collector.state_dict(), "random": randomness.capture()}
+    plain.encode(state)  # for its refusal of what no checkpoint can hold
+    return state | {"step": collector.step}
+
+
+def _load(collector: Collector, state: dict[str, Any]) -> list[Restored]:
+    results = collector.load_state_dict(state["collector"])
+    collector.step = state["step"]
+    randomness.restore(state["random"])
+    return results

@@ -1,0 +1,29 @@
+"""Which arguments of a buffer's class a config may set."""
+
+from typing import Any
+
+from framework.config.checks import refuse_unknown
+from framework.config.schema import Config
+from framework.config.targets import constructor_arguments, locate_subclass
+from framework.errors import ConfigError
+
+OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
+# The loop decides the columns and their stacking, and has no use for the library's other options.
+_COLUMNS = ("fields", "meta_fields", "default_dtype", "frame_stack")
+_UNUSED = ("index", "shared", "validation")
+
+
+def buffer_class(config: Config) -> Any:
+    """The class that the config names, if it reads all of the config's keys."""
+    from sheeprl_buffers import Buffer, EpisodeBuffer  # most typos need not wait for NumPy
+
+    cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
+    allowed = constructor_arguments(cls) - {*OURS, *_COLUMNS, *_UNUSED}
+    allowed |= vars(config.buffer).keys() - {"options"}
+    refuse_unknown(config.buffer.options, allowed, "buffer.")
+    if config.buffer.options.get("eviction") == "random" and not issubclass(cls, EpisodeBuffer):
+        raise ConfigError(
+            "'buffer.eviction': learning needs neighbouring rows, which a ring loses if it evicts "
+            "at random. With buffer=episode, whole episodes are evicted."
+        )
+    return cls

@@ -1,0 +1,78 @@
+"""Moves rows between NumPy and the agent's device."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+
+from framework.errors import ConfigError, UnavailableError
+from framework.spaces.observations import Arrays
+
+Tensors = dict[str, torch.Tensor]
+
+
+def check_device(name: str | None, key: str) -> None:
+    kind = ConfigError
+    try:
+        device, kind = torch.device(name or "cpu"), UnavailableError
+        torch.empty(0, device=device)
+    except (AssertionError, RuntimeError) as error:
+        raise kind(f"'{key}' cannot be used: {error}".splitlines()[0]) from None
+
+
+def to_tensors(arrays: Mapping[str, Any], device: torch.device) -> Tensors:
+    return {key: torch.as_tensor(array, device=device) for key, array in arrays.items()}
+
+
+def to_arrays(tensors: Tensors) -> Arrays:
+    return {
+        key: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+        for key, tensor in tensors.items()
+    }
+
+
+def upload(batch: Mapping[str, Any], device: torch.device) -> Tensors:
+    """Like `to_tensors`, but on CUDA the copy runs beside the update that is under way.
+
+    Every column keeps its type, so images travel as uint8.
+    """
+    if device.type != "cuda":
+        return to_tensors(batch, device)
+    tensors = {key: torch.as_tensor(array) for key, array in batch.items()}
+    copying, computing = _copy_stream(device), torch.cuda.current_stream(device)
+    with torch.cuda.stream(copying):
+        for key in [key for key, tensor in tensors.items() if tensor.is_cpu]:
+            tensors[key] = tensors[key].pin_memory().to(device, non_blocking=True)
+            tensors[key].record_stream(computing)  # so its memory outlives the update
+    computing.wait_stream(copying)
+    return to_tensors(tensors, device)
+
+
+def download(tensors: Tensors, device: torch.device) -> Callable[[], Arrays]:
+    """Start copying to the host. The result waits for these copies, and not for later work."""
+    is_cuda = device.type == "cuda"
+    copies = {k: v.detach().to("cpu", non_blocking=is_cuda, copy=True) for k, v in tensors.items()}
+    arrival = torch.cuda.current_stream(device).record_event() if is_cuda and copies else None
+
+    def arrays() -> Arrays:
+        if arrival is not None:
+            arrival.synchronize()
+        return to_arrays(copies)
+
+    return arrays
+
+
+def works_apart(device: torch.device) -> bool:
+    """Whether it is still at work long after a call has returned."""
+    return device.type == "cuda"
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream(device).synchronize()
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

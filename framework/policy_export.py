@@ -1,0 +1,316 @@
+"""A trained policy as one file that runs without this package: ONNX, or a `torch.export` program.
+
+The names of its inputs and outputs are a public format, which `howto/export-a-policy.md` gives.
+"""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from PIL import Image
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from framework.agent import Agent, Tensors
+from framework.checkpoint.run_folder import write_whole
+from framework.errors import ConfigError, FrameworkError, require
+from framework.policy import Policy, load_policy
+from framework.spaces.actions import Actions, scale_of
+from framework.spaces.observations import LUMA, Leaf, is_image, walk
+from framework.system.display import table
+
+Convert = Callable[[Tensor], Tensor]
+Step = Callable[[Tensors], Tensors]
+
+_BOX = Image.Resampling.BOX
+_CHOICES = spaces.Discrete | spaces.MultiDiscrete
+_SUPPORTED = spaces.Box | spaces.MultiBinary | _CHOICES
+_TOLERANCE = 1e-3  # as a share of an output's largest value, or of 1 if that is more
+# The `is_first` of each step that is checked. Tracing has two environments.
+_STARTS = [[1], [0], [1, 1, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
+
+
+def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str] = ()) -> str:
+    """Write the policy of a run or checkpoint to a `.onnx` or `.pt2` file, and describe that.
+
+    It acts as `load_policy(path, deterministic=True)` does, which is checked before it is written.
+    """
+    file = Path(file)
+    if file.suffix not in (".onnx", ".pt2"):
+        raise ConfigError(f"The name of {file} must end in .onnx, or in .pt2 for torch.export.")
+    if is_onnx := file.suffix == ".onnx":
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it as it loads
+        for package in ("onnx", "onnxruntime", "onnxscript"):
+            require(package, "onnx", "ONNX")
+    policy = load_policy(path, deterministic=True, overrides=overrides)
+    graph = _Graph(policy.agent.requires_grad_(False))
+    inputs = graph.inputs(_samples(policy, 2, np.random.default_rng(0)), [True, True])
+    with _exporting(type(policy.agent).__name__):
+        outputs, program = graph(inputs), _trace(graph, policy.agent, inputs)
+        content, step = _as_onnx(program, inputs, outputs) if is_onnx else _as_pt2(program)
+        difference = _check(step, graph, policy)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(file, content)
+    except OSError as error:
+        raise FrameworkError(f"Cannot write {file}: {error.strerror}.") from None
+
+    lines = [f"Wrote {file}.", "Inputs", _describe(inputs), "Outputs", _describe(outputs)]
+    lines.append(f"The largest difference from load_policy was {difference:.2g}.")
+    if policy.agent.always_explores:
+        lines.append("It takes the most likely action. By default, load_policy samples one.")
+    return "\n".join(lines)
+
+
+class _Graph(nn.Module):
+    """`Policy` in tensor operations alone, with what it remembers as inputs and outputs."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.act = agent.act  # not the module, so that weights that only train stay behind
+        self.n_frames, preprocess = agent.spaces.frame_stack, agent.spaces.preprocess
+        self.n_continuous = agent.spaces.actions.n_continuous
+        self.initial = {key: tensor.detach() for key, tensor in agent.initial_state(1).items()}
+
+        self.parts: dict[str, Leaf] = {}  # by the name of the input
+        self.encoders: dict[str, dict[str, Convert]] = {}
+        self.memory = {f"state/{key}": tensor for key, tensor in self.initial.items()}
+        for key, (path, space) in preprocess.leaves.items():
+            parts = {_name("observation", way): (way, leaf) for way, leaf in walk(space, path)}
+            self.parts |= parts
+            self.encoders[key] = {
+                name: _image(leaf, preprocess.size, preprocess.grayscale)
+                if is_image(leaf)
+                else _vector(name, leaf)
+                for name, (_, leaf) in parts.items()
+            }
+            if self.n_frames > 1:
+                shape = 1, *agent.spaces.observations[key]
+                dtype = torch.uint8 if is_image(space) else torch.float32
+                self.memory[f"frames/{key}"] = torch.zeros(shape, dtype=dtype)
+
+        self.decoders = {}
+        taken = {True: 0, False: self.n_continuous}  # continuous values come before choices
+        for path, space in walk(agent.spaces.action_space):
+            is_box, size = isinstance(space, spaces.Box), Actions(space).size
+            self.decoders[_name("action", path)] = _decoder(space, taken[is_box])
+            taken[is_box] += size
+
+    def inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
+        """With zeros for all that is remembered."""
+        inputs = {
+            name: torch.tensor(np.array([reduce(getitem, way, o) for o in observations], s.dtype))
+            for name, (way, s) in self.parts.items()
+        }
+        inputs["is_first"] = torch.tensor(is_first, dtype=torch.bool)
+        for name, row in self.memory.items():
+            inputs[name] = row.new_zeros(len(is_first), *row.shape[1:])
+        return inputs
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        def restarted(fresh: Tensor, old: Tensor) -> Tensor:
+            return torch.where(inputs["is_first"].view(-1, *[1] * (old.ndim - 1)), fresh, old)
+
+        observation, frames = {"is_first": inputs["is_first"][:, None]}, {}
+        for key, encoders in self.encoders.items():
+            new = torch.cat([encode(inputs[name]) for name, encode in encoders.items()], -1)
+            if self.n_frames > 1:
+                shifted = torch.cat([inputs[f"frames/{key}"][..., new.shape[-1] :], new], -1)
+                new = restarted(torch.cat([new] * self.n_frames, -1), shifted)
+                frames[f"next_frames/{key}"] = new
+            observation[key] = new
+        state = {key: restarted(row, inputs[f"state/{key}"]) for key, row in self.initial.items()}
+        action, state, _ = self.act(observation, state, False)
+        actions = {name: decode(action.float()) for name, decode in self.decoders.items()}
+        return actions | {f"next_state/{key}": state[key] for key in self.initial} | frames
+
+
+def _name(root: str, path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, (root, *path)))
+
+
+def _vector(name: str, space: gym.Space[Any]) -> Convert:
+    if not isinstance(space, _SUPPORTED):
+        raise ConfigError(
+            f"An exported policy takes only arrays, and '{name}' is {space}. Convert it with a "
+            "wrapper in 'env.wrappers', or leave it out with 'env.obs_keys', and train again."
+        )
+    if not isinstance(space, _CHOICES):
+        return lambda values: values[..., None].flatten(1).float()
+    counts = Actions(space).categories
+    owners = torch.tensor([i for i, count in enumerate(counts) for _ in range(count)])
+    options = torch.cat([torch.arange(count) for count in counts])
+    options += torch.tensor(space.start).long().ravel()[owners]
+    return lambda values: (values[..., None].flatten(1).long()[:, owners] == options).float()
+
+
+def _image(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
+    shape = space.shape or ()
+    frame = shape[-3:] if len(shape) > 2 else (1, *shape)
+    channel_axis = -3 if frame[0] < min(frame[1:]) else -1
+    height, width = frame[1:] if channel_axis == -3 else frame[:2]
+    n_frames, luma = shape[0] if len(shape) == 4 else 1, torch.tensor(LUMA)
+    resize = _resize(height, width, size) if size else nn.Identity()
+
+    def convert(image: Tensor) -> Tensor:
+        planes = resize(image.reshape(-1, n_frames, *frame).movedim(channel_axis, 2).float())
+        if grayscale and planes.shape[2] > 1:
+            planes = (planes[:, :, :3] * luma[:, None, None]).sum(2, keepdim=True).round()
+        return planes.flatten(1, 2).movedim(1, -1).to(torch.uint8)
+
+    return convert
+
+
+def _resize(height: int, width: int, size: int) -> Convert:
+    """Pillow rounds after each axis, and which one it takes first depends on its version."""
+    across, down = _box_filter(width, size), _box_filter(height, size)
+    orders: list[Convert] = [lambda x: down(across(x).mT).mT, lambda x: across(down(x.mT).mT)]
+    noise = np.random.default_rng(0).integers(256, size=(16, height, width), dtype=np.uint8)
+    wanted = torch.tensor(np.array([Image.fromarray(x).resize((size, size), _BOX) for x in noise]))
+    return min(orders, key=lambda resize: resize(torch.tensor(noise).float()).ne(wanted).sum())
+
+
+def _box_filter(length: int, size: int) -> Convert:
+    """Averages along the last axis as Pillow does, with 22 bits after the point."""
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    covers = torch.tensor(np.asarray(identity.resize((size, length), _BOX))).sign()
+    weights = (2**22 / covers.sum(0).double()).round().int()
+    return lambda planes: (((planes @ covers).int() * weights + 2**21) // 2**22).float()
+
+
+def _decoder(space: gym.Space[Any], start: int) -> Convert:
+    """From an agent's actions, in which this space's part begins at `start`."""
+    actions, shape = Actions(space), space.shape or ()
+    part, lowest = slice(start, start + actions.size), actions.decode(np.zeros(actions.size))
+    dtype = torch.tensor(lowest).dtype
+    if not isinstance(space, spaces.Box):
+        first, last = torch.tensor(lowest).long().ravel(), torch.tensor(actions.categories) - 1
+        return lambda action: (
+            (action[:, part].long().clamp(min=0).minimum(last) + first).to(dtype).view(-1, *shape)
+        )
+    precision = np.promote_types(lowest.dtype, np.float32)  # not every runtime has float64
+    centre, radius, low, high = torch.tensor(np.array(scale_of(space), precision))
+
+    def decode(action: Tensor) -> Tensor:
+        scaled = (centre + radius * action[:, part]).maximum(low).minimum(high)
+        return (scaled if dtype.is_floating_point else scaled.round()).to(dtype).view(-1, *shape)
+
+    return decode
+
+
+def _trace(graph: _Graph, agent: Agent, inputs: Tensors) -> ExportedProgram:
+    batch = torch.export.Dim("batch")
+    shapes = [{name: {0: batch} for name in inputs}]
+    try:
+        return torch.export.export(graph, (inputs,), dynamic_shapes=shapes)
+    except Exception:  # the strict tracer is slower, but `len(tensor)` does not fix its batch size
+        graph.add_module("agent", agent)  # it must be able to name every weight
+        return torch.export.export(graph, (inputs,), dynamic_shapes=shapes, strict=True)
+
+
+def _as_pt2(program: ExportedProgram) -> tuple[bytes, Step]:
+    torch.export.save(program, content := io.BytesIO())
+    return content.getvalue(), torch.export.load(io.BytesIO(content.getvalue())).module()
+
+
+def _as_onnx(program: ExportedProgram, inputs: Tensors, outputs: Tensors) -> tuple[bytes, Step]:
+    import onnxruntime
+
+    converted: Any = torch.onnx.export(
+        program, input_names=list(inputs), output_names=list(outputs)
+    )
+    converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})
+    content = converted.model_proto.SerializeToString()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # it would write past `sys.stderr`
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+    def step(inputs: Tensors) -> Tensors:
+        arrays = session.run(list(outputs), {name: x.numpy() for name, x in inputs.items()})
+        return dict(zip(outputs, map(torch.tensor, arrays), strict=True))
+
+    return content, step
+
+
+def _check(step: Step, graph: _Graph, policy: Policy) -> float:
+    """The largest difference in the actions and the recurrent state."""
+    rng, largest = np.random.default_rng(1), 0.0
+    outputs: Tensors = {}
+    for is_first in _STARTS:
+        observations = _samples(policy, len(is_first), rng)
+        inputs = graph.inputs(observations, is_first)
+        if not all(is_first):
+            inputs |= {name: outputs[f"next_{name}"] for name in graph.memory}
+        outputs, actions = step(inputs), policy.act_batch(observations, is_first)
+        assert policy._actor is not None
+        expected = {f"next_state/{key}": tensor for key, tensor in policy._actor.state.items()}
+        for path, _ in walk(policy.action_space):
+            expected[_name("action", path)] = torch.tensor(reduce(getitem, path, actions))
+        for name, wanted in expected.items():
+            difference = (outputs[name].double() - wanted.double()).abs().max().item()
+            scale = max(wanted.abs().max().item(), 1) if wanted.is_floating_point() else 0
+            if not difference <= _TOLERANCE * scale:
+                raise FrameworkError(
+                    f"The export's '{name}' is {difference:.2g} away from load_policy's, so "
+                    "nothing was written. With explore=False, act() must depend only on its "
+                    "arguments and the weights."
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _samples(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
+    def sample(space: gym.Space[Any]) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: sample(item) for key, item in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(map(sample, space))
+        if is_image(space) and policy.agent.spaces.preprocess.grayscale:
+            # No colour: how NumPy rounds a grey that lies halfway depends on the processor.
+            shades = rng.integers(256, size=[n if n > 4 else 1 for n in space.shape or ()])
+            return np.broadcast_to(shades, space.shape or ())
+        if isinstance(space, spaces.Box) and space.dtype != np.uint8:  # its bounds may be vast
+            return rng.normal(0, 2, space.shape).clip(space.low, space.high).astype(space.dtype)
+        space.seed(int(rng.integers(2**31)))
+        return space.sample() if isinstance(space, _SUPPORTED) else None
+
+    return [sample(policy.observation_space) for _ in range(count)]
+
+
+@contextmanager
+def _exporting(agent: str) -> Iterator[None]:
+    """Silences torch's exporters, and finds the reason in their errors."""
+    level, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    except FrameworkError:
+        raise
+    except Exception as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise FrameworkError(
+            f"{agent} cannot be exported: {reason}\nIts act() must be made of tensor operations, "
+            "and must not branch on their values or on the batch size."
+        ) from error
+    finally:
+        logging.disable(level)
+
+
+def _describe(tensors: Tensors) -> str:
+    rows = {}
+    for name, tensor in tensors.items():
+        shape = ", ".join(["batch", *map(str, tensor.shape[1:])])
+        rows[name] = f"{str(tensor.dtype).removeprefix('torch.')} [{shape}]"
+    return table(rows)

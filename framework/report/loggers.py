@@ -1,0 +1,220 @@
+"""Shows a run in other programs, through Lightning's loggers. `metrics.jsonl` is the record."""
+
+import json
+import logging
+import os
+import secrets
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from lightning_fabric.loggers.csv_logs import CSVLogger
+from lightning_fabric.loggers.tensorboard import TensorBoardLogger
+from PIL import Image
+
+from framework.checkpoint import run_folder
+from framework.config.nested import flatten
+from framework.config.schema import Config
+from framework.errors import require
+from framework.system import locks
+
+log = logging.getLogger(__name__)
+
+Line = dict[str, Any]  # metrics and their `step`
+Outcome = Literal["finished", "stopped", "failed"]  # a stopped run can be resumed
+
+
+class Logger:
+    """This one logs nothing. The others begin with what they lack of the run's `history`."""
+
+    def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
+        pass
+
+    def log(self, line: Line) -> None:
+        """A step can come twice, with other metrics."""
+
+    def show(self, step: int, name: str, picture: Path) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass
+
+    def close(self, outcome: Outcome) -> None:
+        pass
+
+
+class TensorBoard(Logger):
+    def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
+        # `purge_step` makes TensorBoard forget the events from that step on.
+        goes_on = step > 0 and any(folder.glob("events.out.*"))
+        self._board = TensorBoardLogger(folder, "", "", purge_step=step + 1 if goes_on else 0)
+        for line in [] if goes_on else history:
+            self.log(line)
+
+    def log(self, line: Line) -> None:
+        self._board.log_metrics(_values(line), line["step"])
+
+    def show(self, step: int, name: str, picture: Path) -> None:
+        with Image.open(picture) as image:
+            self._board.experiment.add_image(name, np.array(image), step, dataformats="HWC")
+
+    def flush(self) -> None:
+        self._board.save()
+
+    def close(self, outcome: Outcome) -> None:
+        self._board.finalize("success")
+
+
+class CSV(Logger):
+    """Written anew at each start. A row waits for the next step, so that each step has one."""
+
+    def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
+        self._table = CSVLogger(folder, "", "", flush_logs_every_n_steps=1)
+        self._row: Line = {}
+        with warnings.catch_warnings(action="ignore"):  # that it replaces the file
+            self._table.save()
+        for line in history:
+            self.log(line)
+
+    def log(self, line: Line) -> None:
+        if self._row.get("step") != line["step"]:
+            self._write_row()
+        self._row |= line
+
+    def close(self, outcome: Outcome) -> None:
+        self._write_row()
+
+    def _write_row(self) -> None:
+        row, self._row = self._row, {}
+        if row:
+            self._table.log_metrics(_values(row), row["step"])
+
+
+class _Tracker(Logger):
+    """It cannot take a value back, so the steps that a resume repeats are not sent again."""
+
+    def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
+        name = config.logger.name
+        self._file = folder / f"{name}.json"
+        # The tracker's id for the run, and how far it has been told.
+        self._note: dict[str, Any] = {"id": None, "step": -1, "keys": [], "calls": 0}
+        if step and self._file.exists():
+            self._note = json.loads(self._file.read_text())
+        self._open(folder, config, require("pytorch_lightning.loggers", name, f"logger={name}"))
+        self._remember()
+        for line in history:
+            self.log(line)
+
+    def log(self, line: Line) -> None:
+        step, sent = line["step"], self._note["keys"] * (line["step"] == self._note["step"])
+        values = {key: value for key, value in _values(line).items() if key not in sent}
+        if values and step >= self._note["step"]:
+            self._send(step, values)
+            self._remember(step=step, keys=[*sent, *values], calls=self._note["calls"] + 1)
+
+    def _remember(self, **changes: Any) -> None:
+        self._note |= changes
+        run_folder.write_whole(self._file, json.dumps(self._note))
+
+    def _open(self, folder: Path, config: Config, lightning: Any) -> None:
+        raise NotImplementedError
+
+    def _send(self, step: int, values: Line) -> None:
+        raise NotImplementedError
+
+
+class MLflow(_Tracker):
+    def _open(self, folder: Path, config: Config, lightning: Any) -> None:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        mlflow = require("mlflow", "mlflow", "logger=mlflow")
+        users_own = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        uri = config.logger.uri or users_own or self._note.get("uri")
+        uri = uri or f"sqlite:///{Path('mlflow.db').absolute()}"
+        file = uri.removeprefix("sqlite:///")
+        # A sweep's jobs race to create the store.
+        with locks.awaited(Path(f"{file}.lock")) if file != uri else nullcontext():
+            client = mlflow.MlflowClient(uri)
+            if not client.get_experiment_by_name(config.logger.project):
+                with _tolerating(mlflow, "RESOURCE_ALREADY_EXISTS"):
+                    client.create_experiment(config.logger.project)
+        stage = None
+        if self._note["id"]:
+            with _tolerating(mlflow, "RESOURCE_DOES_NOT_EXIST"):
+                stage = client.get_run(self._note["id"]).info.lifecycle_stage
+        if self._note["id"] and stage != "active":
+            log.warning("MLflow's store does not have this run, so it gets a new one.")
+            self._note |= {"id": None, "step": -1}
+        names = config.logger.project, folder.name
+        self._run = lightning.MLFlowLogger(*names, uri, run_id=self._note["id"])
+        run_id = self._run.run_id
+        mlflow.set_tracking_uri(users_own)  # Lightning has set it for the whole process
+        if not self._note["id"]:  # they cannot change later
+            self._run.log_hyperparams(flatten(config.to_stored()))
+        client.update_run(run_id, "RUNNING")
+        client.log_dict(run_id, config.to_stored(), run_folder.CONFIG)
+        self._note |= {"id": run_id, "uri": uri if file != uri else None}  # it may hold a password
+
+    def _send(self, step: int, values: Line) -> None:
+        self._run.log_metrics(values, step)
+
+    def show(self, step: int, name: str, picture: Path) -> None:
+        self._run.experiment.log_artifact(self._run.run_id, picture, picture.parent.name)
+
+    def close(self, outcome: Outcome) -> None:
+        self._run.finalize({"stopped": "KILLED"}.get(outcome, outcome))
+
+
+class WandB(_Tracker):
+    def _open(self, folder: Path, config: Config, lightning: Any) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        settings = require("wandb", "wandb", "logger=wandb").Settings(
+            silent=not config.logger.upload,
+            console="off",
+            # No survey of the machine, which would also ask clouds' metadata services.
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_disable_machine_info=True,
+            sagemaker_disable=True,
+        )
+        self._note["id"] = self._note["id"] or secrets.token_hex(8)
+        self._wandb = lightning.WandbLogger(
+            folder.name,
+            folder,
+            self._note["id"],
+            project=config.logger.project,
+            mode="online" if config.logger.upload else "offline",
+            resume="allow" if config.logger.upload else None,
+            settings=settings,
+        )
+        vars(self._wandb).get("_wandb_init", {}).pop("anonymous", None)  # W&B warns of it
+        self._wandb.log_hyperparams(config.to_stored())
+
+    def _send(self, step: int, values: Line) -> None:
+        # Offline, W&B's own count of calls would start over at each resume.
+        values = values | {"trainer/global_step": step}
+        self._wandb.experiment.log(values, self._note["calls"], commit=True)
+
+    def show(self, step: int, name: str, picture: Path) -> None:
+        self.log({"step": step, name: require("wandb", "wandb", "W&B").Image(str(picture))})
+
+    def close(self, outcome: Outcome) -> None:
+        self._wandb.experiment.finish({"finished": 0, "failed": 1, "stopped": 255}[outcome])
+
+
+LOGGERS = {"none": Logger, "tensorboard": TensorBoard, "csv": CSV, "mlflow": MLflow, "wandb": WandB}
+
+
+def _values(line: Line) -> Line:
+    return {key: value for key, value in line.items() if key != "step"}
+
+
+@contextmanager
+def _tolerating(mlflow: Any, code: str) -> Iterator[None]:
+    try:
+        yield
+    except mlflow.MlflowException as error:
+        if error.error_code != code:
+            raise

@@ -1,0 +1,89 @@
+"""An environment's spaces as an agent sees them, and as a checkpoint stores them."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from framework.config.schema import EnvConfig
+from framework.spaces.actions import Actions
+from framework.spaces.observations import Observations
+
+
+class Spaces:
+    """What an agent builds its networks for.
+
+    Attributes:
+        observations: Each key's shape: `(features,)` for float32 vectors, and
+            `(height, width, channels)` for uint8 images. Stacked frames share the last axis.
+        actions: The layout of the flat action vector.
+    """
+
+    def __init__(
+        self, observation_space: gym.Space[Any], action_space: gym.Space[Any], config: EnvConfig
+    ) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self.frame_stack = config.frame_stack
+        self.preprocess = Observations(observation_space, config)
+        self.actions = Actions(action_space)
+        self.observations = {
+            key: (*shape[:-1], shape[-1] * config.frame_stack)
+            for key, shape in self.preprocess.shapes.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "observations": _describe(self.observation_space),
+            "actions": _describe(self.action_space),
+        }
+
+    @staticmethod
+    def from_state_dict(state: dict[str, Any], config: EnvConfig) -> "Spaces":
+        return Spaces(rebuild_space(state["observations"]), rebuild_space(state["actions"]), config)
+
+    def describe_observations(self) -> str:
+        return ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
+
+    def __str__(self) -> str:
+        """All that decides whether weights made for one also work for another."""
+        return f"observations {self.describe_observations()}; actions {self.actions}"
+
+
+_ARGUMENTS: dict[type[gym.Space[Any]], tuple[str, ...]] = {
+    spaces.Box: ("low", "high", "dtype"),
+    spaces.Discrete: ("n", "start", "dtype"),
+    spaces.MultiDiscrete: ("nvec", "start", "dtype"),
+    spaces.MultiBinary: ("n",),
+    spaces.Dict: ("spaces",),
+    spaces.Tuple: ("spaces",),
+    spaces.OneOf: ("spaces",),
+    spaces.Text: ("max_length", "min_length", "character_list"),
+}
+
+
+def _describe(value: Any) -> Any:
+    """A space as plain data, so that a policy loads without its environment."""
+    if isinstance(value, gym.Space):
+        for cls, names in _ARGUMENTS.items():
+            if isinstance(value, cls):
+                arguments = {name: _describe(getattr(value, name)) for name in names}
+                return {"kind": cls.__name__, "arguments": arguments}
+        return {"kind": None, "arguments": {}}
+    if isinstance(value, dict):
+        return [(key, _describe(item)) for key, item in value.items()]  # the order matters
+    if isinstance(value, tuple):
+        return tuple(_describe(item) for item in value)
+    return value.name if isinstance(value, np.dtype) else value
+
+
+def rebuild_space(description: dict[str, Any]) -> gym.Space[Any]:
+    cls: Any = {cls.__name__: cls for cls in _ARGUMENTS}.get(description["kind"], gym.Space)
+    arguments = dict(description["arguments"])
+    if cls is spaces.Dict:
+        return spaces.Dict([(key, rebuild_space(item)) for key, item in arguments["spaces"]])
+    if "spaces" in arguments:
+        return cls([rebuild_space(item) for item in arguments["spaces"]])
+    if cls is spaces.Text:
+        arguments["charset"] = "".join(arguments.pop("character_list"))
+    return cls(**arguments)

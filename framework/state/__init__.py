@@ -1,0 +1,4 @@
+"""State as plain data that loads without pickle: random generators, sets and optimizers.
+
+It may import only `errors`.
+"""

@@ -21,6 +21,7 @@ from framework.config.schema import EnvConfig
 from framework.envs.attributes import Record
 from framework.envs.layers import Layers
 from framework.envs.make import make_env
+from framework.envs.protocol import Restored as Restored
 from framework.envs.wrappers import LIFE_LOST, as_number
 from framework.spaces import Spaces
 from framework.spaces.observations import Arrays
@@ -37,17 +38,6 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     metrics: dict[str, float]  # of the episode that this step ends, if it does
-
-
-class Restored(NamedTuple):
-    exact: bool
-    how: str  # the method that worked, or the reason why none did
-    goes_on: bool = False  # though not exact, the open episode has come out the same so far
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether the open episode is lost, so that the next step starts another."""
-        return not (self.exact or self.goes_on)
 
 
 @dataclass
@@ -264,7 +254,7 @@ def _compared(differing: list[str], method: str) -> Restored:
         False,
         f"{listed} may differ from the run that was stopped. Save such state in a state_dict, or "
         "name an attribute that does not matter in its class's not_saved",
-        goes_on=True,
+        episode_continues=True,
     )
 
 

@@ -79,9 +79,11 @@ class Environments:
         rows["is_first"], rows["terminated"], rows["truncated"] = columns[0], columns[1], columns[2]
         return rows, [episode for episode in metrics if episode]
 
-    def take_back(self) -> None:
+    def undo_step(self) -> None:
         """Have the next `step`, also after a resume, return what the last one did."""
         self._ahead = self._returned
+
+    take_back = undo_step
 
     def state_dict(self) -> dict[str, Any]:
         """An environment that has hung gets its state before, with the episode cut."""

@@ -17,7 +17,7 @@ from framework.collect.collector import read_rollout, rollout_rows
 from framework.config.schema import Config
 from framework.distributed.processes import Child, dismiss, listen
 from framework.envs.definitions import WithDefinitions
-from framework.envs.stream import Restored
+from framework.envs.protocol import Restored
 from framework.envs.watchdog import HangError, Pulse
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch

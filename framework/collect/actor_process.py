@@ -10,8 +10,8 @@ from framework.agent import Tensors, make_agent
 from framework.collect.collector import Collector
 from framework.config.schema import Config
 from framework.distributed.processes import Line
-from framework.envs.stream import Restored
-from framework.envs.vector import Environments
+from framework.envs.factory import make_envs
+from framework.envs.protocol import Restored
 from framework.envs.watchdog import Pulse
 from framework.spaces import Spaces
 from framework.state import plain, randomness
@@ -51,7 +51,7 @@ def act_for_learner(
     """Step the environments that `pulses` has as far as ordered, until the learner hangs up."""
     torch.set_num_threads(1)
     envs = list(pulses)
-    with closing(Environments(config, envs, pulses=list(pulses.values()))) as environments:
+    with closing(make_envs(config, envs, pulses=list(pulses.values()))) as environments:
         device = torch.device(config.actors.device)
         agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
         agent.to(device).eval().rows_lag = True

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from framework.agent import Agent, Replay, Rollouts
 from framework.collect.actor import Actor
 from framework.device.transfer import wait_for
-from framework.envs.stream import Restored
-from framework.envs.vector import Environments
+from framework.envs.protocol import Envs, Restored
 from framework.envs.watchdog import HangError
 from framework.errors import ConfigError, FrameworkError
 from framework.report.metrics import Stopwatch
@@ -24,9 +23,7 @@ _HUNG = -(2**40)  # in place of a rank's count of transitions, so that the sum t
 class Collector:
     """`advance` starts the next row of each environment, and `complete` stores it whole."""
 
-    def __init__(
-        self, envs: Environments, agent: Agent, device: torch.device, buffer: Buffer
-    ) -> None:
+    def __init__(self, envs: Envs, agent: Agent, device: torch.device, buffer: Buffer) -> None:
         self.step = 0  # transitions so far, over all ranks; a reset is not one
         self._envs, self._agent, self._device, self._buffer = envs, agent, device, buffer
         self._actor = Actor(agent, len(envs.indices), device)
@@ -48,7 +45,7 @@ class Collector:
             transitions, hang = _HUNG, error
         if (transitions := ranks.add_up(transitions)) < 0:
             if not hang:
-                self._envs.take_back()
+                self._envs.undo_step()
             raise next(filter(None, ranks.gather(hang)))
         self.step += transitions
         self._refuse_non_finite(rows, "Environment {env} returned")

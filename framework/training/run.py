@@ -30,9 +30,9 @@ from framework.device import exactness
 from framework.device.transfer import check_device
 from framework.distributed.cluster import lone_fabric
 from framework.distributed.ranks import Ranks
+from framework.envs.factory import make_envs
 from framework.envs.make import read_spaces
-from framework.envs.stream import Restored
-from framework.envs.vector import Environments
+from framework.envs.protocol import Restored
 from framework.errors import CheckpointError, ConfigError, FrameworkError
 from framework.report.metrics import Stopwatch
 from framework.state import plain, randomness
@@ -92,7 +92,7 @@ class Run:
         self._saved = self._read_state()
         # Workers start before any lock is taken, or they would inherit it.
         if not config.actors.count and not config.offline:
-            envs = Environments(config, range(config.env.num_envs), ranks.index)
+            envs = make_envs(config, range(config.env.num_envs), ranks.index)
             stack.enter_context(closing(envs))
         if ranks.index == 0:
             stack.enter_context(run_folder.claim(folder))
@@ -259,13 +259,13 @@ class Run:
         return n_rows
 
     def _report(self, results: list[Restored]) -> None:
-        if lost := [i for i, result in enumerate(results) if result.is_cut]:
+        if lost := [i for i, result in enumerate(results) if result.episode_lost]:
             self.buffer.truncate_episodes(lost)
         results = [result for part in self.ranks.gather(results) for result in part]
         if failures := [result for result in results if not result.exact]:
-            worst = max(failures, key=lambda result: result.is_cut)
+            worst = max(failures, key=lambda result: result.episode_lost)
             share = f"{len(failures)} of {len(results)} environments"
-            _warn_not_exact(f"{share} could not be restored, as {worst.how}.", worst.is_cut)
+            _warn_not_exact(f"{share} could not be restored, as {worst.how}.", worst.episode_lost)
         elif results:
             log.info("The environments were restored %s.", results[0].how)
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shlex
 import subprocess
 from collections.abc import Sequence
@@ -15,8 +16,6 @@ from framework.checkpoint.run_folder import PROVENANCE
 
 
 def record(folder: Path, step: int, arguments: Sequence[str]) -> None:
-    # Backwards, so that the copy that Python imports wins.
-    packages = {m["Name"]: m["Version"] for m in [d.metadata for d in distributions()][::-1] if m}
     line = {
         "step": step,
         "time": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -25,7 +24,7 @@ def record(folder: Path, step: int, arguments: Sequence[str]) -> None:
         "git": _git(),
         "platform": platform.platform(),
         "python": platform.python_version(),
-        "packages": dict(sorted(packages.items(), key=str)),
+        "packages": dict(sorted(_packages().items(), key=str)),
     }
     with (folder / PROVENANCE).open("a") as file:
         file.write(json.dumps(line) + "\n")
@@ -43,6 +42,18 @@ def was_trained_by(folder: Path, step: int, arguments: Sequence[str]) -> bool:
 
 def _as_typed(arguments: Sequence[str]) -> str:
     return shlex.join(["python", "-m", "framework", *arguments])
+
+
+def _packages() -> dict[str, str]:
+    """The version of each installed package. Of two copies, the one that Python imports."""
+    versions: dict[str, str] = {}
+    for package in distributions():
+        # `package.metadata` parses the package's whole README, which takes ten times as long.
+        text = package.read_text("METADATA") or ""
+        header = dict(re.findall(r"^(Name|Version): (.+)", text.partition("\n\n")[0], re.M))
+        if fields := header if len(header) == 2 else package.metadata:
+            versions.setdefault(fields["Name"], fields["Version"])
+    return versions
 
 
 def _git() -> dict[str, Any] | None:

@@ -2,10 +2,13 @@ import hashlib
 import os
 import shutil
 import signal
+import sys
 import time
 
 import filelock
 import pytest
+
+from tests import warm_start
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run side by side
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -13,11 +16,29 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 # `nohup` and a shell's `&` have these ignored, which the processes that tests stop would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+warm_start.enable()
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _without_final_curves(request, monkeypatch):
+    """Drawing its curve is a third of a tiny run's work."""
+    if "framework" in sys.modules and not request.node.get_closest_marker("final_curve"):
+        monkeypatch.setattr("framework.training.train._leave_curve", lambda folder: None)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "final_curve: runs in this process draw their curve.png")
+
+
+@pytest.fixture
+def cold_start(monkeypatch):
+    """Commands, ranks and actors start as they do for a user, and import everything anew."""
+    monkeypatch.setattr(warm_start, "server", None)
 
 
 @pytest.fixture

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import sheeprl_buffers
 from framework.checkpoint.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
+from tests import warm_start
 
 ROOT = Path(__file__).parent.parent
 QUIET = ["eval.episodes=0", "logger=none"]
@@ -56,11 +58,20 @@ ALGOS = [pytest.param(name, marks=[pytest.mark.slow] * (i > 2)) for i, name in e
 
 def start(*arguments, **options):
     """`python -m framework` in a process of its own."""
+    return python("-m", "framework", *arguments, **options)
+
+
+def python(*arguments, **options):
+    """`python -m ...` or `python -c ...`. In a test, it finds torch and the framework imported."""
     env = os.environ | {"PYTHONPATH": str(ROOT)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(
-        [sys.executable, "-m", "framework", *arguments], env=env, **pipes, **options
-    )
+    return warm_start.Popen([sys.executable, *arguments], **{"env": env} | pipes | options)
+
+
+def spawned_by(process):
+    """The ranks or actors of a run's process, in the order in which they started."""
+    children = sorted(psutil.Process(process.pid).children(), key=psutil.Process.create_time)
+    return [c for c in children if warm_start.SPAWNED in " ".join([c.name(), *c.cmdline()])]
 
 
 def metrics(run):

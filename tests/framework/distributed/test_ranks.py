@@ -9,14 +9,13 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pytest
 
 import framework
 from framework import ConfigError, FrameworkError
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
-from tests.runs import ALGOS, COUNTING, ROOT, TINY, differences, metrics, rows, steps
+from tests.runs import ALGOS, COUNTING, ROOT, TINY, differences, metrics, rows, spawned_by, steps
 
 slow = pytest.mark.slow
 TWO = ["fabric.devices=2", "logger.every=50"]
@@ -31,11 +30,6 @@ CASES |= {"ppo": _PPO, "ppo_recurrent": _PPO, "sac": _SAC, "droq": _SAC, "sac_ae
 
 def buffers(run):
     return [rows(run, rank) for rank in range(len(find_checkpoint(run).buffers))]
-
-
-def ranks_of(process):
-    children = psutil.Process(process.pid).children()
-    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +77,7 @@ def test_a_killed_run_resumes_exactly(start, tmp_path, algo):
 @pytest.mark.parametrize("whom", ["one rank", "the starter", "the group"])
 def test_a_signal_stops_all_ranks_at_one_checkpoint(start, tmp_path, whom):
     process = start(*COUNTING, *TWO, "run_dir=run", "algo.total_steps=1e7", "checkpoint.every=100")
-    pid = {"one rank": ranks_of(process)[1].pid, "the starter": process.pid}.get(whom)
+    pid = {"one rank": spawned_by(process)[1].pid, "the starter": process.pid}.get(whom)
     os.kill(pid or -process.pid, signal.SIGINT)
     out, err = process.communicate(timeout=60)
     assert (process.returncode, err) == (130, "")
@@ -94,9 +88,11 @@ def test_a_signal_stops_all_ranks_at_one_checkpoint(start, tmp_path, whom):
 @slow
 def test_a_rank_that_dies_ends_the_run_with_an_error(start, tmp_path):
     process = start(*COUNTING, *TWO, "run_dir=run", "algo.total_steps=1e7", "checkpoint.every=100")
-    ranks_of(process)[1].kill()
+    spawned_by(process)[1].kill()
     _, err = process.communicate(timeout=60)
-    assert (process.returncode, err) == (1, "Error: Rank 1 died with exit code -9 (Killed).\n")
+    # If it dies in the middle of a save, the other rank warns of that first.
+    said = [line for line in err.splitlines() if "Could not save" not in line]
+    assert (process.returncode, said) == (1, ["Error: Rank 1 died with exit code -9 (Killed)."])
     assert len(buffers(tmp_path / "run")) == 2
 
 

@@ -119,6 +119,7 @@ def test_mistakes_are_named(words, message, capsys):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.final_curve
 def test_a_finished_run_leaves_its_curve():
     assert Image.open(framework.train(COUNTING) / "curve.png").width > 500
 

@@ -1,1 +1,4 @@
-"""Algorithms, and the networks and maths that they share."""
+"""The algorithms, each in one file or folder, over the networks and maths that `nets` holds.
+
+They may import `framework`, which reaches them only through a config's `_target_`.
+"""

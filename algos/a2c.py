@@ -9,13 +9,15 @@ from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic
-from .optimizers import Group, Optimizer
+from .nets.optimizers import Group, Optimizer
 
 
 class RMSprop(Optimizer):
+    """RMSprop without momentum. A graph can replay its steps."""
+
     moments = ("square_avg",)
 
-    def descend(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
+    def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
         weights, gradients, squares = lists
         torch._foreach_mul_(squares, group["alpha"])
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - group["alpha"])
@@ -26,7 +28,7 @@ class RMSprop(Optimizer):
 
 
 class A2C(ActorCritic):
-    """Its settings are explained in `configs/algo/a2c.yaml`."""
+    """Synchronous advantage actor-critic. Its settings are explained in `configs/algo/a2c.yaml`."""
 
     allows_graphs = True
 
@@ -36,13 +38,13 @@ class A2C(ActorCritic):
 
     @capturable
     def improve(self, steps: Tensors) -> Tensors:
-        loss, metrics = self.loss(self.weigh(steps))
+        loss, metrics = self.loss(self.with_advantages(steps))
         self.optimize(self.optimizer, loss, self.settings.max_grad_norm)
         return metrics
 
     @compilable
     def loss(self, steps: Tensors) -> tuple[Tensor, Tensors]:
-        s, (policy, values) = self.settings, self.judge(self.encoder(steps))
+        s, (policy, values) = self.settings, self.policy_and_values(self.encoder(steps))
         terms = [
             -policy.log_prob(steps["actions"]) * steps["_advantages"],
             (values - steps["_returns"]).square(),

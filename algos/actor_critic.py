@@ -1,6 +1,7 @@
-"""What A2C and PPO share: an actor and a critic, and the returns along their latest rollout."""
+"""The base class of A2C and PPO: an actor, a critic, and the returns along a rollout."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,16 +11,17 @@ from framework.config.checks import Count, Fraction, NonNegative, Positive, Widt
 from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
-from .distributions import ActionDistribution, Choices
-from .encoders import Encoder, unchanged
-from .few_rows import FewRows
-from .layers import Activation, Ensemble, init_orthogonal
-from .normalization import Normalizer, RewardScaler
-from .returns import replayed_returns
+from .nets.distributions import ActionDistribution, Choices
+from .nets.encoders import Encoder, unchanged
+from .nets.layers import Activation, Ensemble, init_orthogonal
+from .nets.normalization import Normalizer, RewardScaler
+from .nets.numpy_actor import NumpyActor
+from .nets.returns import replayed_returns
+from .renamed import RenamedMethods
 
 
 def standardize(values: Tensor, weights: Tensor) -> Tensor:
-    """Along the last axis, where `weights` sum to 1."""
+    """Gives `values` a mean of 0 and a deviation of 1 along the last axis; `weights` sum to 1."""
     centred = values - (weights * values).sum(-1, keepdim=True)
     return centred / ((weights * centred.square()).sum(-1, keepdim=True).sqrt() + 1e-8)
 
@@ -28,8 +30,8 @@ def take(rows: Tensors, indices: Tensor) -> Tensors:
     return {key: column.index_select(0, indices) for key, column in rows.items()}
 
 
-class ActorCritic(Agent):
-    """A subclass makes `optimizer`, and defines `improve`."""
+class ActorCritic(RenamedMethods, Agent):
+    """An on-policy actor-critic agent. A subclass makes `optimizer`, and defines `improve`."""
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(Agent.Settings):
@@ -50,6 +52,7 @@ class ActorCritic(Agent):
     settings: Settings
     optimizer: torch.optim.Optimizer
     fixed_settings = ("activation", "normalize_observations", "normalize_rewards")
+    renamed_methods: ClassVar = {"judge": "policy_and_values", "weigh": "with_advantages"}
 
     def __init__(self, settings: Settings, spaces: Spaces, feature_size: int | None = None) -> None:
         """`feature_size` is that of the networks' input, if it is not the encoder's output."""
@@ -70,11 +73,13 @@ class ActorCritic(Agent):
         to_actions, to_values = self.networks.layers[-1].get_parameter("weight").detach()
         nn.init.orthogonal_(to_actions, 0.01)
         nn.init.orthogonal_(to_values[:1])  # the critic's other outputs are never read
-        is_ours = type(self).__module__.startswith(f"{__package__}.")  # others may act otherwise
-        is_standard = is_ours and s.activation == "tanh"
-        self._few = FewRows(self.networks, n_continuous, self.choices) if is_standard else None
+        # A user's subclass may have changed the policy, which the NumPy actor would not follow.
+        is_built_in = type(self).__module__.startswith(f"{__package__}.")
+        self._numpy_actor: NumpyActor | None = None
+        if is_built_in and s.activation == "tanh":
+            self._numpy_actor = NumpyActor(self.networks, n_continuous, self.choices)
 
-    def judge(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
+    def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the values `[batch]`."""
         actor, critic = self.networks(features).float().unbind()
         n = self.spaces.actions.n_continuous
@@ -89,18 +94,20 @@ class ActorCritic(Agent):
         return action, state, extras
 
     def choose(self, features: Tensor, explore: bool) -> tuple[Tensor, Tensors]:
-        if explore and not self.rows_lag and self._few and self._few.takes(features):
-            return self._few.sample(features, self.log_std), {}
-        policy, _ = self.judge(features)
+        """The actions for these features, and the extra columns to store with them."""
+        numpy_actor = self._numpy_actor
+        if explore and not self.rows_lag and numpy_actor and numpy_actor.supports(features):
+            return numpy_actor.sample(features, self.log_std), {}
+        policy, _ = self.policy_and_values(features)
         action = policy.sample(explore)
-        # Otherwise the update still has the policy that acted, and can work them out in bulk.
+        # Without lag, the update has the policy that acted, and computes log-probabilities in bulk.
         return action, {"log_probs": policy.log_prob(action)} if self.rows_lag else {}
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         s, steps = self.settings, self.prepare(batch)
         self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
         metrics = self.improve(steps)
-        # Only now, so that the steps were judged with the statistics that they were taken with.
+        # Last, so that the update normalized the observations as acting did.
         if isinstance(self.encoder.vectors, Normalizer):
             self.encoder.vectors.observe(self.ranks.join(self.encoder.join_vectors(steps)))
         return metrics, {}
@@ -112,13 +119,13 @@ class ActorCritic(Agent):
     @capturable
     @torch.no_grad()
     def prepare(self, rollout: Tensors) -> Tensors:
-        """The steps `[steps * n_envs, ...]`, with all that the old policy made of them.
+        """Flattens a rollout to `[steps * n_envs, ...]`, with its returns, values and log-probs.
 
         The added keys begin with an underscore, as no observation's does.
         """
         s, rewards = self.settings, rollout["rewards"]
         rows = {key: rollout[key].flatten(0, 1) for key in (*self.spaces.observations, "actions")}
-        policy, rows["_values"] = self.judge(self.rollout_features(rollout))
+        policy, rows["_values"] = self.policy_and_values(self.rollout_features(rollout))
         values = rows["_values"].view(rewards.shape[:2])
         if self.rows_lag:
             rows["_log_probs"] = rollout["log_probs"].flatten()
@@ -133,12 +140,12 @@ class ActorCritic(Agent):
         return steps | {"_returns": returns.flatten(), "_mask": mask.flatten().float()}
 
     def rollout_features(self, rollout: Tensors) -> Tensor:
-        """`[rows, size]`, in pieces, as all its images may not fit through the encoder at once."""
+        """Encodes a rollout as `[rows, size]`, in pieces, as its images may not fit at once."""
         rows = {key: rollout[key].flatten(0, 1) for key in self.spaces.observations}
         indices = torch.arange(rollout["rewards"].numel(), device=rollout["rewards"].device)
         return torch.cat([self.encoder(take(rows, piece)) for piece in indices.split(512)])
 
-    def weigh(self, steps: Tensors) -> Tensors:
+    def with_advantages(self, steps: Tensors) -> Tensors:
         """Adds `_advantages`, and the `_weights` of a masked mean along the last axis."""
         weights = steps["_mask"] / steps["_mask"].sum(-1, keepdim=True).clamp(min=1)
         advantages = steps["_returns"] - steps["_values"]  # GAE

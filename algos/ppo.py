@@ -15,7 +15,7 @@ from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take
-from .adam import Adam
+from .nets.adam import Adam
 
 
 def clipped_objective(log_ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -42,6 +42,8 @@ def shuffled(n_items: int, batch_size: int, epochs: int, device: torch.device) -
 
 
 class PPO(ActorCritic):
+    """Proximal policy optimization with the clipped objective."""
+
     @dataclass(frozen=True, kw_only=True)
     class Settings(ActorCritic.Settings):
         """Explained in `configs/algo/ppo.yaml`."""
@@ -69,39 +71,43 @@ class PPO(ActorCritic):
         history = []
         for minibatch in self.minibatches(steps):
             if s.target_kl is not None:
-                terms, divergence = self.measure(minibatch, clip, ent_coef)
+                terms, divergence = self.terms_and_divergence(minibatch, clip, ent_coef)
                 if divergence > s.target_kl:
                     history.append(terms)
                     break
-            history.append(self.descend(minibatch, clip, ent_coef))
+            history.append(self.gradient_step(minibatch, clip, ent_coef))
         return _metrics(torch.stack(history, 1), clip)
 
     @capturable
-    def descend(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> Tensor:
+    def gradient_step(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> Tensor:
+        """Takes one optimizer step on a minibatch, and returns the terms of its loss."""
         loss, terms = self.loss(minibatch, clip, ent_coef)
         self.optimize(self.optimizer, loss, self.settings.max_grad_norm)
         return terms
 
     @capturable
     @torch.no_grad()
-    def measure(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
+    def terms_and_divergence(
+        self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Evaluates a minibatch without training on it, for early stopping by `target_kl`."""
         _, terms = self.loss(minibatch, clip, ent_coef)
         return terms, self.divergence(terms, clip)
 
     def minibatches(self, steps: Tensors) -> Iterator[Tensors]:
-        """Those of all epochs, weighed."""
+        """Yields the shuffled minibatches of all epochs, each with its advantages."""
         n_steps = len(steps["_mask"])
         order = self.order(n_steps, steps["_mask"].device)
         indices = order % n_steps
         small = {key: column[indices] for key, column in steps.items() if key.startswith("_")}
         small["_mask"] *= order < n_steps
-        small = self.weigh(small)
+        small = self.with_advantages(small)
         large = {key: column for key, column in steps.items() if key not in small}
         for chosen, *columns in zip(indices, *small.values(), strict=True):
             yield take(large, chosen) | dict(zip(small, columns, strict=True))
 
     def order(self, n_steps: int, device: torch.device) -> Tensor:
-        """The steps of each minibatch, as from `shuffled`."""
+        """The indices of each minibatch's steps, in the form that `shuffled` returns."""
         s = self.settings
         return shuffled(n_steps, s.per_rank_batch_size, s.update_epochs, device)
 
@@ -111,7 +117,7 @@ class PPO(ActorCritic):
     @compilable
     def loss(self, steps: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the terms `[5, batch]` that `_metrics` reads."""
-        s, (policy, values) = self.settings, self.judge(self.minibatch_features(steps))
+        s, (policy, values) = self.settings, self.policy_and_values(self.minibatch_features(steps))
         # An episode's last row holds no real action, and its ratio could overflow.
         log_ratio = (policy.log_prob(steps["actions"]) - steps["_log_probs"]) * steps["_mask"]
         objective = clipped_objective(log_ratio, steps["_advantages"], clip)
@@ -123,7 +129,7 @@ class PPO(ActorCritic):
         return (steps["_weights"] * losses).sum(), terms
 
     def divergence(self, terms: Tensor, clip: Tensor) -> Tensor:
-        """Over all ranks, so that they stop together."""
+        """The KL divergence from the old policy, averaged over ranks so that they stop together."""
         return self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
 
 

@@ -1,6 +1,7 @@
 """PPO with a GRU between its encoder and its networks, trained on sequences from stored states."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +13,13 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .adam import Adam
+from .nets.adam import Adam
 from .ppo import PPO, shuffled
 
 
 class RecurrentPPO(PPO):
+    """PPO whose actor and critic read the hidden state of a GRU, called `memory`."""
+
     @dataclass(frozen=True, kw_only=True)
     class Settings(PPO.Settings):
         """Explained in `configs/algo/ppo_recurrent.yaml`."""
@@ -33,6 +36,7 @@ class RecurrentPPO(PPO):
 
     settings: Settings
     allows_graphs = True
+    renamed_methods: ClassVar = {"remember": "unroll_gru"}
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, settings.recurrent_size)
@@ -51,8 +55,8 @@ class RecurrentPPO(PPO):
         action, extras = self.choose(memory, explore)
         return action, {"memory": memory}, extras | state
 
-    def remember(self, encoded: Tensor, memory: Tensor, is_first: Tensor) -> Tensor:
-        """From `[time * batch, ...]` to the same, starting with `memory` `[batch, ...]`."""
+    def unroll_gru(self, encoded: Tensor, memory: Tensor, is_first: Tensor) -> Tensor:
+        """Runs the GRU over `[time * batch, ...]`, starting from `memory` `[batch, ...]`."""
         memories = []
         for row, keep in zip(encoded.split(len(memory)), ~is_first, strict=True):
             memories.append(memory := self.cell(row, memory * keep).float())
@@ -60,7 +64,7 @@ class RecurrentPPO(PPO):
 
     def rollout_features(self, rollout: Tensors) -> Tensor:
         encoded = super().rollout_features(rollout)
-        return self.remember(encoded, rollout["memory"][0], rollout["is_first"])
+        return self.unroll_gru(encoded, rollout["memory"][0], rollout["is_first"])
 
     def prepare(self, rollout: Tensors) -> Tensors:
         carried = {key: rollout[key][:-1].flatten(0, 1) for key in ("memory", "is_first")}
@@ -77,4 +81,4 @@ class RecurrentPPO(PPO):
 
     def minibatch_features(self, steps: Tensors) -> Tensor:
         is_first = steps["is_first"].unflatten(0, (self.settings.per_rank_sequence_length, -1))
-        return self.remember(self.encoder(steps), steps["memory"][: is_first.shape[1]], is_first)
+        return self.unroll_gru(self.encoder(steps), steps["memory"][: is_first.shape[1]], is_first)

@@ -7,7 +7,7 @@ Reinforcement Learning", 2022.
 import copy
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -28,10 +28,11 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .adam import Adam
-from .distributions import normal_log_prob
-from .encoders import Encoder, Network, Shape, bounded_cnn
-from .layers import Activation, Ensemble, move_towards
+from .nets.adam import Adam
+from .nets.distributions import normal_log_prob
+from .nets.encoders import Encoder, Network, Shape, bounded_cnn
+from .nets.layers import Activation, Ensemble, move_towards
+from .renamed import RenamedMethods
 
 Pooling = Literal["min", "mean"]
 
@@ -45,7 +46,7 @@ def squashed_normal(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tenso
 
 
 def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor, of: Pooling = "min") -> Tensor:
-    """From `[critics, batch]`: the lowest or the mean value, plus the entropy's."""
+    """The soft value Q - alpha log π, with the lowest or the mean of Q `[critics, batch]`."""
     return (q_values.amin(0) if of == "min" else q_values.mean(0)) - alpha * log_prob
 
 
@@ -62,7 +63,9 @@ class Critic(nn.Module):
         return self.q(torch.cat([features, actions], -1)).squeeze(-1).float()
 
 
-class SAC(Agent):
+class SAC(RenamedMethods, Agent):
+    """Soft actor-critic with a learned temperature, `alpha`."""
+
     @dataclass(frozen=True, kw_only=True)
     class Settings(Agent.Settings):
         """Explained in `configs/algo/sac.yaml`."""
@@ -87,6 +90,7 @@ class SAC(Agent):
     settings: Settings
     fixed_settings = ("activation",)
     allows_graphs = True
+    renamed_methods: ClassVar = {"follow_critic": "update_target"}
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -149,11 +153,11 @@ class SAC(Agent):
             alpha_loss = self.log_alpha * (entropy - self.target_entropy)
             self.optimize(self.actor_optimizer, actor_loss + alpha_loss)
             metrics |= {"loss/actor": actor_loss, "policy/entropy": entropy, "policy/alpha": alpha}
-        self.follow_critic()
+        self.update_target()
         # The floor keeps a row that happens to fit from never being drawn again.
         return metrics, {"_priorities": errors + 1e-6}
 
-    def follow_critic(self) -> None:
+    def update_target(self) -> None:
         move_towards(self.target, self.critic, self.settings.tau)
 
     @compilable

@@ -14,9 +14,9 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .adam import Adam
-from .encoders import Network, Shape
-from .layers import move_towards
+from .nets.adam import Adam
+from .nets.encoders import Network, Shape
+from .nets.layers import move_towards
 from .sac import SAC
 
 
@@ -111,6 +111,6 @@ class SACAE(SAC):
         ]
         return torch.stack(errors).sum(), 0.5 * latents.square().sum(-1).mean()
 
-    def follow_critic(self) -> None:
+    def update_target(self) -> None:
         move_towards(self.target.q, self.critic.q, self.settings.tau)
         move_towards(self.target.encoder, self.critic.encoder, self.settings.encoder_tau)

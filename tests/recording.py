@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from framework.algos import kernels
+from framework.algos.nets import kernels
 from framework.training import acceleration, learner
 
 _ON_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "lift_fresh"}

@@ -1,4 +1,7 @@
-"""Agents that learn a world model, and learn to act inside it."""
+"""The Dreamers and Plan2Explore, which learn a world model and learn to act inside it.
+
+Start at `Dreamer.learn` in `agent.py`. This folder may import `nets` and `framework`.
+"""
 
 from .agent import Dreamer
 from .plan2explore import Plan2Explore, Plan2ExploreV1, Plan2ExploreV2, Plan2ExploreV3

@@ -1,4 +1,8 @@
-"""What all Dreamers share: a world model, and the update that trains it and the behaviours."""
+"""The base class of all Dreamers. Its update is `learn`, and the methods after it, in order.
+
+In the papers' terms, a model state is a recurrent state `h` and a stochastic state `z`. `features`
+are the two as one vector, and `continues` are the predicted discounts.
+"""
 
 import logging
 import math
@@ -27,14 +31,18 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from ..distributions import Choices
-from ..returns import lambda_returns, masked_mean
+from ..nets.distributions import Choices
+from ..nets.kernels import uses_cpu_kernels
+from ..nets.returns import lambda_returns, masked_mean
+from ..renamed import RenamedMethods
+from . import released
 from .behaviour import Behaviour, Dream, Reward
-from .filmstrip import FRAMES, WINDOWS, filmstrip, open_loop
+from .encoder_decoder import Decoder, make_encoder
 from .latents import Latents
-from .layers import mlp
-from .perception import Decoder, make_encoder
+from .layers import mlp, to_autocast_dtype
+from .open_loop import open_loop_pictures
 from .rssm import RSSM, features_of
+from .unrolled import StepLayers
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +58,13 @@ class LossScales:
     value: NonNegative
 
     def total(self, losses: Tensors) -> Tensor:
-        """`explorer/value` is scaled as `value` is, and a loss that has no scale is not."""
+        """The scaled sum. `explorer/value` has the scale of `value`, and an unlisted loss has 1."""
         scales = [vars(self).get(key.rpartition("/")[2], 1) for key in losses]
         return torch.stack([a * b for a, b in zip(scales, losses.values(), strict=True)]).sum(0)
 
 
-class Dreamer(Agent):
-    """A version chooses the latents, the heads and the behaviour, in the `make_*` methods."""
+class Dreamer(RenamedMethods, Agent):
+    """A world model and a behaviour. Each version chooses its parts in the `make_*` methods."""
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(Agent.Settings):
@@ -90,6 +98,8 @@ class Dreamer(Agent):
     max_grad_norm: float | None = None
     #: Whether the gradients of the task's rewards and values reach the model's states.
     task_shapes_model = True
+    renamed_methods = released.RENAMED_METHODS
+    imagine_step = released.imagine_step
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
@@ -123,14 +133,14 @@ class Dreamer(Agent):
         raise NotImplementedError
 
     def make_head(self, layers: int) -> nn.Module:
-        """From features to a number's distribution, which has `mean` and `loss`."""
+        """A network from features to a number's distribution, which has `mean` and `loss`."""
         raise NotImplementedError
 
     def make_behaviour(self) -> Behaviour:
         raise NotImplementedError
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        """One over `parameter_groups`, each of which counts its `steps`."""
+        """An optimizer over `parameter_groups`, which counts the `steps` of each."""
         raise NotImplementedError
 
     def parameter_groups(self, actor_lr: float, critic_lr: float) -> list[dict[str, Any]]:
@@ -149,19 +159,13 @@ class Dreamer(Agent):
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
-        return self.act_as(self.acting_behaviour(explore), observation, state, explore)
-
-    def acting_behaviour(self, explore: bool) -> Behaviour:
-        return self.behaviour
-
-    def choose(self, features: Tensor, explore: bool) -> Tensor:
-        return self.acting_behaviour(explore).act(features, explore)
+        return self.observe_and_act(observation, state, explore, self.task_shapes_model)
 
     @capturable
-    def act_as(
-        self, behaviour: Behaviour, observation: Tensors, state: Tensors, explore: bool
+    def observe_and_act(
+        self, observation: Tensors, state: Tensors, explore: bool, phase: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
-        """`behaviour` is only there to give each one that acts a graph of its own."""
+        """The tensor work of `act`. Each `phase` of Plan2Explore gets a graph of its own."""
         rssm = self.rssm
         h = rssm.advance(state["h"], state["z"], rssm.from_action(state["action"]))
         posterior = rssm.posterior(h, rssm.from_embedding(self.encoder(observation)))
@@ -170,57 +174,52 @@ class Dreamer(Agent):
         action[:, : self.spaces.actions.n_continuous].clamp_(-1, 1)
         return action, {"h": h, "z": z, "action": self.encode_action(action)}, self._stored(h, z)
 
+    def choose(self, features: Tensor, explore: bool) -> Tensor:
+        return self.behaviour.act(features, explore)
+
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         for group in self.optimizer.param_groups:
             group["lr"] = self.annealed(group["initial_lr"], self.settings.anneal_lr)
         results = self.learn(batch, self.task_shapes_model)
         for part in self.children():
             if isinstance(part, Behaviour):
-                part.follow_critic(self.optimizer.param_groups[0]["steps"])
+                part.update_slow_critic(self.optimizer.param_groups[0]["steps"])
         return results
 
     @capturable
     def learn(self, batch: Tensors, phase: bool) -> tuple[Tensors, Tensors]:
-        """`phase` is only there to give each value of `task_shapes_model` a graph of its own."""
+        """The tensor work of `update`. Each `phase` of Plan2Explore gets a graph of its own."""
         s, weights = self.settings, batch.get("_weights", 1)
-        # A window's first row only lends its stored state, unless an episode starts there.
-        trained = batch["_mask"].clone()
-        trained[0] &= batch["is_first"][0, :, 0]
+        # A sequence's first row only lends its stored state, unless an episode starts there.
+        loss_mask = batch["_mask"].clone()
+        loss_mask[0] &= batch["is_first"][0, :, 0]
+
+        # World model learning, on the replayed sequences.
         embeddings = self.embed(batch)
         h, z, posterior = self.observe(batch, embeddings)
-        model = self.world_model_losses(batch, h, z, posterior)
-        others, metrics = self.other_losses(batch, embeddings, features_of(h, z), trained)
+        model_losses = self.world_model_losses(batch, h, z, posterior)
+
+        # Actor and critic learning, on trajectories imagined from each replayed state.
+        losses, metrics = self.behaviour_losses(batch, embeddings, features_of(h, z), loss_mask)
+
+        # One optimizer step on all of them.
         means = {
-            key: masked_mean(weights * loss, trained[: len(loss)])
-            for key, loss in (model | others).items()
+            key: masked_mean(weights * loss, loss_mask[: len(loss)])
+            for key, loss in (model_losses | losses).items()
         }
         self.optimize(self.optimizer, s.loss_scales.total(means), self.max_grad_norm)
 
-        model_loss = s.loss_scales.total(model).detach()
-        priorities = (model_loss * trained).sum(0) / trained.sum(0).clamp(min=1)
+        model_loss = s.loss_scales.total(model_losses).detach()
+        priorities = (model_loss * loss_mask).sum(0) / loss_mask.sum(0).clamp(min=1)
         metrics = {f"loss/{key}": loss for key, loss in means.items()} | metrics
         return metrics, self._stored(h, z) | {"_priorities": priorities}
-
-    def pictures(self, batch: Tensors) -> Tensors:
-        if not self.decoder.image_keys:
-            return {}
-        whole = {key: batch[key][: FRAMES + 1, :WINDOWS] for key in batch if batch[key].ndim > 1}
-        h, z, _ = self.observe(whole, self.encoder(whole))
-        rows = {key: column[1:] for key, column in whole.items()}
-        actions = self.encode_action(rows["actions"])
-        h, z = open_loop(self.rssm, h[1:], z[1:], actions, rows["is_first"])
-        predicted = self.decoder(h, z.flatten(-2))
-        return {
-            f"open_loop/{key}": filmstrip(rows[key], predicted[key], self.spaces.frame_stack)
-            for key in self.decoder.image_keys
-        }
 
     @compilable
     def embed(self, batch: Tensors) -> Tensor:
         return self.encoder(batch)
 
     def observe(self, batch: Tensors, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`h`, `z` and the posterior along the windows of a batch."""
+        """`h`, `z` and the posterior along each sequence, from the state in its first row."""
         context = batch["latent_h"][0].float(), self.rssm.latents.unpack(batch["latent_z"][0])
         actions = self.encode_action(batch["actions"])
         return self.rssm.observe(context, embeddings, actions, batch["is_first"])
@@ -229,6 +228,7 @@ class Dreamer(Agent):
     def world_model_losses(
         self, batch: Tensors, h: Tensor, z: Tensor, posterior: Tensor
     ) -> Tensors:
+        """The three prediction losses, and the dynamics and representation losses."""
         s, features, prior = self.settings, features_of(h, z), self.rssm.prior(h)
         kl = self.rssm.latents.divergence
         # The discount is part of the target, so imagination must not apply it again.
@@ -244,40 +244,96 @@ class Dreamer(Agent):
             "representation": kl(posterior, prior.detach()).clamp(min=s.free_nats),
         }
 
-    def other_losses(
-        self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
+    def behaviour_losses(
+        self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor
     ) -> tuple[Tensors, Tensors]:
-        """Those of all but the world model, each `[time, batch]` or a row shorter, and metrics."""
-        return self.practise(self.behaviour, self.task_reward, features, trained)[:2]
+        """All losses but the world model's, each `[time, batch]` or a row shorter, and metrics."""
+        return self.imagination_losses(self.behaviour, self.task_reward, features, loss_mask)[:2]
 
-    def for_task(self, features: Tensor) -> Tensor:
-        return features if self.task_shapes_model else features.detach()
+    def imagination_losses(
+        self, behaviour: Behaviour, reward: Reward, starts: Tensor, loss_mask: Tensor
+    ) -> tuple[Tensors, Tensors, Tensor]:
+        """The actor's and critic's losses, metrics, and the λ-return, for each of the `starts`."""
+        with _training_only(behaviour, self) if behaviour.through_dynamics else nullcontext():
+            dream = self.imagine(behaviour, reward, starts.detach().flatten(0, 1))
+        # A step counts as much as the episode is likely to last until it.
+        mask, weights = loss_mask.flatten(), dream.continues.detach().cumprod(0)[:-1]
+        returns = lambda_returns(dream.rewards, dream.values, dream.continues, self.settings.lmbda)
+        by_step, metrics = behaviour.losses(dream, returns, mask, self.ranks)
+        metrics["policy/entropy"] = masked_mean(dream.entropies.mean(0), mask)
+        metrics["value/imagined_return"] = masked_mean(returns[0], mask)
+        losses = {key: (weights * loss).mean(0).view_as(loss_mask) for key, loss in by_step.items()}
+        return losses, metrics, returns[0].detach().view_as(loss_mask)
+
+    def imagine(self, behaviour: Behaviour, reward: Reward, features: Tensor) -> Dream:
+        """Rolls the actor out in the world model for `horizon` steps from each of `features`."""
+        if type(self).imagine_step is not released.imagine_step:
+            return released.imagine(self, behaviour, reward, features)
+        horizon, layers = self.settings.horizon, self.rssm.imagination_layers()
+        # A CPU runs the heads on each state while it is in the cache, and a GPU once on them all.
+        chunk = 1 if uses_cpu_kernels(features) else horizon
+        states, steps, predictions = [features], [], []
+        for t in range(1, horizon + 1):
+            features, *step = self.imagine_transition(behaviour, states[-1], layers)
+            states.append(features)
+            steps.append(step)
+            if t % chunk == 0:
+                visited, actions = states[-chunk - 1 :], [action for action, *_ in steps[-chunk:]]
+                predictions.append(self.predict_heads(behaviour, reward, visited, actions))
+        _, log_probs, entropies = map(torch.stack, zip(*steps, strict=True))
+        rewards, continues, values, critic_outputs = zip(*predictions, strict=True)
+        last_continues, last_values, _ = self.continues_and_values(behaviour, states[-1])
+        no_reward = torch.zeros_like(last_values)  # no step leads to the start
+        by_time = (no_reward, *rewards), (*continues, last_continues), (*values, last_values)
+        stacked = [torch.cat(parts).view(horizon + 1, -1) for parts in by_time]
+        return Dream(stacked[0], stacked[1], stacked[2], log_probs, entropies, critic_outputs)
+
+    @compilable
+    def imagine_transition(
+        self, behaviour: Behaviour, features: Tensor, layers: StepLayers
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The next features, and the encoded action with its log-probability and entropy."""
+        policy, rssm = behaviour.policy(features.detach()), self.rssm
+        h, z = features.tensor_split([self.settings.recurrent_size], -1)
+        with torch.set_grad_enabled(behaviour.through_dynamics):
+            sample, n = policy.sample(), behaviour.n_continuous
+            one_hot = self.choices.one_hot(sample[:, n:])
+            if behaviour.through_dynamics and policy.log_probs is not None:
+                probs = policy.log_probs.exp().flatten(-2)
+                one_hot = one_hot + (probs - probs.detach())  # straight-through gradients
+            action = torch.cat([behaviour.bound(sample[:, :n]), one_hot], -1)
+            h, z = rssm.imagine_row(h, z.unflatten(-1, rssm.latents.shape), action, layers)
+        return features_of(h, z), action, policy.log_prob(sample.detach()), policy.entropy()
+
+    @compilable
+    def predict_heads(
+        self, behaviour: Behaviour, reward: Reward, states: list[Tensor], actions: list[Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, object]:
+        """The reward of each step between `states`, and `continues_and_values` where it begins."""
+        states = [to_autocast_dtype(state) for state in states]
+        before, after = _joined(states[:-1]), _joined(states[1:])
+        with torch.set_grad_enabled(behaviour.through_dynamics):
+            rewards = reward(before, _joined(actions), after)
+        return rewards, *self.continues_and_values(behaviour, before)
+
+    @compilable
+    def continues_and_values(
+        self, behaviour: Behaviour, features: Tensor
+    ) -> tuple[Tensor, Tensor, object]:
+        """The predicted discounts, and the two results of `Behaviour.critic_outputs`."""
+        with torch.set_grad_enabled(behaviour.through_dynamics):
+            continues = self.continuation(features)[..., 0].float().sigmoid()
+        return continues, *behaviour.critic_outputs(features)
 
     def task_reward(self, features: Tensor, action: Tensor, next_features: Tensor) -> Tensor:
         return self.reward(next_features).mean()
 
-    def practise(
-        self, behaviour: Behaviour, reward: Reward, starts: Tensor, trained: Tensor
-    ) -> tuple[Tensors, Tensors, Tensor]:
-        """Dream from each start `[time, batch, ...]`. Returns its losses, metrics, and return."""
-        with _training_only(behaviour, self) if behaviour.through_dynamics else nullcontext():
-            dream = self.imagine(behaviour, reward, starts.detach().flatten(0, 1))
-        counted, weights = trained.flatten(), dream.continues.detach().cumprod(0)[:-1]
-        returns = lambda_returns(dream.rewards, dream.values, dream.continues, self.settings.lmbda)
-        losses, metrics = behaviour.losses(dream, returns, counted, self.ranks)
-        metrics["policy/entropy"] = masked_mean(dream.entropies.mean(0), counted)
-        metrics["value/imagined_return"] = masked_mean(returns[0], counted)
-        by_start = {key: (weights * loss).mean(0).view_as(trained) for key, loss in losses.items()}
-        return by_start, metrics, returns[0].detach().view_as(trained)
+    def for_task(self, features: Tensor) -> Tensor:
+        """The features for the task's heads, whose gradient may have to stop here."""
+        return features if self.task_shapes_model else features.detach()
 
-    def imagine(self, behaviour: Behaviour, reward: Reward, features: Tensor) -> Dream:
-        return behaviour.imagine(self, reward, features)
-
-    @compilable
-    def assess(self, behaviour: Behaviour, features: Tensor) -> tuple[Tensor, Tensor, object]:
-        with torch.set_grad_enabled(behaviour.through_dynamics):
-            continues = self.continuation(features)[..., 0].float().sigmoid()
-        return continues, *behaviour.judge(features)
+    def pictures(self, batch: Tensors) -> Tensors:
+        return open_loop_pictures(self, batch) if self.decoder.image_keys else {}
 
     def encode_action(self, action: Tensor) -> Tensor:
         n = self.spaces.actions.n_continuous
@@ -287,9 +343,13 @@ class Dreamer(Agent):
         return {"latent_h": h.half(), "latent_z": self.rssm.latents.pack(z)}
 
 
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
 @contextmanager
 def _training_only(part: nn.Module, whole: nn.Module) -> Iterator[None]:
-    """Gradients of what is computed meanwhile pass through the other weights, and leave none."""
+    """Freezes the weights of `whole` outside `part`. Gradients still pass through them."""
     others = {p for p in whole.parameters() if p.requires_grad} - set(part.parameters())
     for parameter in others:
         parameter.requires_grad = False

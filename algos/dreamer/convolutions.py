@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..kernels import is_for_cpu
+from ..nets.kernels import uses_cpu_kernels
 from .layers import NormAct, initialize
 
 
@@ -47,7 +47,7 @@ class UpConv(Conv):
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     outputs, inputs, taps, _ = weight.shape
-    if is_for_cpu(x) or inputs % 8 == outputs % 8 == 0:
+    if uses_cpu_kernels(x) or inputs % 8 == outputs % 8 == 0:
         return F.conv2d(x, weight, bias, padding=taps // 2)
     # A GPU's fast kernels take channels in eights.
     x = F.pad(x.permute(0, 2, 3, 1), (0, -inputs % 8)).permute(0, 3, 1, 2)
@@ -60,7 +60,7 @@ class MaxPool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        if is_for_cpu(x) or not torch.compiler.is_compiling() or height % 2 or width % 2:
+        if uses_cpu_kernels(x) or not torch.compiler.is_compiling() or height % 2 or width % 2:
             return F.max_pool2d(x, 2, ceil_mode=True)
         squares = x.permute(0, 2, 3, 1).reshape(batch, height // 2, 2, width // 2, 2, channels)
         return squares.amax((2, 4)).permute(0, 3, 1, 2)  # this fuses with the norm after it

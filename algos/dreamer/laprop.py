@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from ..optimizers import Group, Optimizer
+from ..nets.optimizers import Group, Optimizer
 
 
 class LaProp(Optimizer):
@@ -31,7 +31,7 @@ class LaProp(Optimizer):
         warmth = min(steps / max(group["warmup"], 1), 1)
         return group["lr"] * warmth / (1 - group["betas"][0] ** steps)
 
-    def descend(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
+    def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
         weights, gradients, means, squares = lists
         limits = group["clip"] * torch.stack(torch._foreach_norm(weights)).clamp(min=1e-3)
         excess = (torch.stack(torch._foreach_norm(gradients)) / limits).clamp(min=1)

@@ -13,7 +13,7 @@ _UNITS = 2**30  # in a probability of 1
 
 
 class Latents(Protocol):
-    """Called on `[..., n_logits]`, it gives a distribution's parameters `[..., any, latents]`."""
+    """The distribution of `z`. It maps `[..., n_logits]` to parameters `[..., any, latents]`."""
 
     shape: tuple[int, int]  # of `z`
     n_logits: int
@@ -35,7 +35,7 @@ class Latents(Protocol):
 
 
 class Categorical(nn.Module):
-    """One-hot `[..., classes, latents]`, as a softmax over a short last axis is slow."""
+    """One-hot latents `[..., classes, latents]`, as a softmax on a short last axis is slow."""
 
     class_indices: Tensor
 

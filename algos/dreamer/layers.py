@@ -7,25 +7,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..kernels import is_for_cpu
+from ..nets.kernels import uses_cpu_kernels
 
 _EPS = 1e-4
 
 
-def _initial(weight: Tensor, fan_in: int, scale: float = 1.0) -> None:
+def _truncated_normal_(weight: Tensor, fan_in: int, scale: float = 1.0) -> None:
     with torch.no_grad():
         # 1.1368 makes up for the variance that the truncation removes.
         nn.init.trunc_normal_(weight, a=-2, b=2).mul_(1.1368 * scale / math.sqrt(fan_in))
 
 
 def initialize(layer: nn.Linear | nn.Conv2d, scale: float = 1.0, fan_in: int | None = None) -> None:
-    _initial(layer.weight, fan_in or layer.weight[0].numel(), scale)
+    _truncated_normal_(layer.weight, fan_in or layer.weight[0].numel(), scale)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
 
 
 class Linear(nn.Linear):
-    """Where it is one part of a wider layer, `fan_in` is the width of the whole."""
+    """A linear layer. If it is one part of a wider layer, `fan_in` is the width of the whole."""
 
     def __init__(
         self,
@@ -39,26 +39,28 @@ class Linear(nn.Linear):
         initialize(self, scale, fan_in)
 
     def forward(self, x: Tensor) -> Tensor:
-        """In bfloat16, an odd width is slow, and a ragged last column is rounded apart."""
+        """Pads the width to eights in bfloat16, where other widths are slow and round unevenly."""
         extra = -self.out_features % 8
-        if not extra or self.bias is None or not is_mixed(x):
+        if not extra or self.bias is None or not is_autocasting(x):
             return super().forward(x)
         weight, bias = F.pad(self.weight, (0, 0, 0, extra)), F.pad(self.bias, (0, extra))
         return F.linear(x, weight, bias)[..., :-extra]
 
 
-def is_mixed(x: Tensor) -> bool:
+def is_autocasting(x: Tensor) -> bool:
     return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
-def lowered(x: Tensor) -> Tensor:
-    """`x` in the precision that products have."""
-    return x.to(torch.get_autocast_dtype(x.device.type)) if is_mixed(x) else x
+def to_autocast_dtype(x: Tensor) -> Tensor:
+    """Casts `x` to the precision of matrix products, if autocast is on."""
+    return x.to(torch.get_autocast_dtype(x.device.type)) if is_autocasting(x) else x
 
 
 def tanh_(x: Tensor) -> Tensor:
-    """It may overwrite `x`. On the CPU, torch's own takes up to four times as long."""
-    return x.new_full((), -1).add(x.mul_(2).sigmoid_(), alpha=2) if is_for_cpu(x) else x.tanh()
+    """A tanh that may overwrite `x`. On the CPU, torch's own takes up to four times as long."""
+    return (
+        x.new_full((), -1).add(x.mul_(2).sigmoid_(), alpha=2) if uses_cpu_kernels(x) else x.tanh()
+    )
 
 
 class NormAct(nn.Module):
@@ -74,7 +76,7 @@ class NormAct(nn.Module):
 
 def norm_act(x: Tensor, scale: Tensor) -> Tensor:
     x = x.float()
-    if not is_for_cpu(x) or torch.compiler.is_compiling():
+    if not uses_cpu_kernels(x) or torch.compiler.is_compiling():
         return F.silu(F.rms_norm(x, scale.shape, scale, _EPS))
     if torch.is_grad_enabled():
         return _NormActOnCPU.apply(x, scale)  # type: ignore[no-untyped-call]
@@ -126,7 +128,9 @@ class BlockLinear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(blocks, inputs, outputs))
         self.bias = nn.Parameter(torch.zeros(blocks, 1, outputs)) if bias else None
-        _initial(self.weight, fan_in or blocks * inputs)  # the whole input's width, not a block's
+        _truncated_normal_(
+            self.weight, fan_in or blocks * inputs
+        )  # the whole input's width, not a block's
 
     def forward(self, x: Tensor) -> Tensor:
         return product(x, self.weight, None if self.bias is None else self.bias.transpose(0, 1))
@@ -143,6 +147,6 @@ def product(x: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
 def _product(x: Tensor, weight: Tensor, offset: Tensor | None) -> Tensor:
     if offset is None:
         return x @ weight
-    if is_for_cpu(x):
+    if uses_cpu_kernels(x):
         return (torch.addmm if weight.ndim == 2 else torch.baddbmm)(offset, x, weight)
     return x @ weight + offset  # the compiler fuses this sum into whatever comes next

@@ -8,14 +8,12 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.config.checks import Natural, Positive, Repeats, Rule, Width
-from framework.device.graphs import is_capturing
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from ..layers import Ensemble
-from ..returns import masked_mean
+from ..nets.layers import Ensemble
+from ..nets.returns import masked_mean
 from .agent import Dreamer
-from .behaviour import Behaviour
 from .v1 import DreamerV1
 from .v2 import DreamerV2
 from .v3 import DreamerV3
@@ -26,15 +24,15 @@ def disagreement(predictions: Tensor) -> Tensor:
     return (predictions - predictions.mean(0)).square().sum(0).mean(-1) / (len(predictions) - 1)
 
 
-def _explorers(values: Tensors) -> Tensors:
+def _prefixed(values: Tensors) -> Tensors:
     return {f"explorer/{key}": value for key, value in values.items()}
 
 
 class Plan2Explore(Dreamer):
-    """Put it before any Dreamer among a class's bases, and likewise its `Settings`.
+    """A mixin that makes any Dreamer explore. Put it, and its `Settings`, first among the bases.
 
-    It adds an ensemble that predicts the next observation's embedding, and a second behaviour,
-    whose reward is their disagreement. The first one is for the task.
+    It adds an ensemble that predicts the next observation's embedding, and a second behaviour, the
+    `explorer`, whose reward is the ensemble's disagreement. The first behaviour is for the task.
     """
 
     @dataclass(frozen=True, kw_only=True)
@@ -64,46 +62,53 @@ class Plan2Explore(Dreamer):
         sizes = [inputs, *settings.ensemble_hidden_sizes, self.encoder.size]
         self.ensemble = Ensemble(settings.ensemble_size, sizes, "relu")
         self.explorer = self.make_behaviour()
-        self.task_shapes_model = not self.is_exploring
         rates = [group["initial_lr"] for group in self.optimizer.param_groups]
         parts = self.ensemble, self.explorer.actor, self.explorer.critic
         for part, lr in zip(parts, rates, strict=True):
             self.optimizer.add_param_group({"params": part.parameters(), "initial_lr": lr})
 
     @property
+    def progress(self) -> float:
+        return super().progress
+
+    @progress.setter
+    def progress(self, value: float) -> None:
+        """Decides the phase on the host, as a graph may read a flag but not `progress`."""
+        self._progress, until = value, self.settings.explore_until
+        self._is_exploring = until is None or value < until / self.settings.total_steps
+
+    @property
     def is_exploring(self) -> bool:
-        """A graph sees the answer that the host got last, as it cannot read `progress`."""
-        if not is_capturing():
-            until, total = self.settings.explore_until, self.settings.total_steps
-            self._explores = until is None or self.progress < until / total
-        return self._explores
+        return self._is_exploring
 
-    def acting_behaviour(self, explore: bool) -> Behaviour:
-        """The explorer is evaluated too, if it is the only one that learns."""
-        is_explorers = self.is_exploring and (explore or not self.settings.learn_task)
-        return self.explorer if is_explorers else self.behaviour
+    @property
+    def task_shapes_model(self) -> bool:  # type: ignore[override]
+        return not self.is_exploring  # exploration knows of no task
 
-    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        self.task_shapes_model = not self.is_exploring  # exploration knows of no task
-        return super().update(batch)
+    def choose(self, features: Tensor, explore: bool) -> Tensor:
+        """The explorer acts while it explores, and in evaluation too if it alone learns."""
+        explorer_acts = self.is_exploring and (explore or not self.settings.learn_task)
+        return (self.explorer if explorer_acts else self.behaviour).act(features, explore)
 
-    def other_losses(
-        self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
+    def behaviour_losses(
+        self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor
     ) -> tuple[Tensors, Tensors]:
         losses: Tensors = {}
         metrics: Tensors = {}
         if self.settings.learn_task:
-            losses, metrics = super().other_losses(batch, embeddings, features, trained)
-        if self.task_shapes_model:  # exploring is over
+            losses, metrics = super().behaviour_losses(batch, embeddings, features, loss_mask)
+        if not self.is_exploring:
             return losses, metrics
 
-        is_step = trained[:-1] & batch["_mask"][1:] & ~batch["is_first"][1:, :, 0]
+        is_step = loss_mask[:-1] & batch["_mask"][1:] & ~batch["is_first"][1:, :, 0]
         actions = self.encode_action(batch["actions"][:-1])
         predictions = self.predict(features[:-1].detach(), actions)
         losses["ensemble"] = is_step * (predictions - embeddings[1:].detach()).square().mean((0, 3))
         metrics["explorer/disagreement"] = masked_mean(disagreement(predictions.detach()), is_step)
-        own = self.practise(self.explorer, self.intrinsic_reward, features, trained)
-        return losses | _explorers(own[0]), metrics | _explorers(own[1])
+        explorer_losses, explorer_metrics, _ = self.imagination_losses(
+            self.explorer, self.intrinsic_reward, features, loss_mask
+        )
+        return losses | _prefixed(explorer_losses), metrics | _prefixed(explorer_metrics)
 
     def predict(self, features: Tensor, actions: Tensor) -> Tensor:
         """Each member's guess at the next embedding, `[members, ..., size]`."""

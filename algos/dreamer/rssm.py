@@ -9,17 +9,18 @@ from torch.nn import functional as F
 
 from framework.device.compiling import compilable
 
-from .held import Layers, hold
 from .latents import Latents
 from .layers import BlockLinear, Linear, NormAct, mlp, tanh_
+from .unrolled import StepLayers, unroll
 
-_ADVANCING = ("from_h", "from_z", "hidden_shared", "hidden_own", "hidden_norm", "gates")
+_RECURRENT = ("from_h", "from_z", "hidden_shared", "hidden_own", "hidden_norm", "gates")
 
 
 class RSSM(nn.Module):
-    """`h` is `[..., recurrent_size]`, and `z` is `[..., *latents.shape]`.
+    """The sequence model (`advance`), the dynamics predictor (`prior`) and the `posterior`.
 
-    In a loop over time, methods take `held`: stand-ins for the layers that they call.
+    `h` is `[..., recurrent_size]`, and `z` is `[..., *latents.shape]`. In a loop over time, methods
+    take `layers`, which are that step's faster copies from `unroll`.
     """
 
     def __init__(
@@ -52,9 +53,11 @@ class RSSM(nn.Module):
             NormAct(hidden_size), Linear(hidden_size, latents.n_logits)
         )
 
-    def advance(self, h: Tensor, z: Tensor, action: Tensor, held: Layers | None = None) -> Tensor:
+    def advance(
+        self, h: Tensor, z: Tensor, action: Tensor, layers: StepLayers | None = None
+    ) -> Tensor:
         """The next `h`, `[batch, ...]`. `action` has been through `from_action`."""
-        net: Any = self if held is None else held
+        net: Any = self if layers is None else layers
         shared = torch.cat([net.from_h(h), net.from_z(z.flatten(-2)), action], -1)
         h = h.view(h.shape[0], self.blocks, -1)  # `len` would fix the batch size of an export
         x = net.hidden_shared(shared).view_as(h) + net.hidden_own(h)
@@ -66,24 +69,35 @@ class RSSM(nn.Module):
     def prior(self, h: Tensor) -> Tensor:
         return self.latents(self.prior_logits(h))
 
-    def posterior(self, h: Tensor, evidence: Tensor, held: Layers | None = None) -> Tensor:
-        """`evidence` is an observation's embedding that has been through `from_embedding`."""
-        net: Any = self if held is None else held
+    def posterior(self, h: Tensor, evidence: Tensor, layers: StepLayers | None = None) -> Tensor:
+        """The posterior over `z`. `evidence` is an embedding after `from_embedding`."""
+        net: Any = self if layers is None else layers
         return self.latents(net.posterior_logits(net.posterior_own(h) + evidence))
 
-    def held_for_imagining(self) -> Layers:
-        return hold(self._layers("from_action", "prior_logits"), 1, 1, learns=False)[0]
+    def imagination_layers(self) -> StepLayers:
+        """The `layers` for every step of `imagine_row`. Their weights get no gradient."""
+        return unroll(
+            self._recurrent_layers_and("from_action", "prior_logits"), 1, 1, trainable=False
+        )[0]
 
-    def imagine_row(self, h: Tensor, z: Tensor, action: Tensor, held: Any) -> tuple[Tensor, Tensor]:
-        h = self.advance(h, z, held.from_action(action), held)
-        return h, self.latents.sample(self.latents(held.prior_logits(h)))
+    def imagine_row(
+        self, h: Tensor, z: Tensor, action: Tensor, layers: Any
+    ) -> tuple[Tensor, Tensor]:
+        h = self.advance(h, z, layers.from_action(action), layers)
+        return h, self.latents.sample(self.latents(layers.prior_logits(h)))
 
     @compilable
     def observe_row(
-        self, h: Tensor, z: Tensor, action: Tensor, evidence: Tensor, keep: Tensor, held: Layers
+        self,
+        h: Tensor,
+        z: Tensor,
+        action: Tensor,
+        evidence: Tensor,
+        keep: Tensor,
+        layers: StepLayers,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        h = self.advance(h * keep, z * keep[..., None], action, held)
-        posterior = self.posterior(h, evidence, held)
+        h = self.advance(h * keep, z * keep[..., None], action, layers)
+        posterior = self.posterior(h, evidence, layers)
         return h, self.latents.sample(posterior), posterior
 
     def observe(
@@ -96,13 +110,14 @@ class RSSM(nn.Module):
         """
         keep = (~is_first).float()
         previous_actions = self.from_action(actions.roll(1, 0) * keep)
-        layers = self._layers("posterior_own", "posterior_logits")
-        held = hold(layers, len(keep), keep.shape[1], learns=torch.is_grad_enabled())
-        h, z = (
-            part.detach().requires_grad_() for part in context
-        )  # as later rows: one compilation
+        modules = self._recurrent_layers_and("posterior_own", "posterior_logits")
+        layers = unroll(modules, len(keep), keep.shape[1], trainable=torch.is_grad_enabled())
+        # They need gradients as later states do, so that `observe_row` is compiled only once.
+        h, z = (part.detach().requires_grad_() for part in context)
         states: list[tuple[Tensor, Tensor, Tensor]] = []
-        for row in zip(previous_actions, self.from_embedding(embeddings), keep, held, strict=True):
+        for row in zip(
+            previous_actions, self.from_embedding(embeddings), keep, layers, strict=True
+        ):
             h, z, posterior = self.observe_row(h, z, *row)
             if not states:
                 h, z = h.lerp(context[0], keep[0]), z.lerp(context[1], keep[0, ..., None])
@@ -110,9 +125,10 @@ class RSSM(nn.Module):
         all_h, all_z, posteriors = map(torch.stack, zip(*states, strict=True))
         return all_h, all_z, posteriors
 
-    def _layers(self, *others: str) -> dict[str, nn.Module]:
-        return {name: self.get_submodule(name) for name in (*_ADVANCING, *others)}
+    def _recurrent_layers_and(self, *others: str) -> dict[str, nn.Module]:
+        return {name: self.get_submodule(name) for name in (*_RECURRENT, *others)}
 
 
 def features_of(h: Tensor, z: Tensor) -> Tensor:
+    """The model state as one vector, which the heads, the actor and the critic read."""
     return torch.cat([h, z.flatten(-2)], -1)

@@ -11,10 +11,10 @@ from framework.agent import Tensors
 from framework.config.checks import Fraction, NonNegative, Positive
 from framework.distributed.ranks import Ranks
 
-from ..layers import move_towards
+from ..nets.layers import move_towards
 from .behaviour import Behaviour, Dream
-from .early import EarlyDreamer
 from .latents import Gaussian, Latents
+from .v1_v2 import DreamerV1V2Base
 
 
 class BehaviourV1(Behaviour):
@@ -43,18 +43,20 @@ class BehaviourV1(Behaviour):
         return torch.cat([self.bound(values) + noise, choices], -1)
 
     def losses(
-        self, dream: Dream, returns: Tensor, counted: Tensor, ranks: Ranks
+        self, dream: Dream, returns: Tensor, mask: Tensor, ranks: Ranks
     ) -> tuple[Tensors, Tensors]:
         return {"policy": -returns, "value": dream.value_loss(returns)}, {}
 
-    def follow_critic(self, updates: int) -> None:
-        """The copy only lets the actor's gradient pass through the critic without training it."""
+    def update_slow_critic(self, updates: int) -> None:
+        """Keeps an exact copy, through which the actor's gradient passes without training it."""
         move_towards(self.slow_critic, self.critic, 1.0)
 
 
-class DreamerV1(EarlyDreamer):
+class DreamerV1(DreamerV1V2Base):
+    """Dreamer with Gaussian latents."""
+
     @dataclass(frozen=True, kw_only=True)
-    class Settings(EarlyDreamer.Settings):
+    class Settings(DreamerV1V2Base.Settings):
         """Explained in `configs/algo/dreamer_v1.yaml`."""
 
         min_std: Positive

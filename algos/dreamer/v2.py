@@ -9,11 +9,11 @@ from framework.agent import Tensors
 from framework.config.checks import Count, Fraction, NonNegative
 from framework.distributed.ranks import Ranks
 
-from ..layers import move_towards
+from ..nets.layers import move_towards
 from .agent import Dreamer
 from .behaviour import Behaviour, Dream
-from .early import EarlyDreamer
 from .latents import Categorical, Classes
+from .v1_v2 import DreamerV1V2Base
 
 
 class BehaviourV2(Behaviour):
@@ -31,23 +31,26 @@ class BehaviourV2(Behaviour):
         return mean.tanh(), 0.1 + 2 * torch.sigmoid(spread / 2)
 
     def losses(
-        self, dream: Dream, returns: Tensor, counted: Tensor, ranks: Ranks
+        self, dream: Dream, returns: Tensor, mask: Tensor, ranks: Ranks
     ) -> tuple[Tensors, Tensors]:
         advantages = (returns - dream.values[:-1]).detach()
         objective = returns.lerp(dream.log_probs * advantages, self.reinforce_share)
         bonus = self.settings.ent_coef * dream.entropies
         return {"policy": -(objective + bonus), "value": dream.value_loss(returns)}, {}
 
-    def follow_critic(self, updates: int) -> None:
+    def update_slow_critic(self, updates: int) -> None:
         if updates % self.settings.slow_critic_every == 0:
             move_towards(self.slow_critic, self.critic, 1.0)
 
 
-class DreamerV2(EarlyDreamer):
-    """KL balancing is in the config: `dynamics` has four times the scale of `representation`."""
+class DreamerV2(DreamerV1V2Base):
+    """Dreamer with categorical latents and a target critic.
+
+    KL balancing is in the config: `dynamics` has four times the scale of `representation`.
+    """
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(EarlyDreamer.Settings):
+    class Settings(DreamerV1V2Base.Settings):
         """Explained in `configs/algo/dreamer_v2.yaml`."""
 
         classes: Classes

@@ -10,19 +10,37 @@ from framework.agent import Tensors
 from framework.config.checks import Fraction, Natural, NonNegative, Positive, Rule, Width
 from framework.distributed.ranks import Ranks
 
-from ..layers import move_towards
-from ..returns import replayed_returns
+from ..nets.layers import move_towards
+from ..nets.returns import replayed_returns
 from .agent import Dreamer, LossScales
 from .behaviour import Behaviour, Dream
+from .heads import TwoHot, TwoHotDistribution
 from .laprop import LaProp
 from .latents import Categorical, Classes
 from .layers import mlp
-from .scalars import Histogram, ReturnScale, TwoHot
 
 
 @dataclass(frozen=True)
 class LossScalesV3(LossScales):
     replay_value: NonNegative
+
+
+class ReturnNormalizer(nn.Module):
+    """The moving range from the 5th to the 95th percentile of returns, and at least 1."""
+
+    levels: Tensor
+    percentiles: Tensor
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("levels", torch.tensor([0.05, 0.95]), persistent=False)
+        self.register_buffer("percentiles", torch.zeros(2))
+
+    def forward(self, returns: Tensor, mask: Tensor) -> Tensor:
+        masked = torch.where(mask, returns.detach(), torch.nan)
+        self.percentiles.lerp_(masked.nanquantile(self.levels), self.rate)
+        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
 
 
 class BehaviourV3(Behaviour):
@@ -32,33 +50,37 @@ class BehaviourV3(Behaviour):
 
     def __init__(self, dreamer: Dreamer) -> None:
         super().__init__(dreamer)
-        self.return_scale = ReturnScale(self.settings.return_norm_rate)
+        self.return_scale = ReturnNormalizer(self.settings.return_norm_rate)
 
     def gaussian(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         return mean.tanh(), 0.1 + 0.9 * torch.sigmoid(spread + 2)
 
-    def judge(self, features: Tensor) -> tuple[Tensor, tuple[Histogram, Tensor]]:
+    def critic_outputs(self, features: Tensor) -> tuple[Tensor, tuple[TwoHotDistribution, Tensor]]:
         """Returns bootstrap from the fast critic. The slow one is only a second target."""
         critic = self.critic(features)
         return critic.mean(), (critic, self.slow_critic(features.detach()).mean())
 
     def losses(
-        self, dream: Dream, returns: Tensor, counted: Tensor, ranks: Ranks
+        self, dream: Dream, returns: Tensor, mask: Tensor, ranks: Ranks
     ) -> tuple[Tensors, Tensors]:
-        scale = self.return_scale(ranks.join(returns, 1), ranks.join(counted))
+        scale = self.return_scale(ranks.join(returns, 1), ranks.join(mask))
         advantages = (returns - dream.values[:-1]) / scale
-        errors = [critic.loss(target, slow) for (critic, slow), target in dream.judged(returns)]
+        errors = [
+            critic.loss(target, slow) for (critic, slow), target in dream.critic_targets(returns)
+        ]
         losses = {
             "policy": -(dream.log_probs * advantages + self.settings.ent_coef * dream.entropies),
             "value": torch.cat(errors).view_as(returns),
         }
         return losses, {"value/return_scale": scale}
 
-    def follow_critic(self, updates: int) -> None:
+    def update_slow_critic(self, updates: int) -> None:
         move_towards(self.slow_critic, self.critic, self.settings.slow_critic_rate)
 
 
 class DreamerV3(Dreamer):
+    """Dreamer with categorical latents, two-hot heads and normalized returns."""
+
     @dataclass(frozen=True, kw_only=True)
     class Settings(Dreamer.Settings):
         """Explained in `configs/algo/dreamer_v3.yaml`."""
@@ -92,16 +114,16 @@ class DreamerV3(Dreamer):
         groups = self.parameter_groups(s.lr, s.lr)
         return LaProp(groups, s.lr, s.adaptive_grad_clip, s.warmup_updates)
 
-    def other_losses(
-        self, batch: Tensors, embeddings: Tensor, features: Tensor, trained: Tensor
+    def behaviour_losses(
+        self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor
     ) -> tuple[Tensors, Tensors]:
-        losses, metrics, returns = self.practise(
-            self.behaviour, self.task_reward, features, trained
+        losses, metrics, returns = self.imagination_losses(
+            self.behaviour, self.task_reward, features, loss_mask
         )
         return losses | {"replay_value": self.replay_value_loss(batch, features, returns)}, metrics
 
     def replay_value_loss(self, batch: Tensors, features: Tensor, imagined: Tensor) -> Tensor:
-        """The critic along real rewards, bootstrapped from each state's imagined return."""
+        """The critic's loss on replayed rewards, bootstrapped from each state's imagined return."""
         s, rewards = self.settings, batch["rewards"][..., 0]
         returns, starts_step = replayed_returns(batch, rewards, imagined, s.gamma, s.lmbda)
         slow_values = self.behaviour.slow_critic(features[:-1].detach()).mean()

@@ -24,7 +24,7 @@ def test_the_loss_is_unclipped_and_leaves_out_masked_rows():
         "_returns": tensor([5.0, 1, 1000]),
         "_mask": tensor([1.0, 1, 0]),
     }
-    loss, terms = agent.loss(agent.weigh(steps))
+    loss, terms = agent.loss(agent.with_advantages(steps))
     policy = (3 * math.log(4) - 1 * math.log(4 / 3)) / 2
     entropy = math.log(4) / 4 + 3 * math.log(4 / 3) / 4
     assert [term.item() for term in terms.values()] == pytest.approx([policy, 5, entropy])

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import framework
-from framework.algos.adam import Adam
+from framework.algos.nets.adam import Adam
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.device.compiling import compile_agent
 from framework.device.transfer import to_arrays

@@ -6,9 +6,10 @@ import torch
 from torch.testing import assert_close
 
 import framework
+from framework.algos.dreamer.heads import TwoHot, symexp, symlog
 from framework.algos.dreamer.laprop import LaProp
 from framework.algos.dreamer.layers import BlockLinear, NormAct
-from framework.algos.dreamer.scalars import ReturnScale, TwoHot, symexp, symlog
+from framework.algos.dreamer.v3 import ReturnNormalizer
 from tests.algos.batches import agent_of, trained_by
 from tests.runs import QUIET, TINY, metrics, rows
 
@@ -88,7 +89,10 @@ def test_free_bits_floor_the_sum_over_latents(batch, latents):
 
 
 def test_return_scale_is_a_moving_range_of_at_least_one():
-    scale, returns = ReturnScale(rate=0.01), torch.cat([torch.arange(101.0), torch.tensor([1e9])])
+    scale, returns = (
+        ReturnNormalizer(rate=0.01),
+        torch.cat([torch.arange(101.0), torch.tensor([1e9])]),
+    )
     counted = returns < 1e9
     assert scale(returns, counted) == 1  # 0.01 * (95 - 5), with no bias correction
     assert scale(returns, counted).item() == pytest.approx(90 * (1 - 0.99**2))
@@ -198,7 +202,7 @@ def test_which_losses_train_which_networks(agent, batch):
         torch.nn.init.normal_(head[-2].weight)
     h, z, posterior = observe(agent, batch)
     features = torch.cat([h, z.flatten(-2)], -1)
-    losses, _ = agent.other_losses(batch, None, features, batch["_mask"])
+    losses, _ = agent.behaviour_losses(batch, None, features, batch["_mask"])
     assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
     assert trained_by(losses["value"], agent) == {"behaviour.critic"}
     assert trained_by(losses["replay_value"], agent) == {"behaviour.critic", "rssm", "encoder"}

@@ -4,7 +4,7 @@ from torch import tensor
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from framework.algos.layers import Ensemble
+from framework.algos.nets.layers import Ensemble
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import TINY
 

@@ -11,10 +11,17 @@ from tests.runs import TINY, metrics, rows
 VERSIONS = ["p2e_dv1", "p2e_dv2", "p2e_dv3"]
 
 
-def other_losses(agent, batch):
+def behaviour_losses(agent, batch):
     embeddings = agent.encoder(batch)
     h, z, _ = agent.observe(batch, embeddings)
-    return agent.other_losses(batch, embeddings, torch.cat([h, z.flatten(-2)], -1), batch["_mask"])
+    return agent.behaviour_losses(
+        batch, embeddings, torch.cat([h, z.flatten(-2)], -1), batch["_mask"]
+    )
+
+
+def who_acts(agent, explore):
+    agent.explorer.act, agent.behaviour.act = (lambda *_: "explorer"), (lambda *_: "task")
+    return agent.choose(None, explore)
 
 
 def test_disagreement_is_the_members_variance():
@@ -31,7 +38,7 @@ def test_the_ensemble_predicts_the_next_embedding_within_episodes():
     batch["is_first"][2, 0], batch["_mask"][4, 1] = True, False
     embeddings = torch.arange(5.0).view(5, 1, 1).expand(5, 3, 8)
     features = torch.zeros(5, 3, agent.feature_size)
-    losses, results = agent.other_losses(batch, embeddings, features, batch["_mask"])
+    losses, results = agent.behaviour_losses(batch, embeddings, features, batch["_mask"])
     assert losses["ensemble"].T.tolist() == [[2, 0, 2, 5], [2, 1, 2, 0], [2, 1, 2, 5]]
     assert results["explorer/disagreement"] == 2
     # Two steps pay 10 x 2 each, the second is discounted by a half, and the critic says 0.
@@ -43,14 +50,14 @@ def test_the_ensemble_sees_each_state_with_the_action_taken_there():
     batch, seen = batch_of(agent), []
     agent.ensemble.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     features = torch.randn(5, 3, agent.feature_size)
-    agent.other_losses(batch, torch.zeros(5, 3, 8), features, batch["_mask"])
+    agent.behaviour_losses(batch, torch.zeros(5, 3, 8), features, batch["_mask"])
     assert seen[0].equal(torch.cat([features, batch["actions"]], -1)[:4].flatten(0, 1))
 
 
 @pytest.mark.parametrize("algo", VERSIONS)
 def test_which_losses_train_which_networks(algo):
     agent = agent_of(*TINY[algo])
-    losses, _ = other_losses(agent, batch_of(agent))
+    losses, _ = behaviour_losses(agent, batch_of(agent))
     assert trained_by(losses["ensemble"], agent) == {"ensemble"}
     assert trained_by(losses["explorer/policy"], agent) == {"explorer.actor"}
     assert trained_by(losses["explorer/value"], agent) == {"explorer.critic"}
@@ -73,18 +80,16 @@ def test_the_tasks_rewards_shape_the_model_only_after_exploring(algo):
 def test_the_explorer_acts_until_its_step_and_never_in_evaluation():
     agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=30", "algo.total_steps=100")
     batch = batch_of(agent)
-    for progress, trainer in ((0.29, agent.explorer), (0.3, agent.behaviour)):
-        agent.progress = progress
-        results, _ = agent.update(batch)
-        assert list(map(agent.acting_behaviour, (True, False))) == [trainer, agent.behaviour]
-        assert ("loss/ensemble" in results) == (trainer is agent.explorer)
+    for agent.progress, actor in ((0.29, "explorer"), (0.3, "task")):
+        assert [who_acts(agent, explore) for explore in (True, False)] == [actor, "task"]
+        assert ("loss/ensemble" in agent.update(batch)[0]) == (actor == "explorer")
 
 
 def test_the_task_may_be_left_alone_unless_it_is_to_take_over():
     agent = agent_of(*TINY["p2e_dv3"], "algo.learn_task=False", "algo.explore_until=null")
-    losses, _ = other_losses(agent, batch_of(agent))
+    losses, _ = behaviour_losses(agent, batch_of(agent))
     assert losses.keys() == {"ensemble", "explorer/policy", "explorer/value"}
-    assert agent.acting_behaviour(False) is agent.explorer
+    assert who_acts(agent, explore=False) == "explorer"
     with pytest.raises(framework.ConfigError, match=r"needs algo\.learn_task=True"):
         agent_of(*TINY["p2e_dv3"], "algo.learn_task=False")
 
@@ -109,7 +114,7 @@ def test_finetuning_starts_from_the_explorations_weights_and_buffer(algo):
 def test_with_no_steps_to_explore_the_explorer_never_acts_but_a_resume_may_call_on_it():
     agent = agent_of(*TINY["p2e_dv3"], "algo.explore_until=0")
     agent.load_state_dict(agent_of(*TINY["p2e_dv3"]).state_dict())
-    assert agent.acting_behaviour(True) is agent.behaviour
+    assert who_acts(agent, explore=True) == "task"
     run = framework.train([*TINY["p2e_dv3"], "algo.explore_until=0", "algo.total_steps=60"])
     longer = "algo.total_steps=99", "algo.explore_until=null"
     framework.train([f"checkpoint.resume_from={run}", *longer])

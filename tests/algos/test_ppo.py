@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import framework
 from framework.algos.actor_critic import standardize
-from framework.algos.distributions import ActionDistribution, Choices
-from framework.algos.normalization import Normalizer, RewardScaler
+from framework.algos.nets.distributions import ActionDistribution, Choices
+from framework.algos.nets.normalization import Normalizer, RewardScaler
 from framework.algos.ppo import clipped_objective, value_error
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.spaces.actions import Actions
@@ -52,7 +52,7 @@ def test_lagging_rows_are_judged_against_the_policy_that_chose_them():
     agent.rows_lag = True
     rows = batch_of(agent)
     action, _, extras = agent.act({"state": rows["state"][0]}, {}, explore=True)
-    assert_close(extras["log_probs"], agent.judge(rows["state"][0])[0].log_prob(action))
+    assert_close(extras["log_probs"], agent.policy_and_values(rows["state"][0])[0].log_prob(action))
     rows["log_probs"] = torch.full(rows["state"].shape[:2], -7.0)
     assert agent.prepare(rows)["_log_probs"].unique().tolist() == [-7]
 
@@ -87,9 +87,9 @@ def test_a_few_rows_are_sampled_from_the_policy_that_the_update_sees(options):
         for parameter in agent.parameters():
             parameter.normal_(std=0.5)
         rows = {"state": state.expand(1000, -1)}
-        assert agent._few.takes(rows["state"]) == (options == [3, 3])
+        assert agent._numpy_actor.supports(rows["state"]) == (options == [3, 3])
         drawn = torch.cat([agent.act(rows, {}, explore=True)[0] for _ in range(20)])
-        policy, _ = agent.judge(state)
+        policy, _ = agent.policy_and_values(state)
     assert_close(drawn[:, :2].mean(0), policy.mean[0], atol=0.05, rtol=0)
     assert_close(drawn[:, :2].std(0), policy.log_std.exp(), atol=0, rtol=0.02)
     shares = torch.nn.functional.one_hot(drawn[:, 2:].long()).float().mean(0)

@@ -19,7 +19,7 @@ def test_the_memory_follows_the_gru_and_an_episodes_start_clears_it():
         agent.cell.weight_ih[2, 0] = 1
     encoded = tensor([[math.atanh(0.5), 0]]).expand(3, 2)
     is_first = tensor([False, False, True]).view(3, 1, 1)
-    memories = agent.remember(encoded, tensor([[0.9]]), is_first)
+    memories = agent.unroll_gru(encoded, tensor([[0.9]]), is_first)
     assert_close(memories[:, 0], tensor([0.7, 0.6, 0.25]))
 
 

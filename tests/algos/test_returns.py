@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from framework.algos.returns import lambda_returns, replayed_returns
+from framework.algos.nets.returns import lambda_returns, replayed_returns
 
 
 def columns(*environments):

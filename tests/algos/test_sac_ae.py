@@ -60,7 +60,7 @@ def test_the_targets_encoder_follows_at_a_rate_of_its_own():
     for critic, value in ((agent.critic, 1), (agent.target, 0)):
         for parameter in critic.parameters():
             torch.nn.init.constant_(parameter, value)
-    agent.follow_critic()
+    agent.update_target()
     for part, expected in ((agent.target.q, 0.25), (agent.target.encoder, 0.5)):
         assert all((parameter == expected).all() for parameter in part.parameters())
 

@@ -48,15 +48,15 @@ def test_so_do_they_with_the_buffer_on_the_gpu(algo, capsys):
 
 
 class ReadsOnTheHost(SAC):
-    def follow_critic(self):
+    def update_target(self):
         if self.log_alpha < 100:
-            super().follow_critic()
+            super().update_target()
 
 
 class WaitsForTheDevice(SAC):
-    def follow_critic(self):
+    def update_target(self):
         torch.cuda.synchronize()  # only the driver refuses this one
-        super().follow_critic()
+        super().update_target()
 
 
 @pytest.mark.parametrize("cls", [ReadsOnTheHost, WaitsForTheDevice])

@@ -51,9 +51,9 @@ class Frozen(SAC):
 
 
 class ReadsOnTheHost(SAC):
-    def follow_critic(self):  # at the very end, when both optimizers have stepped
+    def update_target(self):  # at the very end, when both optimizers have stepped
         if self.log_alpha < 100:
-            super().follow_critic()
+            super().update_target()
 
 
 class ReadsProgress(SAC):

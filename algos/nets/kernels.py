@@ -1,4 +1,4 @@
-"""Where a CPU and a GPU are fastest with different operations for the same result."""
+"""Chooses between operations that give the same result, where a CPU and a GPU differ in speed."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from torch import Tensor
 CPU_TYPES = {"cpu"}
 
 
-def is_for_cpu(x: Tensor) -> bool:
+def uses_cpu_kernels(x: Tensor) -> bool:
     return x.device.type in CPU_TYPES
 
 
@@ -17,7 +17,7 @@ def one_hot(indices: Tensor, count: int) -> Tensor:
 
 
 def pick(values: Tensor, indices: Tensor) -> Tensor:
-    """`values.gather(-1, indices)`, whose gradient a GPU can make repeatable only by sorting."""
-    if is_for_cpu(values):
+    """`values.gather(-1, indices)`. On a GPU it masks, as a deterministic gather has to sort."""
+    if uses_cpu_kernels(values):
         return values.gather(-1, indices)
     return values[..., None, :].where(one_hot(indices, values.shape[-1]), 0).sum(-1)

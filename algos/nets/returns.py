@@ -1,4 +1,4 @@
-"""Returns along rows of the row format."""
+"""Computes λ-returns along stored rows or imagined states."""
 
 import torch
 from torch import Tensor

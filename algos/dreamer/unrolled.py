@@ -1,7 +1,7 @@
-"""Stand-ins for layers that a loop over time calls again and again.
+"""Faster copies of layers, for a loop over time that calls them at every step.
 
 Autograd would cast each weight and add to its gradient at every step, which costs more than the
-step. A stand-in has the weight detached and cast once, and adds its own slice of one
+step. A step's copy has the weight detached and cast once, and adds its own slice of one
 `[time, batch, ...]` tensor to the product. That tensor's gradient and the inputs of all steps then
 give the weight's gradient in one product.
 """
@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .layers import BlockLinear, Linear, NormAct, lowered, norm_act, product
+from .layers import BlockLinear, Linear, NormAct, norm_act, product, to_autocast_dtype
 
 Layer = Callable[[Tensor], Tensor]
 _KNOWN = (nn.Sequential, nn.Linear, Linear, BlockLinear, NormAct)
 
 
-class Layers:
-    """Stand-ins by the names of their layers. Calling it calls them in turn."""
+class StepLayers:
+    """One time step's copies, as attributes named after their layers. A call runs them in turn."""
 
     def __init__(self, names: Iterable[str], layers: Iterable[Layer]) -> None:
         self._in_turn = tuple(layers)
@@ -31,34 +31,36 @@ class Layers:
         return x
 
 
-def hold(layers: dict[str, nn.Module], steps: int, batch: int, learns: bool) -> list[Layers]:
-    """Stand-ins for each of `steps` steps, to be called once each on `[batch, ...]`.
+def unroll(
+    layers: dict[str, nn.Module], steps: int, batch: int, trainable: bool
+) -> list[StepLayers]:
+    """Copies the layers for each of `steps` steps. Call each copy once, on `[batch, ...]`.
 
-    Unless it `learns`, gradients only pass through.
+    Unless they are `trainable`, gradients pass through them and do not reach their weights.
     """
-    each = [_stand_ins(layer, steps, batch, learns) for layer in layers.values()]
-    return [Layers(layers, at_step) for at_step in zip(*each, strict=True)]
+    each = [_copies(layer, steps, batch, trainable) for layer in layers.values()]
+    return [StepLayers(layers, at_step) for at_step in zip(*each, strict=True)]
 
 
-def _stand_ins(layer: nn.Module, steps: int, batch: int, learns: bool) -> list[Any]:
+def _copies(layer: nn.Module, steps: int, batch: int, trainable: bool) -> list[Any]:
     hooks = layer._forward_pre_hooks, layer._forward_hooks, layer._backward_hooks
     if type(layer) not in _KNOWN or any(hooks):  # a user's: only it knows what it does
         return [layer] * steps
     if isinstance(layer, nn.Sequential):
-        return hold(dict(layer.named_children()), steps, batch, learns)
+        return unroll(dict(layer.named_children()), steps, batch, trainable)
     if isinstance(layer, NormAct):
-        scale = layer.scale if learns else layer.scale.detach()
+        scale = layer.scale if trainable else layer.scale.detach()
         return list(map(_Norm, scale.expand(steps, -1)))
     assert isinstance(layer, nn.Linear | BlockLinear)
     weight = layer.weight.mT if isinstance(layer, nn.Linear) else layer.weight
-    held, shape = lowered(weight.detach()), (*weight.shape[:-2], weight.shape[-1])
+    cast, shape = to_autocast_dtype(weight.detach()), (*weight.shape[:-2], weight.shape[-1])
     bias = None if layer.bias is None else layer.bias.view(1, *shape)
-    if not learns:
-        return [_Product(held, None if bias is None else bias.detach(), None)] * steps
+    if not trainable:
+        return [_Product(cast, None if bias is None else bias.detach(), None)] * steps
     bias = weight.new_zeros(1, *shape) if bias is None else bias
     inputs = [_Input() for _ in range(steps)]
     offsets = _Offsets.apply(weight, bias, inputs, batch)  # type: ignore[no-untyped-call]
-    return [_Product(held, *at_step) for at_step in zip(offsets, inputs, strict=True)]
+    return [_Product(cast, *at_step) for at_step in zip(offsets, inputs, strict=True)]
 
 
 class _Norm:
@@ -70,20 +72,20 @@ class _Norm:
 
 
 class _Input:
-    """Apart from its `_Product`, or the backward pass would keep itself alive in a cycle."""
+    """Records a step's input. Kept on `_Product`, it would tie the backward pass into a cycle."""
 
     value: Tensor
 
 
 class _Product:
-    def __init__(self, weight: Tensor, offset: Tensor | None, noted: _Input | None) -> None:
-        self._weight, self._offset, self._noted = weight, offset, noted
+    def __init__(self, weight: Tensor, offset: Tensor | None, record: _Input | None) -> None:
+        self._weight, self._offset, self._record = weight, offset, record
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self._weight.dtype)
-        if self._noted is not None:
+        if self._record is not None:
             # The compiler fails to rebuild some results that are detached views of others.
-            self._noted.value = x.detach().clone() if torch.compiler.is_compiling() else x.detach()
+            self._record.value = x.detach().clone() if torch.compiler.is_compiling() else x.detach()
         return product(x, self._weight, self._offset)
 
 

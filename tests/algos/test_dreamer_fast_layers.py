@@ -10,11 +10,11 @@ import torch._inductor.config
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from framework.algos import kernels
-from framework.algos.dreamer import held
+from framework.algos.dreamer import unrolled
 from framework.algos.dreamer.convolutions import Conv, MaxPool, UpConv
+from framework.algos.dreamer.heads import TwoHot
 from framework.algos.dreamer.layers import Linear
-from framework.algos.dreamer.scalars import TwoHot
+from framework.algos.nets import kernels
 from framework.device.compiling import compile_agent
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import ROOT, TINY
@@ -81,7 +81,7 @@ def test_an_update_leaves_no_inputs_for_the_garbage_collector():
     gc.disable()
     try:
         agent.update(batch_of(agent))
-        assert not [each for each in gc.get_objects() if type(each) is held._Input]
+        assert not [each for each in gc.get_objects() if type(each) is unrolled._Input]
     finally:
         gc.enable()
 
@@ -122,7 +122,7 @@ def test_a_users_own_layer_or_hook_in_the_recurrent_model_takes_part_in_training
 
 
 @pytest.mark.slow
-def test_compiled_stand_ins_give_the_same_gradients():
+def test_compiled_step_layers_give_the_same_gradients():
     """Only the loop over time is compiled, as the whole takes minutes."""
     expected = gradients("dreamer_v3")
     torch.manual_seed(0)

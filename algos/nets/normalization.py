@@ -47,7 +47,7 @@ class RewardScaler(nn.Module):
         self.running = torch.zeros(0, 1)  # for each environment
 
     def observe(self, rewards: Tensor, is_first: Tensor, gamma: float) -> None:
-        """Both are a rollout's `[steps + 1, n_envs, 1]`, whose first row the last one counted."""
+        """Takes in a rollout `[steps + 1, n_envs, 1]`, but for row 0, which ended the last one."""
         if self.running.shape != rewards.shape[1:]:
             self.running = torch.zeros_like(rewards[0])
         running = self.running = self.running.to(rewards)

@@ -1,4 +1,4 @@
-"""The networks between observations and model states."""
+"""The world model's encoder and decoder, for vectors and for images."""
 
 import math
 from collections.abc import Mapping
@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ..encoders import Encoder, Network, Shape, split_keys
+from ..nets.encoders import Encoder, Network, Shape, split_keys
 from .convolutions import ChannelNormAct, Conv, MaxPool, UpConv
+from .heads import Symlog, symlog
 from .layers import BlockLinear, NormAct, mlp
-from .scalars import Symlog, symlog
 
 _DEPTHS = (2, 3, 4, 4)  # each stage's channels, as multiples of `cnn_depth`
 
 
-def _smallest(shape: Shape) -> tuple[int, int]:
+def _final_grid(shape: Shape) -> tuple[int, int]:
     """An image's height and width after every stage has halved them, rounding up."""
     return math.ceil(shape[0] / 2 ** len(_DEPTHS)), math.ceil(shape[1] / 2 ** len(_DEPTHS))
 
@@ -29,7 +29,7 @@ def make_encoder(shapes: Mapping[str, Shape], hidden_size: int, cnn_depth: int) 
         for depth in (cnn_depth * multiple for multiple in _DEPTHS):
             layers += [Conv(channels, depth), MaxPool(), ChannelNormAct(depth)]
             channels = depth
-        return nn.Sequential(*layers, nn.Flatten()), math.prod(_smallest(shape)) * channels
+        return nn.Sequential(*layers, nn.Flatten()), math.prod(_final_grid(shape)) * channels
 
     return Encoder(shapes, vector_network, image_network)
 
@@ -39,7 +39,7 @@ class ImageDecoder(nn.Module):
         self, shape: Shape, h_size: int, z_size: int, hidden_size: int, cnn_depth: int, blocks: int
     ) -> None:
         super().__init__()
-        self.shape, self.blocks, self.grid = shape, blocks, _smallest(shape)
+        self.shape, self.blocks, self.grid = shape, blocks, _final_grid(shape)
         *depths, channels = (cnn_depth * multiple for multiple in _DEPTHS)
         cells = math.prod(self.grid)
         self.from_h = BlockLinear(blocks, h_size // blocks, cells * channels // blocks)

@@ -1,4 +1,4 @@
-"""How Dreamers predict numbers, and cope with those of any size: symlog, two-hot, scaling."""
+"""The output distributions of the reward head and the critic, and the symlog transform."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..kernels import pick
+from ..nets.kernels import pick
 
 _ROUNDING = 1e-4  # logits that are closer than this may differ only in how they were summed
 
@@ -24,17 +24,18 @@ class Symlog(nn.Module):
         return symlog(x)
 
 
-class Histogram(NamedTuple):
+class TwoHotDistribution(NamedTuple):
     """A number's distribution over bins `[..., bins]`."""
 
     logits: Tensor
     bins: Tensor
 
     def mean(self) -> Tensor:
-        """The outer bins are near 5e8, so their weights must cancel exactly while they are equal.
+        """The expected value `[...]`.
 
-        Bins that no target has reached have the first one's logit, but for rounding. That is
-        dropped, and so is their common probability, as the bins sum to 0.
+        The outer bins are near ±5e8, so equal probabilities there must cancel exactly. Bins that no
+        target has reached have the first bin's logit, but for rounding. We drop that rounding, and
+        subtract their common probability, which changes nothing as the bins sum to 0.
         """
         logits = self.logits.detach()
         probs = F.hardshrink(logits - logits[..., :1], _ROUNDING).softmax(-1)
@@ -51,7 +52,7 @@ class Histogram(NamedTuple):
 
 
 class TwoHot(nn.Module):
-    """Reads logits as a `Histogram` over an odd count of exponentially spaced bins.
+    """Reads logits as a `TwoHotDistribution` over an odd count of exponentially spaced bins.
 
     Both the weights and the mean are taken among the raw values, not in symlog space.
     """
@@ -64,12 +65,12 @@ class TwoHot(nn.Module):
         bins = torch.cat([-positive.flip(0), torch.zeros(1), positive])
         self.register_buffer("bins", bins, persistent=False)
 
-    def forward(self, logits: Tensor) -> Histogram:
-        return Histogram(logits.float(), self.bins)
+    def forward(self, logits: Tensor) -> TwoHotDistribution:
+        return TwoHotDistribution(logits.float(), self.bins)
 
 
-class Estimate(NamedTuple):
-    """A number's distribution before DreamerV3: a Gaussian of variance 1."""
+class UnitGaussianDistribution(NamedTuple):
+    """A Gaussian of variance 1, with which DreamerV1 and DreamerV2 predict a number."""
 
     value: Tensor
 
@@ -81,23 +82,5 @@ class Estimate(NamedTuple):
 
 
 class UnitGaussian(nn.Module):
-    def forward(self, outputs: Tensor) -> Estimate:
-        return Estimate(outputs[..., 0].float())
-
-
-class ReturnScale(nn.Module):
-    """The moving range from the 5th to the 95th percentile of returns, and at least 1."""
-
-    levels: Tensor
-    percentiles: Tensor
-
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
-        self.register_buffer("levels", torch.tensor([0.05, 0.95]), persistent=False)
-        self.register_buffer("percentiles", torch.zeros(2))
-
-    def forward(self, returns: Tensor, mask: Tensor) -> Tensor:
-        counted = torch.where(mask, returns.detach(), torch.nan)
-        self.percentiles.lerp_(counted.nanquantile(self.levels), self.rate)
-        return (self.percentiles[1] - self.percentiles[0]).clamp(min=1)
+    def forward(self, outputs: Tensor) -> UnitGaussianDistribution:
+        return UnitGaussianDistribution(outputs[..., 0].float())

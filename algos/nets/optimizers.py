@@ -1,4 +1,4 @@
-"""What our optimizers share, so that a graph can replay their steps."""
+"""The base class of our optimizers, whose steps a CUDA graph can replay."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ Group = dict[str, Any]
 
 
 @dataclass
-class _Scalars:
-    """A group's count and rate on its device, as a graph would freeze numbers."""
+class _DeviceValues:
+    """A group's step count and learning rate as tensors, as a graph would freeze numbers."""
 
     steps: Tensor
     rate: Tensor
@@ -25,7 +25,7 @@ class _Scalars:
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Has one count for each group, so a step must reach all of a group, or none.
+    """An optimizer with one step count for each group, so a step updates all of a group or none.
 
     It runs no hooks, and takes no closure: on small networks, they cost as much as the step.
     """
@@ -35,31 +35,33 @@ class Optimizer(torch.optim.Optimizer):
 
     def __init__(self, parameters: ParamsT, **settings: Any) -> None:
         super().__init__(parameters, settings | {"steps": 0})
-        self._scalars: dict[int, _Scalars] = {}
+        self._device_values: dict[int, _DeviceValues] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._scalars = {}  # loading comes through here, and has replaced the counts
+        self._device_values = {}  # loading comes through here, and has replaced the counts
 
     def rate(self, group: Group) -> float:
         return group["lr"]
 
-    def descend(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
-        """One group's step. `lists` are the weights, their gradients, and each of the moments."""
+    def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
+        """Updates one group. `lists` are the weights, their gradients, and each of the moments."""
         raise NotImplementedError
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for index, group in enumerate(self.param_groups):
-            if rows := list(self._reached(group)):
-                scalars = self._scalars.get(index) or self._make_scalars(index, rows[0][0])
-                on_host(partial(self._count, group, scalars))
+            if rows := list(self._with_gradients(group)):
+                values = self._device_values.get(index) or self._make_device_values(
+                    index, rows[0][0]
+                )
+                on_host(partial(self._count_step, group, values))
                 lists = map(list, zip(*rows, strict=True))
-                self.descend(group, scalars.steps.add_(1), scalars.rate, *lists)
+                self.step_group(group, values.steps.add_(1), values.rate, *lists)
 
     step.hooked = True  # type: ignore[attr-defined]  # or torch adds its profiler
 
-    def _reached(self, group: Group) -> Iterator[tuple[Tensor, ...]]:
+    def _with_gradients(self, group: Group) -> Iterator[tuple[Tensor, ...]]:
         for weight in group["params"]:
             if (gradient := weight.grad) is not None:
                 state = self.state[weight]
@@ -72,14 +74,14 @@ class Optimizer(torch.optim.Optimizer):
                     state |= {name: torch.zeros_like(weight) for name in self.moments}
                 yield weight, gradient, *map(state.get, self.moments)
 
-    def _make_scalars(self, index: int, like: Tensor) -> _Scalars:
-        """In the types that the fused kernels read."""
+    def _make_device_values(self, index: int, like: Tensor) -> _DeviceValues:
+        """Makes the tensors in the types that the fused kernels read."""
         steps = like.new_full((), self.param_groups[index]["steps"], dtype=torch.float32)
         rate = like.new_zeros((), dtype=torch.float64 if like.is_cpu else torch.float32)
-        return self._scalars.setdefault(index, _Scalars(steps, rate))
+        return self._device_values.setdefault(index, _DeviceValues(steps, rate))
 
-    def _count(self, group: Group, scalars: _Scalars) -> None:
+    def _count_step(self, group: Group, values: _DeviceValues) -> None:
         group["steps"] += 1
-        if (rate := self.rate(group)) != scalars.filled_with:
-            scalars.rate.fill_(rate)
-            scalars.filled_with = rate
+        if (rate := self.rate(group)) != values.filled_with:
+            values.rate.fill_(rate)
+            values.filled_with = rate

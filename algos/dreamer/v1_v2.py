@@ -1,4 +1,4 @@
-"""What DreamerV1 and DreamerV2 share, and DreamerV3 does not."""
+"""The base class of DreamerV1 and DreamerV2."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,14 @@ from framework.agent import Tensors
 from framework.config.checks import Positive
 from framework.spaces import Spaces
 
-from ..adam import Adam
+from ..nets.adam import Adam
 from .agent import Dreamer
+from .heads import UnitGaussian
 from .layers import mlp
-from .scalars import UnitGaussian
 
 
-class EarlyDreamer(Dreamer):
-    """They predict numbers as Gaussians, and give each part its own Adam rate."""
+class DreamerV1V2Base(Dreamer):
+    """A Dreamer with Gaussian heads, and an Adam rate each for its model, actor and critic."""
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(Dreamer.Settings):

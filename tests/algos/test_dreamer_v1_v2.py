@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import framework
 from framework.algos.dreamer.behaviour import Dream
+from framework.algos.dreamer.heads import UnitGaussianDistribution
 from framework.algos.dreamer.latents import Gaussian
-from framework.algos.dreamer.scalars import Estimate
 from tests.algos.batches import agent_of, batch_of, trained_by
 from tests.runs import QUIET, TINY, metrics
 
@@ -34,15 +34,24 @@ def test_gaussian_latents():
 
 def test_a_number_is_predicted_as_a_gaussian_of_variance_one():
     value, target = tensor([1.0, -2.0]), tensor([4.0, -2.0])
-    assert Estimate(value).loss(target).tolist() == [4.5, 0]
+    assert UnitGaussianDistribution(value).loss(target).tolist() == [4.5, 0]
     likelihood = distributions.Normal(value, 1).log_prob
-    assert_close(Estimate(value).loss(target), likelihood(value) - likelihood(target))
+    assert_close(
+        UnitGaussianDistribution(value).loss(target), likelihood(value) - likelihood(target)
+    )
 
 
 def one_step():
     """From a state of value 3, by an action with a log-probability of -2 and an entropy of 0.5."""
     states, zeros = tensor([[3.0], [0.0]]), torch.zeros(2, 1)
-    return Dream(zeros, zeros, states, tensor([[-2.0]]), tensor([[0.5]]), [Estimate(tensor([1.0]))])
+    return Dream(
+        zeros,
+        zeros,
+        states,
+        tensor([[-2.0]]),
+        tensor([[0.5]]),
+        [UnitGaussianDistribution(tensor([1.0]))],
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,11 +81,11 @@ def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
     agent = agent_of(*TINY["dreamer_v1"], "algo.lmbda=1")
     rewards, continues, values = tensor([[0, 1, 2], [0.8, 0.5, 0.25], [9, 9, 8]]).unsqueeze(-1)
     zeros = torch.zeros(2, 1)
-    agent.behaviour.imagine = lambda *_: Dream(
-        rewards, continues, values, zeros, zeros, [*map(Estimate, zeros)]
+    agent.imagine = lambda *_: Dream(
+        rewards, continues, values, zeros, zeros, [*map(UnitGaussianDistribution, zeros)]
     )
     starts, trained = torch.zeros(1, 1, 1), tensor([[True]])
-    losses, _, first = agent.practise(agent.behaviour, None, starts, trained)
+    losses, _, first = agent.imagination_losses(agent.behaviour, None, starts, trained)
     # The returns are 2 + 8 / 4 = 4 and, before that, 1 + 4 / 2 = 3. Their weights: 0.4 and 0.8.
     assert first.item() == 3
     assert losses["policy"].item() == pytest.approx(-(0.8 * 3 + 0.4 * 4) / 2)
@@ -86,7 +95,7 @@ def test_a_dreams_steps_count_as_far_as_it_is_likely_to_last():
 def test_an_imagined_reward_is_that_of_the_state_that_the_step_leads_to():
     agent = agent_of(*TINY["dreamer_v1"])
     states, actions = list(torch.randn(3, 4, agent.feature_size)), list(torch.zeros(2, 4, 2))
-    rewards, *_ = agent.behaviour.appraise(agent, agent.task_reward, states, actions)
+    rewards, *_ = agent.predict_heads(agent.behaviour, agent.task_reward, states, actions)
     assert_close(rewards, agent.reward(torch.cat(states[1:])).mean())
 
 
@@ -95,7 +104,7 @@ def test_the_actor_climbs_the_critics_values_where_there_is_no_reward():
     for last in (agent.reward[-2], agent.continuation[-1]):
         torch.nn.init.zeros_(last.weight)
     starts, trained = torch.randn(2, 3, agent.feature_size), torch.ones(2, 3, dtype=bool)
-    losses, _, _ = agent.practise(agent.behaviour, agent.task_reward, starts, trained)
+    losses, _, _ = agent.imagination_losses(agent.behaviour, agent.task_reward, starts, trained)
     assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
 
 
@@ -121,7 +130,7 @@ def test_the_returns_gradient_passes_through_the_dynamics_and_trains_the_actor_a
 ):
     agent = agent_of(*options, actions=actions)
     starts, trained = torch.randn(2, 3, agent.feature_size), torch.ones(2, 3, dtype=bool)
-    losses, _, _ = agent.practise(agent.behaviour, agent.task_reward, starts, trained)
+    losses, _, _ = agent.imagination_losses(agent.behaviour, agent.task_reward, starts, trained)
     assert trained_by(losses["policy"], agent) == {"behaviour.actor"}
     assert trained_by(losses["value"], agent) == {"behaviour.critic"}
     assert all(parameter.requires_grad for parameter in agent.rssm.parameters())

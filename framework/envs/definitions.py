@@ -1,4 +1,4 @@
-"""Takes along to a spawned process what it could not import, such as a notebook's classes."""
+"""Sends a spawned process the definitions that it could not import, such as a notebook's."""
 
 import pickle
 import sys
@@ -18,8 +18,9 @@ _MAIN = "__main__"
 
 
 class WithDefinitions:
-    """`work` for a child, which first gets the config's environment and its names in `__main__`.
+    """Wraps a child process's `work`, so that the child first gets what the config refers to.
 
+    That is the environment's registration, and the objects that the config names in `__main__`.
     A forked child has them already, and nothing is pickled for it.
     """
 
@@ -36,7 +37,7 @@ class WithDefinitions:
         return self._work, self._config, *self._packed
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        """This comes before the child unpickles its arguments, which may need the classes."""
+        """Define the objects before the child unpickles its arguments, which may need them."""
         self._work, self._config, *definitions = state
         self._error = None
         try:
@@ -46,7 +47,7 @@ class WithDefinitions:
 
     @cached_property
     def _packed(self) -> tuple[str, list[str], bytes | str]:
-        """The id and the names that travel, and their pickle or the reason why there is none."""
+        """The id and the names to send, and their pickle or the reason why there is none."""
         module, _, env_id = self._config.env.id.rpartition(":")
         spec = gym.registry.get(env_id) if module in ("", _MAIN) else None
         targets = [str(target) for _, target in find_targets(self._config.to_dict())]
@@ -62,7 +63,7 @@ class WithDefinitions:
 
 
 def _define(env_id: str, names: list[str], packed: bytes | str) -> None:
-    """A script is imported again by its child, and what it has then defined stays."""
+    """Add what this child lacks. What it defined itself, by importing a script again, stays."""
     main = vars(sys.modules[_MAIN])
     load_suite(env_id)
     try:

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from framework.config.schema import Config
+from framework.envs.implementations.in_process import InProcessEnvs
+from framework.envs.implementations.workers import WorkerEnvs
 from framework.envs.protocol import Envs
-from framework.envs.vector import Environments
-from framework.envs.watchdog import Pulse
+from framework.envs.watchdog import HangGuard
 
 
 def make_envs(
-    config: Config, indices: Sequence[int], rank: int = 0, pulses: Sequence[Pulse] = ()
+    config: Config, indices: Sequence[int], rank: int = 0, pulses: Sequence[HangGuard] = ()
 ) -> Envs:
     """Build the environments `indices` of a rank, each with a seed of its own.
 
@@ -17,4 +18,5 @@ def make_envs(
         pulses: One for each environment, if another process watches them for hangs, as the
             learner does for an actor's.
     """
-    return Environments(config, indices, rank, pulses)
+    implementation = InProcessEnvs if config.env.sync_env else WorkerEnvs
+    return implementation(config, indices, rank, pulses)

@@ -25,7 +25,7 @@ from framework.config.targets import (
     parameters,
 )
 from framework.envs.suites import load_suite
-from framework.envs.watchdog import Pulse, close_watched
+from framework.envs.watchdog import HangGuard, close_guarded
 from framework.envs.wrappers import (
     ActionRepeat,
     CheckResults,
@@ -33,8 +33,8 @@ from framework.envs.wrappers import (
     FillInfo,
     Score,
     TimeLimit,
-    repair,
-    wrong_results,
+    with_repairs,
+    wrong_results_error,
 )
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
@@ -46,7 +46,7 @@ _WRAPPED: weakref.WeakValueDictionary[int, CheckResults] = weakref.WeakValueDict
 
 
 def make_env(config: EnvConfig, render: bool = False) -> Env:
-    """The environment with its wrappers. Its observations are the raw ones that a policy takes."""
+    """Build an environment with its wrappers. It gives the raw observations that a policy takes."""
     spec = _find_spec(config.id)
     try:
         env = gym.make(
@@ -84,11 +84,11 @@ def _wrap(env: Env, config: EnvConfig, spec: EnvSpec) -> CheckResults:
     """Checkpoints find a layer's state by its depth, so a new layer can only go on the outside."""
     if isinstance(env, gym.wrappers.OrderEnforcing) and not _takes_seed(env.env):
         if not config.wrappers:
-            raise wrong_results("reset")
+            raise wrong_results_error("reset")
         env = env.env  # it would pass a seed, whatever the adapter does
     targets = [str(wrapper.get("_target_")) for wrapper in config.wrappers]
     may_convert = not all(target.startswith("gymnasium.") for target in targets)
-    env = score = Score(FillInfo(repair(env), only_none=may_convert))
+    env = score = Score(FillInfo(with_repairs(env), only_none=may_convert))
     limit = None
     if steps := config.max_episode_steps or spec.max_episode_steps:
         env = limit = TimeLimit(env, steps)
@@ -108,22 +108,23 @@ def _takes_seed(env: Env) -> bool:
 
 
 @contextmanager
-def opened_env(config: EnvConfig, render: bool, pulse: Pulse) -> Iterator[Env]:
-    """`make_env`, with the building and the closing under the watchdog's eye."""
-    env = pulse.call(make_env, config, render, timed=False)
+def opened_env(config: EnvConfig, render: bool, guard: HangGuard) -> Iterator[Env]:
+    """Build an environment and close it afterwards, with `guard` watching both for hangs."""
+    env = guard.call(make_env, config, render, timed=False)
     try:
         yield env
     finally:
-        close_watched(pulse.name, env.close)
+        close_guarded(guard.name, env.close)
 
 
 def read_spaces(config: EnvConfig, render: bool = False) -> Spaces:
-    with opened_env(config, render, Pulse("The environment")) as env:
+    """Build an environment only to learn its spaces."""
+    with opened_env(config, render, HangGuard("The environment")) as env:
         return Spaces(env.observation_space, env.action_space, config)
 
 
 def spec_as_json(config: EnvConfig) -> str:
-    """What `gymnasium.make` needs to build this environment in another program.
+    """Describe what `gymnasium.make` needs to build this environment in another program.
 
     Raises:
         ConfigError: No spec can describe it.

@@ -29,8 +29,6 @@ class Restored(NamedTuple):
         """Whether the open episode cannot be played on, so that the next step starts another."""
         return not (self.exact or self.episode_continues)
 
-    is_cut = episode_lost
-
 
 class Envs(Protocol):
     """A batch of `n_envs` environments, which turns a batch of actions into a batch of rows.

@@ -3,35 +3,35 @@
 Layers (the environment and its wrappers) that have `state_dict` and `load_state_dict` are loaded.
 If any layer has neither, the latest episodes are replayed from the state before a reset, and a
 digest of all that the environment returned shows whether they came out the same. Unless all layers
-are Gymnasium's or ours, their attributes are then put back and compared.
+are Gymnasium's or ours, their attributes are then restored and compared.
 """
 
 import math
-import struct
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from framework.config.schema import EnvConfig
-from framework.envs.attributes import Record
-from framework.envs.layers import Layers
 from framework.envs.make import make_env
-from framework.envs.protocol import Restored as Restored
+from framework.envs.protocol import Restored
+from framework.envs.restore.layer_state import LayerState
+from framework.envs.restore.replay_log import ReplayLog
 from framework.envs.wrappers import LIFE_LOST, as_number
 from framework.spaces import Spaces
 from framework.spaces.observations import Arrays
 from framework.state.randomness import PrivateGlobals
+from framework.state.stateful import list_briefly
 
-_STEPS_PER_NODE = 30
 _ADVICE = "Giving them state_dict and load_state_dict avoids this"
 
 
 class Step(NamedTuple):
+    """One environment's part of a row, without the action that is yet to be chosen."""
+
     observation: Arrays
     reward: float
     is_first: bool
@@ -40,52 +40,39 @@ class Step(NamedTuple):
     metrics: dict[str, float]  # of the episode that this step ends, if it does
 
 
-@dataclass
-class _Replay:
-    """All that plays the latest episodes again.
+class Stream:
+    """One environment that resets on the step after an episode's end, so each step gives a row.
 
-    Reading a user's attributes takes as long as many steps, so short episodes share one `start`.
+    Args:
+        replay_limit: The steps of an episode beyond which its actions are not kept for a replay.
+        on_replay_step: Called before each step of a replay, to show that the replay goes on.
     """
 
-    start: dict[str, Any] | None = None  # None in the first episode, which the seed decides
-    made: Record | None = None  # the attributes before the first reset, as some may have no seed
-    actions: bytearray = field(default_factory=bytearray)
-    earlier_steps: int = 0  # of the episodes before the open one
-    digest: int | None = None  # None while there is no episode to replay
-    # A new start is due after this many steps, or this much of the environment's time.
-    steps: float = 0
-    seconds_left: float = 0
-
-    def allow_for(self, seconds: float) -> None:
-        """Make the start last until the `seconds` that it took are a small part of the work."""
-        record: Record | None = self.start and self.start.get("attributes")
-        if record:
-            self.steps, self.seconds_left = _STEPS_PER_NODE * record["cost"], 1 + 50 * seconds
-
-    def is_long(self) -> bool:
-        return self.earlier_steps >= self.steps or self.seconds_left <= 0
-
-
-class Stream:
-    """Resets on the step after an episode's end, so that each step yields exactly one row."""
-
-    def __init__(self, config: EnvConfig, seed: int, replay_limit: int) -> None:
+    def __init__(
+        self,
+        config: EnvConfig,
+        seed: int,
+        replay_limit: int,
+        on_replay_step: Callable[[], None] = lambda: None,
+    ) -> None:
         self._config, self._first_seed = config, seed
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
+        self._on_replay_step = on_replay_step
         self._build()
         self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
 
     def _build(self) -> None:
         with (private := PrivateGlobals(self._first_seed)):
             self.env = make_env(self._config)
-        self._layers = Layers(self.env, private, self._first_seed)
-        self._env_step, self._env_reset = map(self._with_globals, (self.env.step, self.env.reset))
+        self._layers = LayerState(self.env, private, self._first_seed)
+        self._env_step = self._with_private_globals(self.env.step)
+        self._env_reset = self._with_private_globals(self.env.reset)
         self._attributes = self._layers.attributes
         self._seed: int | None = self._first_seed  # for the next reset
         self._ended = True
         self._length = 0
         self._next_life: Arrays | None = None  # opens the next episode, while the game goes on
-        self._replay = _Replay()
+        self._replay = ReplayLog()
 
     def step(self, action: NDArray[np.float32]) -> Step:
         """Take `action`, or ignore it and reset if the last row ended an episode."""
@@ -103,13 +90,14 @@ class Stream:
         if info.get(LIFE_LOST) and not self._ended:
             terminated, self._next_life = True, observation
         step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
-        if not self._layers.complete and self._length <= self._replay_limit:
+        if self._layers.needs_replay and self._length <= self._replay_limit:
             replay = self._replay
             replay.actions += action.tobytes()
-            replay.digest = _digest(step, replay.digest or 0)
+            replay.add_to_digest(observation, reward, step.terminated, step.truncated)
         return step
 
     def state_dict(self) -> dict[str, Any]:
+        """The layers' state at this step, under `now`, and the log that replays up to it."""
         if self._seed is not None:  # not yet reset, so there is nothing to save
             return {}
         replay = self._replay
@@ -118,43 +106,45 @@ class Stream:
         can_replay = (
             replay.digest is not None and len(actions) >= n_steps * self.spaces.actions.size
         )
+        method = ("replay" if can_replay else "none") if self._layers.needs_replay else "state_dict"
         return {
-            "method": "state_dict" if self._layers.complete else "replay" if can_replay else "none",
+            "method": method,
             "now": self._layers.capture(),
             "ended": self._ended,
             "length": self._length,
             "next_life": self._next_life,
             "start": replay.start,
-            "made": replay.made,
+            "made": replay.initial_attributes,
             "earlier_steps": replay.earlier_steps,
             "actions": actions,
             "digest": replay.digest,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> Restored:
-        """For a new stream with the same seed."""
+        """Restore a stream that has not stepped yet, and has the seed of the one that was saved."""
         if not state:
             return Restored(True, "to their start")
-        if self._layers.complete or state["digest"] is None:
+        if not self._layers.needs_replay or state["digest"] is None:
             self._reset()  # much of an environment exists only after a reset
             differing = self._layers.load(state["now"])
             self._ended, self._length = state["ended"], state["length"]
-            self._next_life, self._replay = state.get("next_life"), _Replay()
-            # An episode that an earlier resume has cut was reported then.
-            return _compared(differing if self._layers.complete else [], "from their state_dict")
-        failure, unexplained = self._play_again(state)
+            self._next_life, self._replay = state.get("next_life"), ReplayLog()
+            if self._layers.needs_replay:  # an earlier resume lost the episode, and said so then
+                differing = []
+            return _restored_unless(differing, "from their state_dict")
+        failure, not_repeated = self._restore_by_replay(state)
         differing = self._layers.load(state["now"])
         self._next_life = None if failure else state.get("next_life")
         if failure is None:
-            return _compared(unexplained + differing, "by replaying their open episodes")
-        self._ended, self._replay = True, _Replay()
+            return _restored_unless(not_repeated + differing, "by replaying their open episodes")
+        self._ended, self._replay = True, ReplayLog()
         return Restored(False, f"{failure}. {_ADVICE}")
 
     def close(self) -> None:
         self.env.close()
 
-    def _with_globals(self, method: Any) -> Any:
-        """A user's code runs with global generators of its own, and its time is counted."""
+    def _with_private_globals(self, method: Any) -> Any:
+        """Make a user's `step` or `reset` draw from global generators of its own, and time it."""
         if not (private := self._layers.globals):
             return method
 
@@ -169,14 +159,14 @@ class Stream:
 
     def _reset(self) -> Step:
         is_first = self._seed is not None
-        if not self._layers.complete:
+        if self._layers.needs_replay:
             self._prepare_replay()
         raw, _ = self._env_reset(seed=self._seed)
         self._seed, self._ended, self._length = None, False, 0
         if is_first and self._attributes:
             self._attributes.note_first_reset()
         step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
-        self._replay.digest = _digest(step, self._replay.digest or 0)
+        self._replay.add_to_digest(step.observation, 0.0, False, False)
         return step
 
     def _prepare_replay(self) -> None:
@@ -184,14 +174,14 @@ class Stream:
         replay = self._replay
         replay.earlier_steps += self._length
         if self._seed is not None:  # a `state_dict` may have nothing to read yet
-            replay.made = self._attributes.record() if self._attributes else None
-        elif replay.is_long() or self._length > self._replay_limit:
+            replay.initial_attributes = self._attributes.record() if self._attributes else None
+        elif replay.is_due_to_restart() or self._length > self._replay_limit:
             began = time.perf_counter()
-            self._replay = _Replay(self._layers.capture())
-            self._replay.allow_for(time.perf_counter() - began)
+            self._replay = ReplayLog(self._layers.capture())
+            self._replay.amortize(time.perf_counter() - began)
 
-    def _play_again(self, state: dict[str, Any]) -> tuple[str | None, list[str]]:
-        """Returns what went wrong, if anything, and the attributes that came out otherwise."""
+    def _restore_by_replay(self, state: dict[str, Any]) -> tuple[str | None, list[str]]:
+        """Replay the log. Return why that failed, if it did, and the attributes that differ."""
         actions = state["actions"].reshape(-1, self.spaces.actions.size)
         if len(actions) < state.get("earlier_steps", 0) + state["length"]:
             self._reset()
@@ -199,37 +189,43 @@ class Stream:
         start = state["start"]
         if self._attributes and "attributes" in state["now"]:
             with suppress(Exception):
-                if self._repeats(state, start, actions):
-                    return None, self._attributes.unexplained(state["now"]["attributes"])
-            # They may describe a simulator, such as the level that it has loaded, and mislead it.
+                if self._replay_matches(state, start, actions):
+                    return None, self._attributes.not_repeated(state["now"]["attributes"])
+            # Try again without the attributes. They may describe a simulator that cannot be read,
+            # such as the level that it has loaded, and so mislead the code that drives it.
             self.close()
             self._build()
             state = state | {"made": None}
             start = start and {key: value for key, value in start.items() if key != "attributes"}
-        if self._repeats(state, start, actions):
+        if self._replay_matches(state, start, actions):
             return None, []
         return "the same random state and actions gave another episode", []
 
-    def _repeats(self, state: dict[str, Any], start: dict[str, Any] | None, actions: Any) -> bool:
+    def _replay_matches(
+        self, state: dict[str, Any], start: dict[str, Any] | None, actions: Any
+    ) -> bool:
+        """Play `actions` from `start`, and tell whether they gave the rows that they gave then."""
         if self._attributes and state.get("made"):
-            self._attributes.put_back(state["made"])
+            self._attributes.restore(state["made"])
         self._reset()
         if start is not None:
-            self._layers.rewind(start)
-            self._replay = _Replay(start, steps=math.inf, seconds_left=math.inf)
+            self._layers.load_before_reset(start)
+            self._replay = ReplayLog(start, max_steps=math.inf, seconds_left=math.inf)
             self._reset()
         limit, self._replay_limit = self._replay_limit, len(actions)
         try:
             for action in actions:
                 if self._ended:
-                    self.step(action)  # it resets
+                    self._on_replay_step()
+                    self._reset()
                 self._next_life = None  # its row takes no action
+                self._on_replay_step()
                 self.step(action)
         finally:
             self._replay_limit = limit
         if self._ended and not state["ended"]:
             self._reset()
-        self._replay.steps = 0
+        self._replay.max_steps = 0
         return self._replay.digest == state["digest"]
 
     def _episode_metrics(self, info: dict[str, Any]) -> dict[str, float]:
@@ -242,25 +238,17 @@ class Stream:
 
 
 def without_episode(state: dict[str, Any]) -> dict[str, Any]:
-    """A stream's state that keeps what its layers hold, and goes on with a reset."""
+    """Drop the open episode from a stream's state. The layers keep theirs, and a reset follows."""
     return state | {"method": "none", "digest": None, "ended": True, "next_life": None}
 
 
-def _compared(differing: list[str], method: str) -> Restored:
+def _restored_unless(differing: list[str], method: str) -> Restored:
+    """Report an exact restore by `method`, unless some attributes differ."""
     if not (names := list(dict.fromkeys(differing))):
         return Restored(True, method)
-    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     return Restored(
         False,
-        f"{listed} may differ from the run that was stopped. Save such state in a state_dict, or "
-        "name an attribute that does not matter in its class's not_saved",
+        f"{list_briefly(names, 3)} may differ from the run that was stopped. Save such state in a "
+        "state_dict, or name an attribute that does not matter in its class's not_saved",
         episode_continues=True,
     )
-
-
-def _digest(step: Step, so_far: int) -> int:
-    ends = struct.pack("d??", step.reward, step.terminated, step.truncated)
-    digest = xxhash.xxh3_64(ends, seed=so_far)
-    for array in step.observation.values():
-        digest.update(array.data)
-    return digest.intdigest()

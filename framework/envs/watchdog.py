@@ -1,4 +1,8 @@
-"""Notices an environment that hangs, in this process or in a child."""
+"""Notices an environment that hangs, in this process or in a child.
+
+Every call into an environment goes through its `HangGuard`, which only counts the calls. A
+`Watchdog` thread reads the counts, and takes one that stands still during a call for a hang.
+"""
 
 import ctypes
 import logging
@@ -24,7 +28,7 @@ T = TypeVar("T")
 
 SECONDS_AFTER_HANG = 3.0  # for a call once another has hung, as they may share a simulator
 SECONDS_TO_UNWIND = 3.0  # for a call in this process, once it has been interrupted
-_TICK = 0.25
+_SECONDS_PER_CHECK = 0.25
 _IDLE, _TIMED, _UNTIMED = range(3)
 _CURRENT: ContextVar["Watchdog | None"] = ContextVar("watchdog", default=None)
 _EXITING = threading.Lock()  # never released by a watchdog that has given up on the main thread
@@ -40,21 +44,27 @@ class _Interrupt(BaseException):
 
 @dataclass(slots=True)
 class _Call:
+    """The latest call into an environment."""
+
     number: int = 0
     kind: int = _IDLE
 
 
 class _SharedCall(ctypes.Structure):
+    """A `_Call` in memory that two processes share."""
+
     _fields_ = (("number", ctypes.c_int64), ("kind", ctypes.c_int64))
 
 
-class Pulse:
-    """Shows the current `Watchdog`, if there is one, which call an environment is in.
+class HangGuard:
+    """Lets the current `Watchdog`, if there is one, time the calls into one environment.
 
-    The pulse of an environment in another process is `remote`, and can be handed to that child.
-    Whoever waits for the child must look at `hang`. A call in this process is interrupted.
+    A call in this process that takes too long is interrupted. For an environment in a child
+    process, make the guard `remote` and hand it to the child. The watchdog cannot interrupt such a
+    call, so whoever waits for the child must check `hang`.
 
     Attributes:
+        name: What messages call the environment.
         hang: Set, for good, once a call has taken too long.
     """
 
@@ -66,7 +76,7 @@ class Pulse:
             watchdog.watch(self)
 
     def begin(self, timed: bool = True) -> None:
-        """`env.timeout` applies to a call that is `timed`, and a stop request to any."""
+        """Mark the start of a call. `env.timeout` limits it if `timed`, a stop request always."""
         self._call.number += 1
         self._call.kind = _TIMED if timed else _UNTIMED
 
@@ -74,47 +84,51 @@ class Pulse:
         self._call.kind = _IDLE
 
     def call(self, function: Callable[..., T], *arguments: Any, timed: bool = True) -> T:
-        """`function(*arguments)`, or a `HangError`."""
+        """Return `function(*arguments)`, or raise a `HangError` if that takes too long."""
         results: dict[int, T] = {}
-        Pulse.call_each([self], lambda _: function(*arguments), results, timed)
+        HangGuard.call_each([self], lambda _: function(*arguments), results, timed)
         return results[0]
 
     @staticmethod
     def call_each(
-        pulses: Sequence["Pulse"],
+        guards: Sequence["HangGuard"],
         function: Callable[[int], T],
         results: dict[int, T],
         timed: bool = True,
     ) -> None:
-        """Add each `function(i)` that `results` lacks, under pulse `i`, until one hangs."""
+        """Add `function(i)` to `results` for each `i` that it lacks, until a call hangs."""
         kind = _TIMED if timed else _UNTIMED
-        for i, pulse in enumerate(pulses):
+        for i, guard in enumerate(guards):
             if i in results:
                 continue
-            call = pulse._call  # `begin` and `end` are written out, as this runs for every step
+            call = guard._call  # `begin` and `end` are written out, as this runs for every step
             try:
                 call.number += 1
                 call.kind = kind
-                if not pulse.hang:
+                if not guard.hang:
                     result = function(i)
                 call.kind = _IDLE
             except BaseException:  # an interrupted environment may raise anything
                 call.kind = _IDLE
-                if not pulse.hang:
+                if not guard.hang:
                     raise
-            if pulse.hang:
+            if guard.hang:
                 with _EXITING:
-                    raise pulse.hang
+                    raise guard.hang
             results[i] = result
 
-    def read(self) -> tuple[int, int]:
+    def current_call(self) -> tuple[int, int]:
+        """Return the number of the latest call, and its kind: idle, timed or untimed."""
         return self._call.number, self._call.kind
 
 
-def close_watched(name: str, close: Callable[[], None]) -> bool:
-    """Close an environment of this process. One that hangs in it gives a warning, and False."""
+Pulse = HangGuard
+
+
+def close_guarded(name: str, close: Callable[[], None]) -> bool:
+    """Close an environment of this process. If that hangs, warn and return False."""
     try:
-        Pulse(name).call(close)
+        HangGuard(name).call(close)
     except HangError as error:
         log.warning("%s It was being closed.", error)
         return False
@@ -137,7 +151,7 @@ def rescuing(rescue: Callable[[], None] | None) -> Iterator[None]:
 class _Watch:
     """How long the watchdog has seen one call go on."""
 
-    pulse: Pulse
+    guard: HangGuard
     call: tuple[int, int] = (0, _IDLE)
     seconds: float = 0.0
     seconds_after_stop: float = 0.0
@@ -146,7 +160,7 @@ class _Watch:
 
 
 class Watchdog:
-    """Inside `with`, a thread holds each new `Pulse` to `env.timeout` and to stop requests.
+    """Inside `with`, a thread enforces `env.timeout` and stop requests on each new `HangGuard`.
 
     Native code may never return to be interrupted. The watchdog then ends the process, after
     calling `rescue` on another thread.
@@ -179,13 +193,13 @@ class Watchdog:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def watch(self, pulse: Pulse) -> None:
-        """It takes the place of an earlier one of its name."""
-        if pulse.remote or self._can_interrupt:
-            self._watches = self._watches | {pulse.name: _Watch(pulse)}  # the thread iterates
+    def watch(self, guard: HangGuard) -> None:
+        """Start to watch a guard, in place of any earlier one of the same name."""
+        if guard.remote or self._can_interrupt:
+            self._watches = self._watches | {guard.name: _Watch(guard)}  # the thread iterates
 
     def _run(self, signals: socket.socket) -> None:
-        signals.settimeout(_TICK)
+        signals.settimeout(_SECONDS_PER_CHECK)
         then = time.perf_counter()
         while True:
             try:
@@ -195,13 +209,16 @@ class Watchdog:
                 received = b""
             stop_signal = next((number for number in received if number in STOP_SIGNALS), 0)
             now = time.perf_counter()
-            seconds, then = min(now - then, 4 * _TICK), now  # a suspended job has not hung
+            seconds, then = (
+                min(now - then, 4 * _SECONDS_PER_CHECK),
+                now,
+            )  # a suspended job has not hung
             for watch in self._watches.values():
-                self._look(watch, seconds, stop_signal)
+                self._check(watch, seconds, stop_signal)
 
-    def _look(self, watch: _Watch, seconds: float, stop_signal: int) -> None:
-        pulse = watch.pulse
-        if (call := pulse.read()) != watch.call or call[1] == _IDLE:
+    def _check(self, watch: _Watch, seconds: float, stop_signal: int) -> None:
+        guard = watch.guard
+        if (call := guard.current_call()) != watch.call or call[1] == _IDLE:
             watch.call, watch.signal = call, stop_signal
             watch.seconds = watch.seconds_after_stop = watch.seconds_after_hang = 0.0
             return
@@ -209,15 +226,15 @@ class Watchdog:
         watch.seconds += seconds
         if watch.signal or self._has_hung or self._must_stop():
             watch.seconds_after_stop += seconds
-        if not pulse.hang and (reason := self._why_overdue(watch)):
-            pulse.hang = HangError(f"{pulse.name} ({self._config.id}) hung: {reason}")
+        if not guard.hang and (reason := self._why_overdue(watch)):
+            guard.hang = HangError(f"{guard.name} ({self._config.id}) hung: {reason}")
             self._has_hung = True
-            if not pulse.remote:
+            if not guard.remote:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
-        elif pulse.hang and not pulse.remote:
+        elif guard.hang and not guard.remote:
             watch.seconds_after_hang += seconds
             if watch.seconds_after_hang >= SECONDS_TO_UNWIND:
-                self._give_up(watch)
+                self._end_process(watch)
 
     def _why_overdue(self, watch: _Watch) -> str | None:
         timeout = self._config.timeout
@@ -234,12 +251,17 @@ class Watchdog:
 
     def _interrupt(self, *_: object) -> None:
         for watch in self._watches.values():
-            if watch.pulse.hang and not watch.pulse.remote and watch.pulse.read()[1] != _IDLE:
+            if (
+                watch.guard.hang
+                and not watch.guard.remote
+                and watch.guard.current_call()[1] != _IDLE
+            ):
                 raise _Interrupt
 
-    def _give_up(self, watch: _Watch) -> None:
+    def _end_process(self, watch: _Watch) -> None:
+        """End the process from another thread, as the main one is stuck in native code."""
         is_first = _EXITING.acquire(blocking=False)
-        if is_first and watch.pulse.read()[1] == _IDLE:  # it has returned just now
+        if is_first and watch.guard.current_call()[1] == _IDLE:  # it has returned just now
             _EXITING.release()
             return
         self._watches = {name: w for name, w in self._watches.items() if w is not watch}
@@ -249,7 +271,7 @@ class Watchdog:
 
 def _exit(watch: _Watch, rescue: Callable[[], None] | None) -> NoReturn:
     try:
-        log.error("%s It cannot be interrupted, so this process ends.", watch.pulse.hang)
+        log.error("%s It cannot be interrupted, so this process ends.", watch.guard.hang)
         if rescue:
             rescue()
     except Exception as error:

@@ -2,10 +2,11 @@
 
 Those beneath the user's wrappers pass on what they cannot read, such as a vector reward or the old
 Gym's four results, since a user's wrapper may convert it. `CheckResults` stands above them all.
+Checkpoints name these classes and their attributes, so they cannot be renamed or moved.
 """
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -75,7 +76,7 @@ class Score(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class TimeLimit(gym.wrappers.TimeLimit[Any, Any]):
-    """The old Gym's results have no `truncated`, so for those `CheckResults` sets it."""
+    """Truncates long episodes. The old Gym's results have no such flag: `CheckResults` sets it."""
 
     owes_truncation = False
     _elapsed_steps: Any
@@ -95,7 +96,7 @@ class TimeLimit(gym.wrappers.TimeLimit[Any, Any]):
 
 
 class CheckResults(gym.Wrapper[Any, Any, Any, Any]):
-    """Holds what the user's wrappers return to Gymnasium's form. An `info` is always a mapping."""
+    """Refuses results that do not have Gymnasium's form, and makes every `info` a mapping."""
 
     is_closed = False
 
@@ -104,25 +105,11 @@ class CheckResults(gym.Wrapper[Any, Any, Any, Any]):
         self.env, self._score, self._limit = env, score, limit
 
     def reset(self, **options: Any) -> tuple[Any, Any]:
-        try:
-            result = self.env.reset(**options)
-        except ValueError as error:
-            if _is_from_unpacking(error):
-                raise wrong_results("reset") from error
-            raise
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise wrong_results("reset")
-        return result[0], result[1] if isinstance(result[1], Mapping) else {}
+        observation, info = _checked_call("reset", 2, lambda _: self.env.reset(**options), None)
+        return observation, info if isinstance(info, Mapping) else {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Any]:
-        try:
-            result = self.env.step(action)
-        except ValueError as error:
-            if _is_from_unpacking(error):
-                raise wrong_results("step") from error
-            raise
-        if not isinstance(result, tuple) or len(result) != 5:
-            raise wrong_results("step")
+        result = _checked_call("step", 5, self.env.step, action)
         observation, reward, terminated, truncated, info = result
         if type(reward) is not float:
             reward = as_number(reward, "reward")
@@ -140,7 +127,20 @@ class CheckResults(gym.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
-def wrong_results(method: str) -> FrameworkError:
+def _checked_call(name: str, n_results: int, method: Callable[[Any], Any], argument: Any) -> Any:
+    """Call `reset` or `step`, and refuse another number of results than Gymnasium's."""
+    try:
+        result = method(argument)
+    except ValueError as error:
+        if _is_from_unpacking(error):
+            raise wrong_results_error(name) from error
+        raise
+    if not isinstance(result, tuple) or len(result) != n_results:
+        raise wrong_results_error(name)
+    return result
+
+
+def wrong_results_error(method: str) -> FrameworkError:
     return FrameworkError(
         f"The environment's {method} must return ({_RESULTS[method]}), as in Gymnasium. "
         "One that was written for the old Gym needs its adapter first in 'env.wrappers'."
@@ -169,6 +169,8 @@ def _number(value: Any) -> float:
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes each action several times, or until the episode ends, and sums the rewards."""
+
     def __init__(self, env: Env, times: int) -> None:
         super().__init__(env)
         self.times = times
@@ -186,7 +188,7 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
         return observation, total, terminated, truncated, info
 
 
-def repair(env: Env) -> Env:
+def with_repairs(env: Env) -> Env:
     """Keep Gymnasium's simulators from depending on earlier episodes, or on each other."""
     if type(env.unwrapped).__module__ in _REUSE_THEIR_WORLD:
         return FreshWorld(env)
@@ -196,7 +198,10 @@ def repair(env: Env) -> Env:
 
 
 class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
-    """A used Box2D world solves contacts in another order, which a replay cannot know."""
+    """Gives each episode a fresh Box2D world.
+
+    A used world solves contacts in another order, which a replay cannot know.
+    """
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         base: Any = self.unwrapped
@@ -206,7 +211,10 @@ class FreshWorld(gym.Wrapper[Any, Any, Any, Any]):
 
 
 class OwnRenderer(gym.Wrapper[Any, Any, Any, Any]):
-    """MuJoCo draws with, and frees things in, the OpenGL context of whoever rendered last."""
+    """Makes a MuJoCo environment use its own OpenGL context.
+
+    MuJoCo would draw with, and free things in, the context of whoever rendered last.
+    """
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
@@ -225,7 +233,7 @@ class OwnRenderer(gym.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
-#: The attributes that hold all the state of each.
+#: For each wrapper here that can be restored without a replay, the attributes that hold its state.
 STATE_OF_WRAPPERS: dict[type, tuple[str, ...]] = {
     ActionRepeat: (),
     CheckResults: (),

@@ -79,13 +79,13 @@ def from_state(saved: dict[str, Any]) -> Any:
 
 
 def algorithm_of(saved: dict[str, Any]) -> str:
-    """A state fits only a generator of the same algorithm."""
+    """Name the algorithm of a saved NumPy generator. Its state fits no other."""
     state = saved["state"]
     return state.get("bit_generator", "") if isinstance(state, dict) else ""
 
 
 def has_drawn(generator: Any) -> bool:
-    """False only for one that is plainly as it was seeded."""
+    """Whether a generator may have been used since it was seeded. In doubt, it has."""
     if type(generator) is random.Random:
         return generator.getstate()[1][-1] != random.Random(0).getstate()[1][-1]  # the position
     bits: Any = _bits_of(generator)

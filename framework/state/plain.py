@@ -19,7 +19,11 @@ _FACTORIES = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 
 
 def encode(value: Any, key: str = "state") -> Any:
-    """Refuses at save, by key, what would otherwise only fail at load."""
+    """Rewrite `value` as tensors, numbers, text and plain containers.
+
+    Raises:
+        CheckpointError: A part of it could not be loaded again. The message names its key.
+    """
 
     def tagged(kind: str, *parts: Any) -> dict[str, Any]:
         return {_TAG: kind, "parts": encode(parts, key)}
@@ -72,6 +76,7 @@ def _refusal(value: Any, key: str) -> CheckpointError:
 
 
 def decode(value: Any) -> Any:
+    """Undo `encode`."""
     if isinstance(value, dict) and _TAG in value:
         return _DECODERS[value[_TAG]](*decode(value["parts"]))
     if isinstance(value, dict):
@@ -82,7 +87,7 @@ def decode(value: Any) -> Any:
 
 
 def map_tensors(encoded: Any, function: Callable[[torch.Tensor], Any]) -> Any:
-    """What `encode` gave, with each tensor replaced. Only those are shared with the original."""
+    """Copy the containers of what `encode` gave, with `function(tensor)` for each tensor."""
     if isinstance(encoded, dict):
         return type(encoded)((key, map_tensors(item, function)) for key, item in encoded.items())
     if type(encoded) in (list, tuple):

@@ -1,4 +1,4 @@
-"""The global random generators of Python, NumPy and torch, as one."""
+"""Seeds, saves and restores the global random generators of Python, NumPy and torch together."""
 
 import random
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _PURPOSES = ("globals", "environments", "buffer", "actors", "spaces")
 
 
 def derive(seed: int, purpose: str, index: int = 0, rank: int = 0) -> int:
-    """A seed of its own for each use, so that no two runs, ranks or environments share a stream."""
+    """Derive a seed for one use, so that no two runs, ranks or environments draw alike."""
     sequence = np.random.SeedSequence(seed, spawn_key=(_PURPOSES.index(purpose), rank, index))
     return int(sequence.generate_state(1)[0] >> 1)  # some simulators want a signed 32-bit seed
 
@@ -45,7 +45,7 @@ def restore(state: dict[str, Any]) -> None:
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Whatever is drawn inside leaves no trace outside."""
+    """Put the global generators back after `with`, so that what it draws changes nothing else."""
     state = capture()
     try:
         yield

@@ -11,7 +11,7 @@ from typing import Any
 
 _TRIES = 200
 _ENTRY_BYTES = 2 * struct.calcsize("P")  # an item and its hash
-_LARGEST = 2**24  # a checkpoint's word for the size is not taken beyond this
+_LARGEST = 2**24  # a checkpoint that asks for a larger table does not get it
 _SMALLEST = 8  # this table lies within the set's own object
 
 

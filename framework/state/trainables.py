@@ -1,41 +1,55 @@
-"""The state of an agent's optimizers and other attributes that have any, and what they train."""
+"""Saves the parts of an agent that its own `state_dict` leaves out, such as optimizers.
+
+It also warns of networks that no optimizer trains.
+"""
 
 import logging
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from framework.state.stateful import has_state_dict, list_briefly
+
 log = logging.getLogger(__name__)
 
-_HOLD_NO_PARTS = {*sys.stdlib_module_names, "torch", "numpy", "gymnasium", "framework"} - {"types"}
+_PACKAGES_NOT_SEARCHED = {*sys.stdlib_module_names, "torch", "numpy", "gymnasium", "framework"} - {
+    "types"
+}
 _reported = WeakKeyDictionary[nn.Module, set[str]]()  # each agent's untrained parameters
 
 
 class Trainables:
-    """Make it right after the agent, while the optimizers still have their configured values."""
+    """Saves and loads an agent's parts: whatever it holds that has a `state_dict` of its own.
+
+    Make it right after the agent, while the optimizers still have their configured values.
+    """
 
     def __init__(self, agent: nn.Module) -> None:
-        self._agent, self._names = agent, set(_find(agent))
+        parts, parameter_ids = _search(agent)
+        self._agent, self._initial_names = agent, set(parts)
         self._configured = {
             name: part.state_dict()["param_groups"]
-            for name, part in _find(agent).items()
+            for name, part in parts.items()
             if isinstance(part, Optimizer)
         }
-        _check_optimizers(agent)
+        _check_optimizers(agent, parts, parameter_ids)
 
     def state_dict(self) -> dict[str, Any]:
-        _check_optimizers(self._agent)  # an update may have replaced a network
-        parts = {name: part.state_dict() for name, part in _find(self._agent).items()}
-        late = [name for name in parts if name not in self._names]
-        return {"parts": parts, "configured": self._configured, "late": late}
+        parts, parameter_ids = _search(self._agent)
+        _check_optimizers(self._agent, parts, parameter_ids)  # an update may replace a network
+        return {
+            "parts": {name: part.state_dict() for name, part in parts.items()},
+            "configured": self._configured,
+            "late": [name for name in parts if name not in self._initial_names],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        parts, saved = _find(self._agent), state["parts"]
+        parts, saved = _search(self._agent).parts, state["parts"]
         for name in filter(saved.__contains__, parts):
             parts[name].load_state_dict(saved[name])
         if lacking := ", ".join(name for name in parts if name not in saved):
@@ -57,16 +71,18 @@ def check_loss(agent: nn.Module, optimizer: Optimizer, loss: Tensor) -> None:
             seen.add(node)
             reached.add(id(getattr(node, "variable", None)))
             pending += [parent for parent, _ in node.next_functions]
-    held = _held([optimizer, *_find(agent).values()])
+    held = _optimized_ids([optimizer, *_search(agent).parts.values()])
     _report_untrained(agent, reached - held)
 
 
-def _check_optimizers(agent: nn.Module) -> None:
-    """A target network has no optimizer either, so warn only if one holds a lost network."""
-    owned = {id(value) for _, value, _ in _walk(agent) if isinstance(value, nn.Parameter)}
-    held = _held(_find(agent).values())
-    if held - owned:
-        _report_untrained(agent, owned - held)
+def _check_optimizers(agent: nn.Module, parts: dict[str, Any], parameter_ids: set[int]) -> None:
+    """Warn if an optimizer holds a network that the agent has replaced.
+
+    A network without an optimizer is no sign of a mistake by itself: it may be a target network.
+    """
+    optimized = _optimized_ids(parts.values())
+    if optimized - parameter_ids:
+        _report_untrained(agent, parameter_ids - optimized)
 
 
 def _report_untrained(agent: nn.Module, ids: set[int]) -> None:
@@ -77,43 +93,48 @@ def _report_untrained(agent: nn.Module, ids: set[int]) -> None:
         log.warning(
             "No optimizer holds %s, which will not be trained. Make the optimizer after the last "
             "change to its networks, or call requires_grad_(False) on what must stay fixed.",
-            ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else ""),
+            list_briefly(names, 4),
         )
 
 
-def _held(parts: Iterable[Any]) -> set[int]:
+def _optimized_ids(parts: Iterable[Any]) -> set[int]:
     groups = [group for part in parts if isinstance(part, Optimizer) for group in part.param_groups]
     return {id(p) for group in groups for p in group["params"] if isinstance(p, nn.Parameter)}
 
 
-def _find(agent: nn.Module) -> dict[str, Any]:
-    """What has a `state_dict` and is not in the agent's own, each under its shortest path."""
-    return {path: value for path, value, is_part in _walk(agent) if is_part}
+class _Found(NamedTuple):
+    parts: dict[str, Any]  # each under its shortest path
+    parameter_ids: set[int]
 
 
-def _walk(agent: nn.Module) -> Iterator[tuple[str, Any, bool]]:
-    """All that the agent holds, each with its path, and whether it must be saved apart."""
+def _search(agent: nn.Module) -> _Found:
+    """Walk all that the agent holds, breadth first, for its parts and its parameters."""
+    found = _Found({}, set())
     pending = deque[tuple[str, Any]]([("", agent)])
-    seen, registered = {id(agent)}, {id(module) for module in agent.modules()}
+    seen = {id(agent)}
+    saved_modules = set(map(id, agent.modules()))  # which another's `state_dict` includes
     while pending:
         prefix, holder = pending.popleft()
         for name, value in _members(holder):
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            is_part = _has_state(value, may_delegate=not prefix) and id(value) not in registered
-            yield f"{prefix}{name}", value, is_part
-            if is_part:
+            if isinstance(value, nn.Parameter):
+                found.parameter_ids.add(id(value))
+            if _is_stateful(value, may_delegate=not prefix) and id(value) not in saved_modules:
+                found.parts[f"{prefix}{name}"] = value
                 if not isinstance(value, nn.Module):
                     continue
-                registered.update(map(id, value.modules()))
+                saved_modules.update(map(id, value.modules()))
             pending.append((f"{prefix}{name}.", value))
+    return found
 
 
-def _has_state(value: Any, may_delegate: bool) -> bool:
-    """A class has the methods and no state, and a dict of settings may answer to any name."""
+def _is_stateful(value: Any, may_delegate: bool) -> bool:
+    """Whether a value has state to save, with `may_delegate` also through `__getattr__`."""
+    # A class has the methods and no state, and a dict of settings may answer to any name.
     owner = value if may_delegate and not isinstance(value, type | Mapping) else type(value)
-    return all(hasattr(owner, method) for method in ("state_dict", "load_state_dict"))
+    return has_state_dict(owner)
 
 
 def _members(holder: Any) -> Iterator[tuple[Any, Any]]:
@@ -124,5 +145,5 @@ def _members(holder: Any) -> Iterator[tuple[Any, Any]]:
         yield from holder.items()
     elif isinstance(holder, list | tuple):
         yield from enumerate(holder)
-    elif type(holder).__module__.partition(".")[0] not in _HOLD_NO_PARTS:
+    elif type(holder).__module__.partition(".")[0] not in _PACKAGES_NOT_SEARCHED:
         yield from getattr(holder, "__dict__", {}).items()

@@ -103,7 +103,7 @@ gym.register("Slow-v0", Slow)
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(watchdog, "_TICK", 0.05)
+    monkeypatch.setattr(watchdog, "_SECONDS_PER_CHECK", 0.05)
     yield
     assert multiprocessing.active_children() == []
 

@@ -17,7 +17,9 @@ import torch
 import framework
 from framework import CheckpointError
 from framework.config.command import Command
-from framework.envs import reach, stream
+from framework.envs import stream
+from framework.envs.restore import object_graph, replay_log
+from framework.envs.restore.nodes import Node
 from framework.envs.stream import Stream
 from framework.state import plain
 from tests import hidden, hidden_sources
@@ -62,13 +64,13 @@ def check_exact(*arguments, **options):
 @pytest.fixture
 def short_replays(monkeypatch):
     """Only the open episode is replayed, as happens whenever episodes are long."""
-    monkeypatch.setattr(stream, "_STEPS_PER_NODE", 0)
+    monkeypatch.setattr(replay_log, "_STEPS_PER_NODE", 0)
 
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setattr(reach, "MAX_ITEMS", 500)
-    monkeypatch.setattr(reach, "MAX_FLAT_ITEMS", 2000)
+    monkeypatch.setattr(object_graph, "MAX_ITEMS", 500)
+    monkeypatch.setattr(object_graph, "MAX_FLAT_ITEMS", 2000)
 
 
 @pytest.mark.usefixtures("short_replays", "low_limits")
@@ -90,7 +92,7 @@ def test_what_cannot_be_put_back_is_named(source, name):
 @pytest.mark.usefixtures("short_replays")
 def test_a_number_from_a_source_that_cannot_be_read_is_named():
     said, is_same = resume(toy(sources=["c"]))
-    assert (said.exact, said.is_cut, is_same) == (False, False, False)
+    assert (said.exact, said.episode_lost, is_same) == (False, False, False)
     assert said.how.startswith("Prize.prize may differ")
 
 
@@ -106,7 +108,7 @@ def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
         return {"sources": sources, "made": made, "drawn": drawn}
 
     for _ in range(100):
-        monkeypatch.setattr(stream, "_STEPS_PER_NODE", rng.choice([0, 0.2, 30]))
+        monkeypatch.setattr(replay_log, "_STEPS_PER_NODE", rng.choice([0, 0.2, 30]))
         own, wrapper = options(), options() if rng.random() < 0.4 else None
         env = toy(rng.choice(["Prize", "Forgetful"]), wrapper, length=rng.randint(1, 6), **own)
         said, is_same = resume(env, stop := rng.randint(1, 40), more=25)
@@ -216,20 +218,20 @@ class Marker:
         ["enum", f"{__name__}:Marker", 1],
         ["enum", "tests.hidden_sources:Phase", 99],
         ["tuple", "os:terminal_size", [1, 2]],
-        reach.Node("object", "gymnasium.spaces.box:gym.wrappers.TimeLimit", None, {}),
-        reach.Node("object", "gymnasium.spaces.box:gym.Env", None, {}),
-        reach.Node("list", "tests.hidden_sources:Result", {"items": []}, {}),
-        reach.Node("array", "torch:Tensor", {"dtype": "torch.onnx", "device": "cpu"}, {}),
+        Node("object", "gymnasium.spaces.box:gym.wrappers.TimeLimit", None, {}),
+        Node("object", "gymnasium.spaces.box:gym.Env", None, {}),
+        Node("list", "tests.hidden_sources:Result", {"items": []}, {}),
+        Node("array", "torch:Tensor", {"dtype": "torch.onnx", "device": "cpu"}, {}),
     ],
 )
 def test_a_checkpoint_calls_no_class_and_imports_nothing(forged, monkeypatch):
     old, new = Stream(toy("Forgetful"), 0, 100), Stream(toy("Forgetful"), 0, 100)
     play(old, 5)
     record = (state := old.state_dict())["now"]["attributes"]
-    node = reach.Node(*json.loads(record["nodes"]["Forgetful"]))
-    node.attributes["forged"] = ["@", "forged"] if isinstance(forged, reach.Node) else forged
+    node = Node(*json.loads(record["nodes"]["Forgetful"]))
+    node.attributes["forged"] = ["@", "forged"] if isinstance(forged, Node) else forged
     record["nodes"]["Forgetful"], record["arrays"]["forged"] = json.dumps(node), ""
-    if isinstance(forged, reach.Node):
+    if isinstance(forged, Node):
         record["nodes"]["forged"] = json.dumps(forged)
     modules = set(sys.modules)
     assert not new.load_state_dict(state).exact
@@ -244,7 +246,7 @@ def test_a_checkpoint_writes_to_no_object_that_is_left_unread():
         state = stored(old.state_dict())
         for record in (state["made"], state["now"]["attributes"]):
             content = {"kind": "seeds", "state": {"name": "forged"}}
-            node = reach.Node("generator", "logging:Logger", content, {"forged": 1})
+            node = Node("generator", "logging:Logger", content, {"forged": 1})
             record["nodes"]["Busy.log"] = json.dumps(node)
         new.load_state_dict(state)
     assert new.env.unwrapped.log.name == "busy"
@@ -286,8 +288,10 @@ def test_a_checkpoint_without_attributes_is_replayed_as_it_was(stop):
 
 
 def test_short_episodes_share_the_cost_of_reading_attributes(monkeypatch):
-    reads, read = [], reach.Reach.__init__
-    monkeypatch.setattr(reach.Reach, "__init__", lambda *a: reads.append(1) or read(*a))
+    reads, read = [], object_graph.ObjectGraph.__init__
+    monkeypatch.setattr(
+        object_graph.ObjectGraph, "__init__", lambda *a: reads.append(1) or read(*a)
+    )
     monkeypatch.setattr(stream.time, "perf_counter", float)
     for env, expected in ((config("env=cartpole"), 0), (toy(length=2), 4)):
         with closing(Stream(env, 0, 100)) as steps:
@@ -304,9 +308,9 @@ def test_an_endless_or_huge_graph_is_read_up_to_a_limit():
     )
     for _ in range(5000):
         env.chain = [env.chain, env]
-    nodes = reach.Reach([env]).nodes
+    nodes = object_graph.ObjectGraph([env]).nodes
     assert nodes["Prize.log"].kind == "sealed"
-    assert sum(node.kind != "unread" for node in nodes.values()) < reach.MAX_VALUES / 10
+    assert sum(node.kind != "unread" for node in nodes.values()) < object_graph.MAX_VALUES / 10
 
 
 @pytest.mark.parametrize("source", ["ordered", "shrunk_set", "philox", "python", "torch", "seeds"])
@@ -339,7 +343,7 @@ def test_minatar_resumes_exactly(game, monkeypatch):
         minatar.gym.register_envs()
     env = config(f"env.id=MinAtar/{game}-v1 env.max_episode_steps=60")
     for stop, steps_per_node in ((1, 30), (9, 30), (150, 0), (187, 0), (333, 30)):
-        monkeypatch.setattr(stream, "_STEPS_PER_NODE", steps_per_node)
+        monkeypatch.setattr(replay_log, "_STEPS_PER_NODE", steps_per_node)
         check_exact(env, stop, more=150)
 
 

@@ -1,188 +1,116 @@
-"""Reads the plain state that an environment can reach, without pickle.
-
-Each object that can change is a `Node`, under the first path that leads to it, such as
-`Maze.game.enemies[2]`. Values that cannot change stand inside their node, as JSON.
-"""
+"""Reads all the objects that an environment can reach into nodes, without pickle."""
 
 import array
-import base64
-import datetime
 import enum
 import functools
 import inspect
 import io
 import json
 import marshal
-import operator
 import queue
 import random
 import re
-import sys
 import warnings
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
-from fractions import Fraction
 from itertools import chain, count
-from pathlib import PosixPath
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
 import xxhash
 
-from framework.envs import resources
+from framework.envs.restore import files_and_threads
+from framework.envs.restore.nodes import IMMUTABLE_TYPES, Node, Variable, bytes_of, name_of
+from framework.envs.restore.user_code import UserCode, holds_resources, package_of
 from framework.state import generators, sets
 
 #: Limits, beyond which values are left unread. A node counts as ten values, and 10 kB as one.
 MAX_VALUES, MAX_ITEMS, MAX_PATH, MAX_BYTES = 200_000, 20_000, 500, 2**26
 #: A container that holds only numbers, text and tuples may be this long, and counts a tenth.
 MAX_FLAT_ITEMS = 250_000
-#: Types that cannot change, with the way to their arguments and back.
-VALUES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
-    range: (operator.attrgetter("start", "stop", "step"), lambda parts: range(*parts)),
-    datetime.timedelta: (
-        operator.attrgetter("days", "seconds", "microseconds"),
-        lambda parts: datetime.timedelta(*parts),
-    ),
-    **{kind: (str, kind) for kind in (complex, Decimal, Fraction, PosixPath)},
-    **{k: (str, k.fromisoformat) for k in (datetime.datetime, datetime.date, datetime.time)},
-}
-_UNREAD: tuple[str, Any, dict[str, Any]] = "unread", None, {}
+_Description = tuple[str, Any, dict[str, Any]]  # a kind, a content and attributes
+_UNREAD: _Description = "unread", None, {}
 _ATOMS = frozenset({type(None), bool, int, float, str})
-_PLAIN_MODULES = ("builtins", "types", "collections", "argparse")  # of the standard library
-_NOT_THE_USERS = ("gymnasium", "ale_py", "framework")
 # A stream saves the global generators itself.
-_GLOBAL = (random.random.__self__, np.random.mtrand._rand, torch.default_generator)  # type: ignore[attr-defined]
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.mtrand._rand, torch.default_generator)  # type: ignore[attr-defined]
 
 
-class Node(NamedTuple):
-    """`kind` is "sealed" for what can only be compared, and "unread" for what cannot even be."""
+class ObjectGraph:
+    """All that an environment and its wrappers, the `layers`, can reach at this moment.
 
-    kind: str
-    cls: str
-    content: Any  # the items of a container, the state of a generator, the digest of an array
-    attributes: dict[str, Any]
-
-
-class Variable(NamedTuple):
-    """An attribute of a class, or a global of a module."""
-
-    owner: Any
-    name: str
-
-
-class Reach:
-    """All that `layers` can reach now. A node refers to another as `["@", path]`."""
+    Attributes:
+        objects: The objects, by path.
+        nodes: What was read from each.
+        texts: The nodes as JSON, in which form they are stored and compared.
+        shared: The paths that classes and modules lead to, which other environments reach too.
+        cost: How much work the reading was, in nodes.
+    """
 
     def __init__(self, layers: list[Any]) -> None:
         self.nodes: dict[str, Node] = {}
-        self.texts: dict[str, str] = {}  # the nodes as JSON
+        self.texts: dict[str, str] = {}
         self.objects: dict[str, Any] = {}
-        self.functions: list[FunctionType] = []  # the user's
-        self.cost = 0  # of reading it all, in nodes
+        self.user_code = UserCode(layers)
+        self.cost = 0
         self._paths: dict[int, str] = {}
         self._queue: deque[str] = deque()
-        self._packages = {package_of(type(layer)) for layer in layers} - set(_NOT_THE_USERS)
         self._layers = {id(layer) for layer in layers}
         names = [type(layer).__name__ for layer in layers]
         for i, layer in enumerate(layers):
-            self._refer(layer, names[i] + "'" * names[:i].count(names[i]))
+            self._reference_to(layer, names[i] + "'" * names[:i].count(names[i]))
         roots, self._queue = self._queue, deque()
         # What environments share comes first, so that its paths are the same for all of them.
-        self._room = MAX_VALUES // 2
-        for path, variable in self._variables(layers).items():
-            self._refer(variable, path)
+        self._budget = MAX_VALUES // 2
+        for path, variable in self.user_code.variables.items():
+            self._reference_to(variable, path)
         self._read_queue()
         self.shared = set(self.nodes)
-        self._room, self._queue = MAX_VALUES, roots
+        self._budget, self._queue = MAX_VALUES, roots
         self._read_queue()
-
-    def is_users(self, cls: Any) -> bool:
-        """Whether this code is of the environment's package, or of no installed one."""
-        package = package_of(cls)
-        if package in self._packages or package == "__main__":
-            return True
-        if package in sys.stdlib_module_names or package in _NOT_THE_USERS:
-            return False
-        file = getattr(sys.modules.get(_module_of(cls)), "__file__", None)
-        return bool(file) and not re.search(r"/(site|dist)-packages/", str(file))
-
-    def _variables(self, layers: list[Any]) -> dict[str, Variable]:
-        """The attributes of the user's classes, and the globals that their code names."""
-        found: dict[str, Variable] = {}
-        pending, seen = deque[Any](map(type, layers)), set()
-        for part in [part for layer in layers for part in vars(layer).values()]:
-            part = part.func if type(part) is functools.partial else part
-            pending.append(part if type(part) is FunctionType else type(part))
-        while pending:
-            code = pending.popleft()
-            if id(code) in seen or not self.is_users(code):
-                continue
-            seen.add(id(code))
-            self.functions += [code] if isinstance(code, FunctionType) else []
-            pending += getattr(code, "__bases__", ())
-            for owner, name in self._named_by(code):
-                value = vars(owner)[name]
-                if type(value) in (staticmethod, classmethod, property):
-                    value = value.fget if isinstance(value, property) else value.__func__
-                if issubclass(type(value), type | FunctionType):
-                    pending.append(value)
-                elif not (name.startswith("__") or isinstance(owner, enum.EnumType)):
-                    found[f"{owner.__name__}::{name}"] = Variable(owner, name)
-        return found
-
-    def _named_by(self, code: Any) -> list[tuple[Any, str]]:
-        if isinstance(code, type):
-            return [(code, name) for name in vars(code)]
-        names = list(_names_in(code.__code__))
-        used = (code.__globals__.get(name) for name in names)
-        modules = [sys.modules.get(code.__module__)]
-        modules += [m for m in used if type(m) is ModuleType and self.is_users(m)]
-        return [(m, name) for m in modules if m for name in names if name in vars(m)]
 
     def _read_queue(self) -> None:
         # A set has no lasting order to name its members by, so other paths must reach them first.
-        last = []
+        sets_to_read = []
         while self._queue:
             path = self._queue.popleft()
             if issubclass(type(self.objects[path]), set | frozenset):
-                last.append(path)
+                sets_to_read.append(path)
             else:
                 self._read(path)
-        for path in last:
+        for path in sets_to_read:
             self._read(path)
-            if self._queue:
-                self._add(path, Node("unread", self.nodes[path].cls, None, {}))
+            if self._queue:  # it has members that nothing else reaches
+                self._add(path, Node.unread(self.nodes[path].cls))
             while self._queue:
                 del self._paths[id(self.objects.pop(self._queue.pop()))]
 
     def _read(self, path: str) -> None:
         value = self.objects[path]
-        self._room, self.cost = self._room - 10, self.cost + 1
+        self._budget, self.cost = self._budget - 10, self.cost + 1
         cls = name_of(type(value))
-        if self._room > 0 and len(path) < MAX_PATH:
+        if self._budget > 0 and len(path) < MAX_PATH:
             with suppress(Exception):  # the value's own code failed, or a thread changed it
                 kind, content, parts = self._describe(value, path)
-                self._room -= len(parts)
+                self._budget -= len(parts)
                 attributes = {k: self._encode(part, f"{path}.{k}") for k, part in parts.items()}
                 self._add(path, Node(kind, cls, content, attributes))
                 return
-        self._add(path, Node("unread", cls, None, {}))
+        self._add(path, Node.unread(cls))
 
     def _add(self, path: str, node: Node) -> None:
         self.texts[path], self.nodes[path] = json.dumps(node), node
 
     def _encode(self, value: Any, path: str) -> Any:
+        """A value as it stands inside a node: itself if it cannot change, else a reference."""
         kind = type(value)
         if kind in _ATOMS:
             return value
-        if kind in VALUES:
-            return [kind.__name__, VALUES[kind][0](value)]
+        if kind in IMMUTABLE_TYPES:
+            return [kind.__name__, IMMUTABLE_TYPES[kind][0](value)]
         if isinstance(value, np.generic) and value.dtype.kind in "biufcmMUS":
             return ["scalar", value.dtype.str, value.tobytes().hex()]
         if isinstance(value, enum.Enum):
@@ -190,15 +118,16 @@ class Reach:
         is_tuple = kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields"))
         if is_tuple and len(value) <= MAX_ITEMS and len(path) < MAX_PATH:
             return ["tuple", name_of(kind), self._encode_all(value, path)]
-        return self._refer(value, path)
+        return self._reference_to(value, path)
 
     def _encode_all(self, items: Any, path: str) -> list[Any]:
-        self._room -= len(items)
+        self._budget -= len(items)
         if _ATOMS.issuperset(map(type, items)):
             return list(items)
         return [self._encode(item, f"{path}[{i}]") for i, item in enumerate(items)]
 
-    def _refer(self, value: Any, path: str) -> list[str]:
+    def _reference_to(self, value: Any, path: str) -> list[str]:
+        """Refer to an object by its first path. On first sight, queue it to be read."""
         if id(value) not in self._paths:
             while path in self.objects:
                 path += "'"
@@ -206,9 +135,9 @@ class Reach:
             self._queue.append(path)
         return ["@", self._paths[id(value)]]
 
-    def _describe(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
-        """The kind and content of a node, and its attributes as they are."""
-        if any(value is generator for generator in _GLOBAL):
+    def _describe(self, value: Any, path: str) -> _Description:
+        """Read one object. Its attributes are not yet encoded."""
+        if any(value is generator for generator in _GLOBAL_GENERATORS):
             return _UNREAD
         if isinstance(value, Variable):
             return "variable", None, {"": vars(value.owner)[value.name]}
@@ -225,19 +154,24 @@ class Reach:
                 return *self._describe_container(value, path), _attributes_of(value)
         if type(value) is count and re.fullmatch(r"count\([-\d, ]+\)", repr(value)):
             return "count", list(map(int, re.findall(r"-?\d+", repr(value)))), {}
-        if isinstance(value, queue.Queue) and not resources.is_used_by_a_thread(value):
+        if isinstance(value, queue.Queue) and not files_and_threads.is_used_by_a_thread(value):
             return "object", None, {k: vars(value)[k] for k in ("queue", "unfinished_tasks")}
         if isinstance(value, io.TextIOWrapper | io.BufferedReader | io.FileIO):
-            return ("file", place, {}) if (place := resources.place_in(value)) else _UNREAD
+            return (
+                ("file", place, {})
+                if (place := files_and_threads.read_position(value))
+                else _UNREAD
+            )
         if self._is_plain_object(value):
             return "object", None, _attributes_of(value)
         return self._describe_sealed(value)
 
-    def _describe_long(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
+    def _describe_long(self, value: Any, path: str) -> _Description:
+        """Read a long container if its items are flat, and else keep only a digest of it."""
         self.cost += len(value) // 20
         items = list(chain(*zip(*value.items(), strict=True)) if isinstance(value, dict) else value)
         if len(value) <= MAX_FLAT_ITEMS and not isinstance(value, tuple) and _are_flat(items):
-            self._room += len(items) * 9 // 10
+            self._budget += len(items) * 9 // 10
             return *self._describe_container(value, path), _attributes_of(value)
         digest = xxhash.xxh3_64()
         with suppress(ValueError):  # from the first object of a class on, only the number is known
@@ -248,7 +182,7 @@ class Reach:
 
     def _describe_container(self, value: Any, path: str) -> tuple[str, Any]:
         if isinstance(value, dict):
-            self._room -= 2 * len(value)
+            self._budget -= 2 * len(value)
             pairs = []
             base: Any = OrderedDict if isinstance(value, OrderedDict) else dict
             for i, (key, item) in enumerate(base.items(value)):
@@ -265,7 +199,7 @@ class Reach:
         shrunk = isinstance(value, set) and sets.has_shrunk(value)
         return "set", {"items": items, "table": sets.table_size(value), "shrunk": shrunk}
 
-    def _describe_array(self, value: Any, path: str) -> tuple[str, Any, dict[str, Any]]:
+    def _describe_array(self, value: Any, path: str) -> _Description:
         if isinstance(value, np.memmap) or getattr(value, "nbytes", 0) > MAX_BYTES:
             return _UNREAD
         parts = {"_mask": value._mask} if isinstance(value, np.ma.MaskedArray) else {}  # type: ignore[attr-defined]
@@ -288,7 +222,7 @@ class Reach:
         else:
             layout = {"typecode": value.typecode} if isinstance(value, array.array) else {}
         data = bytes_of(value)
-        self._room -= len(data) // 10_000
+        self._budget -= len(data) // 10_000
         layout |= {"bytes": len(data), "digest": xxhash.xxh3_64_hexdigest(data)}
         return "array", layout, parts
 
@@ -303,14 +237,19 @@ class Reach:
         if any(holds_resources(base) for base in cls.__mro__):
             return False
         # A library's object with a finalizer holds a window or a connection. Tables cache lazily.
-        return self.is_users(cls) or not (hasattr(cls, "__del__") or hasattr(cls, "__array__"))
+        return self.user_code.includes(cls) or not (
+            hasattr(cls, "__del__") or hasattr(cls, "__array__")
+        )
 
-    def _describe_sealed(self, value: Any) -> tuple[str, Any, dict[str, Any]]:
-        """What it holds is put back in place. The rest shows whether it is still the same."""
+    def _describe_sealed(self, value: Any) -> _Description:
+        """Describe an object that cannot be made again, such as a function or an iterator.
+
+        The objects that it holds can be restored in place. Its content only serves to compare it.
+        """
         if isinstance(value, FunctionType):
             cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
             parts = cells | {"defaults": value.__defaults__, "keywords": value.__kwdefaults__}
-            return "sealed", name_of(value), parts if self.is_users(value) else {}
+            return "sealed", name_of(value), parts if self.user_code.includes(value) else {}
         if isinstance(value, MethodType | BuiltinMethodType):
             return "sealed", value.__name__, {"self": value.__self__}
         if isinstance(value, functools.partial):
@@ -331,25 +270,6 @@ class Reach:
         return "unread" if is_unread else "sealed", None, {}
 
 
-def bytes_of(value: Any) -> Any:
-    """The memory of an array, tensor or bytearray, which is copied only if it has to be."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-    return np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-
-
-def name_of(cls: Any) -> str:
-    return f"{getattr(cls, '__module__', '')}:{getattr(cls, '__qualname__', '')}"
-
-
-def package_of(cls: Any) -> str:
-    return _module_of(cls).partition(".")[0]
-
-
-def _module_of(code: Any) -> str:
-    return str(code.__name__ if type(code) is ModuleType else getattr(code, "__module__", ""))
-
-
 def _is_plain_view(tensor: torch.Tensor) -> bool:
     if (base := tensor._base) is None or base.requires_grad or tensor.requires_grad:
         return False
@@ -365,14 +285,8 @@ def _are_flat(items: Any) -> bool:
     )
 
 
-def holds_resources(cls: type) -> bool:
-    """Files, locks, threads, processes, loggers and the like belong to their process."""
-    package = package_of(cls)
-    is_plain = package in _PLAIN_MODULES or package in ("abc", "typing")
-    return package in sys.stdlib_module_names and not is_plain
-
-
 def _attributes_of(value: Any) -> dict[str, Any]:
+    """An object's attributes and slots, without those that its class lists in `not_saved`."""
     found = dict(getattr(value, "__dict__", ()))
     for cls in type(value).__mro__:
         for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
@@ -385,9 +299,3 @@ def _attributes_of(value: Any) -> dict[str, Any]:
     if isinstance(value, gym.utils.EzPickle):
         left_out = (*left_out, "_ezpickle_args", "_ezpickle_kwargs")
     return {name: item for name, item in found.items() if name not in left_out}
-
-
-def _names_in(code: Any) -> Iterator[str]:
-    yield from code.co_names
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(constant)

@@ -8,7 +8,6 @@ import json
 import operator
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import count
@@ -19,10 +18,20 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from framework.envs.reach import VALUES, Node, Reach, holds_resources, name_of
+from framework.envs.restore.nodes import (
+    IMMUTABLE_TYPES,
+    RESOURCE_KINDS,
+    Node,
+    is_resource,
+    name_of,
+    paths_in,
+    references,
+)
+from framework.envs.restore.object_graph import ObjectGraph
+from framework.envs.restore.user_code import holds_resources
 from framework.state import generators, sets
 
-_MAKERS = {kind.__name__: make for kind, (_, make) in VALUES.items()}
+_FROM_JSON = {kind.__name__: make for kind, (_, make) in IMMUTABLE_TYPES.items()}
 _CONTAINERS = (list, deque, dict, OrderedDict, defaultdict, Counter, set, SimpleNamespace)
 _FACTORIES = {name_of(kind): kind for kind in (int, float, list, dict, set)}
 _BASES: dict[str, Any] = {
@@ -32,13 +41,14 @@ _BASES: dict[str, Any] = {
     "set": set | frozenset,
     "object": object,
 }
-_HELD = ("unread", "file")  # kinds that only their environment can make or let go
 _ARRAYS = {name_of(kind) for kind in (np.ndarray, torch.Tensor, bytearray, array.array)}
 _TENSOR_TYPES = {str(kind): kind for kind in vars(torch).values() if type(kind) is torch.dtype}
 
 
-class Rebuild:
-    """Does what it can. Whoever wants to know what is left reads the objects again.
+class GraphWriter:
+    """Writes saved `nodes` to the `live` objects, and skips whatever it cannot write.
+
+    To learn what still differs, read the objects again and compare them.
 
     An object that the other process kept from its first reset on is changed in place, as code that
     we cannot see may point to it. Any other is made anew, as it may belong to a cache of levels.
@@ -47,39 +57,44 @@ class Rebuild:
     """
 
     def __init__(
-        self, live: Reach, nodes: dict[str, Node], record: dict[str, Any], differing: set[str]
+        self, live: ObjectGraph, nodes: dict[str, Node], record: dict[str, Any], differing: set[str]
     ) -> None:
         self._live, self._nodes, self._record = live, nodes, record
         self._objects = {
             path: live.objects[path]
             for path, node in nodes.items()
-            if path in live.nodes and _is_counterpart(live.nodes[path], node)
+            if path in live.nodes and _can_stand_for(live.nodes[path], node)
         }
         self._changed = differing | (nodes.keys() - self._objects.keys())
-        self._new = self._choose_new()
+        self._remade = self._choose_remade()
         self._made: dict[str, Any] = {}
 
     def apply(self) -> None:
-        waiting = self._without_resources()
+        waiting = self._owners_without_resources()
         for path in reversed(self._nodes):  # keys and members are whole before they are hashed
             node, now = self._nodes[path], self._live.nodes.get(path)
-            is_writable = path in self._new or (now is not None and now[:2] == node[:2])
-            is_stale = path in self._changed or self._new.intersection(references(node))
+            is_writable = path in self._remade or (now is not None and now[:2] == node[:2])
+            is_stale = path in self._changed or self._remade.intersection(references(node))
             if not (is_writable and is_stale) or _owner(path, node) in waiting:
                 continue
             with suppress(Exception):
                 self._fill(self._get(path), node, path)
-            ours = {} if path in self._new or now is None else now.attributes
+            ours = {} if path in self._remade or now is None else now.attributes
             for name, value in node.attributes.items():
                 with suppress(Exception):
-                    if not any(self._live.nodes[p].kind in _HELD for p in paths_in(ours.get(name))):
+                    if not any(
+                        self._live.nodes[p].kind in RESOURCE_KINDS for p in paths_in(ours.get(name))
+                    ):
                         self._assign(path, name, self._decode(value))
             for name in ours.keys() & self._record["deleted"].get(path, ()):
                 with suppress(KeyError, AttributeError):
                     object.__delattr__(self._get(path), name)
 
-    def _without_resources(self) -> set[str]:
-        """Owners that have not yet opened a file or the like, as their attributes would claim."""
+    def _owners_without_resources(self) -> set[str]:
+        """Find the objects that had opened a file or the like when saved, and here have not.
+
+        They are left alone, since their saved attributes would claim that it is open.
+        """
         lacking, owners = set[str](), set[str]()
         for path, node in reversed(self._nodes.items()):
             lacks_part = not lacking.isdisjoint(references(node))
@@ -92,7 +107,8 @@ class Rebuild:
                 lacking.add(path)
         return owners
 
-    def _choose_new(self) -> set[str]:
+    def _choose_remade(self) -> set[str]:
+        """Choose the objects that are made anew. Whatever holds one of them changes in turn."""
         kept, new, pending = set(self._record["kept"]), set[str](), list(self._changed)
         holders = defaultdict(list)
         for path, node in self._nodes.items():
@@ -106,11 +122,11 @@ class Rebuild:
             if path not in new and not stays and self._can_make(path, node):
                 new.add(path)
                 pending += holders[path]
-        while broken := {path for path in new if not self._has_parts(path, new)}:
+        while broken := {path for path in new if not self._has_all_parts(path, new)}:
             new -= broken
         return new
 
-    def _has_parts(self, path: str, new: set[str]) -> bool:
+    def _has_all_parts(self, path: str, new: set[str]) -> bool:
         return all(part in new or part in self._objects for part in references(self._nodes[path]))
 
     def _can_make(self, path: str, node: Node) -> bool:
@@ -127,16 +143,17 @@ class Rebuild:
             return False
         if cls in _CONTAINERS or cls is frozenset:
             return True
-        is_own = self._live.is_users(cls) or gym.Space in cls.__mro__
+        is_own = self._live.user_code.includes(cls) or gym.Space in cls.__mro__
         return is_own and not (hasattr(cls, "__del__") or any(map(holds_resources, cls.__mro__)))
 
     def _get(self, path: str) -> Any:
-        if path in self._new and path not in self._made:
+        """The object that stands at `path` in the end: the live one, or one that is made here."""
+        if path in self._remade and path not in self._made:
             self._made[path] = self._make(path, self._nodes[path])
-        return self._made[path] if path in self._new else self._objects[path]
+        return self._made[path] if path in self._remade else self._objects[path]
 
     def _make(self, path: str, node: Node) -> Any:
-        """An array, generator or frozenset with its content, and anything else empty."""
+        """Make an array, generator or frozenset with its content, and anything else empty."""
         content = node.content
         match node.kind:
             case "generator":
@@ -184,9 +201,15 @@ class Rebuild:
             generators.set_state(target, content)
         elif node.kind == "file" and content["size"] == self._live.nodes[path].content["size"]:
             target.seek(content["position"])
-        elif node.kind == "array" and path not in self._new:
+        elif node.kind == "array" and path not in self._remade:
             _copy(self._array(path, content), target)
-        elif node.kind in ("list", "deque", "dict", "set", "objects") and not self._loses_any(path):
+        elif node.kind in (
+            "list",
+            "deque",
+            "dict",
+            "set",
+            "objects",
+        ) and not self._would_drop_resources(path):
             self._fill_container(target, node)
 
     def _fill_container(self, target: Any, node: Node) -> None:
@@ -207,12 +230,12 @@ class Rebuild:
             target.clear()
             target.extend(items)
 
-    def _loses_any(self, path: str) -> bool:
+    def _would_drop_resources(self, path: str) -> bool:
         """Whether filling a container would drop something that only its environment can make."""
-        if path in self._new:
+        if path in self._remade:
             return False
         dropped = set(references(self._live.nodes[path])) - set(references(self._nodes[path]))
-        return any(self._live.nodes[part].kind in ("sealed", *_HELD) for part in dropped)
+        return any(self._live.nodes[part].kind in ("sealed", *RESOURCE_KINDS) for part in dropped)
 
     def _assign(self, path: str, name: str, value: Any) -> None:
         target, kind = self._get(path), self._nodes[path].kind
@@ -235,36 +258,15 @@ class Rebuild:
             case ["scalar", dtype, data]:
                 return np.frombuffer(bytes.fromhex(data), _dtype(dtype))[0]
             case ["enum", name, member]:
-                return _member(_find_class(name, enum.Enum), self._decode(member))
+                return _enum_member(_find_class(name, enum.Enum), self._decode(member))
             case ["tuple", name, items]:
                 cls = _find_class(name, tuple)
                 if cls is not tuple and (not hasattr(cls, "_fields") or hasattr(cls, "__del__")):
                     raise TypeError(name)
                 return tuple.__new__(cls, map(self._decode, items))
             case [kind, arguments]:
-                return _MAKERS[kind](arguments)
+                return _FROM_JSON[kind](arguments)
         return value
-
-
-def references(node: Node) -> Iterator[str]:
-    """The paths of the nodes that this one holds."""
-    items = node.content.get("items", ()) if isinstance(node.content, dict) else ()
-    if node.kind == "dict":
-        items = [part for pair in items for part in pair]
-    return paths_in(*items, *node.attributes.values())
-
-
-def paths_in(*values: Any) -> Iterator[str]:
-    for value in values:
-        if isinstance(value, list) and value[0] == "@":
-            yield value[1]
-        elif isinstance(value, list) and value[0] == "tuple":
-            yield from paths_in(*value[2])
-
-
-def is_resource(node: Node) -> bool:
-    """Whether it is a file, a connection, an object of another language or the like."""
-    return node.kind in _HELD or (node.kind, node.content, node.attributes) == ("sealed", None, {})
 
 
 def _owner(path: str, node: Node) -> str:
@@ -283,7 +285,7 @@ def _copy(source: Any, target: Any) -> None:
         target[:] = source
 
 
-def _member(cls: Any, value: Any) -> Any:
+def _enum_member(cls: Any, value: Any) -> Any:
     members = cls.__members__.values()
     if issubclass(cls, enum.Flag):
         none = (first := next(iter(members))) ^ first
@@ -292,7 +294,8 @@ def _member(cls: Any, value: Any) -> Any:
     return member
 
 
-def _is_counterpart(live: Node, saved: Node) -> bool:
+def _can_stand_for(live: Node, saved: Node) -> bool:
+    """Whether a live object has the class and layout to take a saved one's content."""
     if "unread" in (live.kind, saved.kind):
         return live.cls == saved.cls
     if (live.kind, live.cls) != (saved.kind, saved.cls):
@@ -307,7 +310,7 @@ def _is_counterpart(live: Node, saved: Node) -> bool:
 
 
 def _find_class(name: str, base: type = object) -> Any:
-    """Among those that are loaded: nothing is imported."""
+    """Find a class among those that are loaded. Nothing is imported."""
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
@@ -320,7 +323,7 @@ def _find_class(name: str, base: type = object) -> Any:
 
 
 def _dtype(description: Any) -> Any:
-    """A checkpoint's bytes must never be taken for pointers."""
+    """Read a dtype, but none that would take a checkpoint's bytes for pointers."""
     fields: Any = description if isinstance(description, str) else [tuple(f) for f in description]
     dtype = np.lib.format.descr_to_dtype(fields)
     if dtype.hasobject:

@@ -1,6 +1,7 @@
 """Tells a value that belongs to its process, such as a time or a handle, from an environment's own.
 
-Values are in the form that `reach` gives them.
+A resume must neither restore such a value nor report that it differs. Values are in the form that
+`nodes` describes, and `where` is a value's path.
 """
 
 import datetime
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.envs.reach import Reach
+from framework.envs.restore.object_graph import ObjectGraph
 
 CLOCKS = time.time, time.perf_counter, time.monotonic
 _TIME_SOURCES = *CLOCKS, time, datetime, datetime.datetime
@@ -46,10 +47,11 @@ def leaves(value: Any) -> list[Any]:
     return []
 
 
-def is_of_the_process(live: Reach, where: str, value: Any) -> bool:
-    """Whether a number or text that came out otherwise than in another process may be its own.
+def belongs_to_process(live: ObjectGraph, where: str, value: Any) -> bool:
+    """Whether a number or text that differs between two processes may belong to its process.
 
-    It is a path, a unique name, a process id, an address or a time. A name only supports that.
+    That is so for a path, a unique name, a process id, an address or a time. The attribute's name
+    is never enough by itself.
     """
     if isinstance(value, str):
         return bool(re.search(_UNIQUE_TEXT, value)) or ("/" in value and os.path.lexists(value))
@@ -59,18 +61,21 @@ def is_of_the_process(live: Reach, where: str, value: Any) -> bool:
         return True
     if any(abs(value / scale - time.time()) < _DAY for scale in (1, 1e3, 1e9)):
         return True
-    if isinstance(value, float) and _name(where) in _set_from_clocks(tuple(live.functions)):
+    if isinstance(value, float) and _name(where) in _assigned_from_clocks(
+        tuple(live.user_code.functions)
+    ):
         return True
-    is_fine = isinstance(value, float) or _is_named(where, "ms|ns")
-    return is_fine and _is_named(where, _TIMES) and _reads_a_clock(live, where)
+    is_precise = isinstance(value, float) or _name_has_word(where, "ms|ns")
+    return is_precise and _name_has_word(where, _TIMES) and _reads_a_clock(live, where)
 
 
 def may_be_handle(where: str, value: Any) -> bool:
-    return type(value) in (int, str) and _is_named(_name(where), _HANDLES)
+    """Whether a value has the type and the name of a port, a process id or the like."""
+    return type(value) in (int, str) and _name_has_word(_name(where), _HANDLES)
 
 
 def is_clock_reading(value: Any, since: list[float]) -> bool:
-    """Whether one of the `CLOCKS` has shown this since then, in seconds or nanoseconds."""
+    """Whether one of the `CLOCKS` has shown `value` after `since`, in seconds or nanoseconds."""
     if type(value) not in (int, float):
         return False
     scale = 1 if isinstance(value, float) else 1e9
@@ -78,22 +83,24 @@ def is_clock_reading(value: Any, since: list[float]) -> bool:
     return any(then * scale <= value <= clock() * scale for then, clock in readings)
 
 
-def set_along_with(live: Reach, name: str) -> set[str]:
+def assigned_together_with(live: ObjectGraph, name: str) -> set[str]:
     """The attributes that the user's code assigns along with this one, with no branch between."""
     found = set[str]()
-    for function in (f for f in live.functions if f.__name__ != "__init__"):
+    for function in (f for f in live.user_code.functions if f.__name__ != "__init__"):
         for _, steps in groupby(dis.get_instructions(function), _is_branch):
             if name in (names := _assigned(steps)):
                 found |= names
     return found
 
 
-def makes_passing_generators(live: Reach) -> bool:
+def makes_unseeded_generators(live: ObjectGraph) -> bool:
     """Whether the user's code makes a generator with no seed, and keeps it in no attribute."""
-    return any(any(_passing_generators(function.__code__)) for function in live.functions)
+    return any(
+        any(_unseeded_generators(function.__code__)) for function in live.user_code.functions
+    )
 
 
-def _passing_generators(code: Any) -> Iterator[bool]:
+def _unseeded_generators(code: Any) -> Iterator[bool]:
     steps = [s for s in dis.get_instructions(code) if s.opname not in ("PRECALL", "PUSH_NULL")]
     for maker, call, use in zip(steps, steps[1:], steps[2:], strict=False):
         if maker.argval in _GENERATOR_MAKERS and (call.opname, call.arg) == ("CALL", 0):
@@ -101,7 +108,7 @@ def _passing_generators(code: Any) -> Iterator[bool]:
 
 
 @lru_cache(maxsize=4)
-def _set_from_clocks(functions: tuple[FunctionType, ...]) -> set[str]:
+def _assigned_from_clocks(functions: tuple[FunctionType, ...]) -> set[str]:
     """The attributes that are assigned on a line that reads a clock."""
     found = set[str]()
     for function in functions:
@@ -131,14 +138,14 @@ def _name(where: str) -> str:
     return where.rpartition(".")[2]
 
 
-def _reads_a_clock(live: Reach, where: str) -> bool:
+def _reads_a_clock(live: ObjectGraph, where: str) -> bool:
     """Whether the user's code, or the module of the layer that holds `where`, imports one."""
     module = sys.modules.get(type(live.objects.get(where.partition(".")[0])).__module__)
     named = *live.objects.values(), *getattr(module, "__dict__", {}).values()
     return any(map(_is_time_source, named))
 
 
-def _is_named(where: str, words: str) -> bool:
+def _name_has_word(where: str, words: str) -> bool:
     """Whether a name has one of these words, as `serverPort` has `port`. A class's is not read."""
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", re.sub(r"^[\w']+(\.|::)", "", where)).lower()
     return bool(re.search(f"(?<![a-z])({words})s?(?![a-z])", name))

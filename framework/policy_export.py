@@ -1,4 +1,4 @@
-"""A trained policy as one file that runs without this package: ONNX, or a `torch.export` program.
+"""Writes a trained policy as one file that runs without this package: ONNX or `torch.export`.
 
 The names of its inputs and outputs are a public format, which `howto/export-a-policy.md` gives.
 """
@@ -34,11 +34,11 @@ Convert = Callable[[Tensor], Tensor]
 Step = Callable[[Tensors], Tensors]
 
 _BOX = Image.Resampling.BOX
-_CHOICES = spaces.Discrete | spaces.MultiDiscrete
-_SUPPORTED = spaces.Box | spaces.MultiBinary | _CHOICES
+_CATEGORICAL = spaces.Discrete | spaces.MultiDiscrete
+_SUPPORTED = spaces.Box | spaces.MultiBinary | _CATEGORICAL
 _TOLERANCE = 1e-3  # as a share of an output's largest value, or of 1 if that is more
 # The `is_first` of each step that is checked. Tracing has two environments.
-_STARTS = [[1], [0], [1, 1, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
+_IS_FIRST_TO_CHECK = [[1], [0], [1, 1, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
 
 
 def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str] = ()) -> str:
@@ -54,12 +54,14 @@ def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str
         for package in ("onnx", "onnxruntime", "onnxscript"):
             require(package, "onnx", "ONNX")
     policy = load_policy(path, deterministic=True, overrides=overrides)
-    graph = _Graph(policy.agent.requires_grad_(False))
-    inputs = graph.inputs(_samples(policy, 2, np.random.default_rng(0)), [True, True])
-    with _exporting(type(policy.agent).__name__):
+    graph = _PolicyGraph(policy.agent.requires_grad_(False))
+    inputs = graph.make_inputs(
+        _sample_observations(policy, 2, np.random.default_rng(0)), [True, True]
+    )
+    with _explaining_export_errors(type(policy.agent).__name__):
         outputs, program = graph(inputs), _trace(graph, policy.agent, inputs)
         content, step = _as_onnx(program, inputs, outputs) if is_onnx else _as_pt2(program)
-        difference = _check(step, graph, policy)
+        difference = _compare_with_policy(step, graph, policy)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         write_whole(file, content)
@@ -73,8 +75,11 @@ def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str
     return "\n".join(lines)
 
 
-class _Graph(nn.Module):
-    """`Policy` in tensor operations alone, with what it remembers as inputs and outputs."""
+class _PolicyGraph(nn.Module):
+    """Does what `Policy` does, in tensor operations alone.
+
+    Its `memory`, the recurrent state and the stacked frames, goes in and out with every call.
+    """
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -87,12 +92,15 @@ class _Graph(nn.Module):
         self.encoders: dict[str, dict[str, Convert]] = {}
         self.memory = {f"state/{key}": tensor for key, tensor in self.initial.items()}
         for key, (path, space) in preprocess.leaves.items():
-            parts = {_name("observation", way): (way, leaf) for way, leaf in walk(space, path)}
+            parts = {
+                _name("observation", part_path): (part_path, leaf)
+                for part_path, leaf in walk(space, path)
+            }
             self.parts |= parts
             self.encoders[key] = {
-                name: _image(leaf, preprocess.size, preprocess.grayscale)
+                name: _image_encoder(leaf, preprocess.size, preprocess.grayscale)
                 if is_image(leaf)
-                else _vector(name, leaf)
+                else _vector_encoder(name, leaf)
                 for name, (_, leaf) in parts.items()
             }
             if self.n_frames > 1:
@@ -101,18 +109,18 @@ class _Graph(nn.Module):
                 self.memory[f"frames/{key}"] = torch.zeros(shape, dtype=dtype)
 
         self.decoders = {}
-        taken = {True: 0, False: self.n_continuous}  # continuous values come before choices
+        offsets = {True: 0, False: self.n_continuous}  # continuous values come before choices
         for path, space in walk(agent.spaces.action_space):
             is_box, size = isinstance(space, spaces.Box), Actions(space).size
-            self.decoders[_name("action", path)] = _decoder(space, taken[is_box])
-            taken[is_box] += size
+            self.decoders[_name("action", path)] = _action_decoder(space, offsets[is_box])
+            offsets[is_box] += size
 
-    def inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
-        """With zeros for all that is remembered."""
-        inputs = {
-            name: torch.tensor(np.array([reduce(getitem, way, o) for o in observations], s.dtype))
-            for name, (way, s) in self.parts.items()
-        }
+    def make_inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
+        """Batches the observations, and adds zeros for the memory."""
+        inputs = {}
+        for name, (path, space) in self.parts.items():
+            values = [reduce(getitem, path, observation) for observation in observations]
+            inputs[name] = torch.tensor(np.array(values, space.dtype))
         inputs["is_first"] = torch.tensor(is_first, dtype=torch.bool)
         for name, row in self.memory.items():
             inputs[name] = row.new_zeros(len(is_first), *row.shape[1:])
@@ -140,13 +148,14 @@ def _name(root: str, path: tuple[Any, ...]) -> str:
     return "/".join(map(str, (root, *path)))
 
 
-def _vector(name: str, space: gym.Space[Any]) -> Convert:
+def _vector_encoder(name: str, space: gym.Space[Any]) -> Convert:
+    """Makes a function that flattens an observation to floats, with choices one-hot."""
     if not isinstance(space, _SUPPORTED):
         raise ConfigError(
             f"An exported policy takes only arrays, and '{name}' is {space}. Convert it with a "
             "wrapper in 'env.wrappers', or leave it out with 'env.obs_keys', and train again."
         )
-    if not isinstance(space, _CHOICES):
+    if not isinstance(space, _CATEGORICAL):
         return lambda values: values[..., None].flatten(1).float()
     counts = Actions(space).categories
     owners = torch.tensor([i for i, count in enumerate(counts) for _ in range(count)])
@@ -155,13 +164,14 @@ def _vector(name: str, space: gym.Space[Any]) -> Convert:
     return lambda values: (values[..., None].flatten(1).long()[:, owners] == options).float()
 
 
-def _image(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
+def _image_encoder(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
+    """Makes a function that resizes and greys an image as training did, with channels last."""
     shape = space.shape or ()
     frame = shape[-3:] if len(shape) > 2 else (1, *shape)
     channel_axis = -3 if frame[0] < min(frame[1:]) else -1
     height, width = frame[1:] if channel_axis == -3 else frame[:2]
     n_frames, luma = shape[0] if len(shape) == 4 else 1, torch.tensor(LUMA)
-    resize = _resize(height, width, size) if size else nn.Identity()
+    resize = _resizer(height, width, size) if size else nn.Identity()
 
     def convert(image: Tensor) -> Tensor:
         planes = resize(image.reshape(-1, n_frames, *frame).movedim(channel_axis, 2).float())
@@ -172,8 +182,11 @@ def _image(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
     return convert
 
 
-def _resize(height: int, width: int, size: int) -> Convert:
-    """Pillow rounds after each axis, and which one it takes first depends on its version."""
+def _resizer(height: int, width: int, size: int) -> Convert:
+    """Makes a function that resizes images as Pillow does.
+
+    Pillow rounds after each axis, and which one it takes first depends on its version.
+    """
     across, down = _box_filter(width, size), _box_filter(height, size)
     orders: list[Convert] = [lambda x: down(across(x).mT).mT, lambda x: across(down(x.mT).mT)]
     noise = np.random.default_rng(0).integers(256, size=(16, height, width), dtype=np.uint8)
@@ -189,8 +202,8 @@ def _box_filter(length: int, size: int) -> Convert:
     return lambda planes: (((planes @ covers).int() * weights + 2**21) // 2**22).float()
 
 
-def _decoder(space: gym.Space[Any], start: int) -> Convert:
-    """From an agent's actions, in which this space's part begins at `start`."""
+def _action_decoder(space: gym.Space[Any], start: int) -> Convert:
+    """Makes a function from the agent's flat actions, from `start` on, to members of `space`."""
     actions, shape = Actions(space), space.shape or ()
     part, lowest = slice(start, start + actions.size), actions.decode(np.zeros(actions.size))
     dtype = torch.tensor(lowest).dtype
@@ -209,7 +222,7 @@ def _decoder(space: gym.Space[Any], start: int) -> Convert:
     return decode
 
 
-def _trace(graph: _Graph, agent: Agent, inputs: Tensors) -> ExportedProgram:
+def _trace(graph: _PolicyGraph, agent: Agent, inputs: Tensors) -> ExportedProgram:
     batch = torch.export.Dim("batch")
     shapes = [{name: {0: batch} for name in inputs}]
     try:
@@ -243,13 +256,13 @@ def _as_onnx(program: ExportedProgram, inputs: Tensors, outputs: Tensors) -> tup
     return content, step
 
 
-def _check(step: Step, graph: _Graph, policy: Policy) -> float:
-    """The largest difference in the actions and the recurrent state."""
+def _compare_with_policy(step: Step, graph: _PolicyGraph, policy: Policy) -> float:
+    """Runs the export beside the policy, and returns the largest difference in their outputs."""
     rng, largest = np.random.default_rng(1), 0.0
     outputs: Tensors = {}
-    for is_first in _STARTS:
-        observations = _samples(policy, len(is_first), rng)
-        inputs = graph.inputs(observations, is_first)
+    for is_first in _IS_FIRST_TO_CHECK:
+        observations = _sample_observations(policy, len(is_first), rng)
+        inputs = graph.make_inputs(observations, is_first)
         if not all(is_first):
             inputs |= {name: outputs[f"next_{name}"] for name in graph.memory}
         outputs, actions = step(inputs), policy.act_batch(observations, is_first)
@@ -270,7 +283,7 @@ def _check(step: Step, graph: _Graph, policy: Policy) -> float:
     return largest
 
 
-def _samples(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
+def _sample_observations(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
     def sample(space: gym.Space[Any]) -> Any:
         if isinstance(space, spaces.Dict):
             return {key: sample(item) for key, item in space.items()}
@@ -289,7 +302,7 @@ def _samples(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
 
 
 @contextmanager
-def _exporting(agent: str) -> Iterator[None]:
+def _explaining_export_errors(agent: str) -> Iterator[None]:
     """Silences torch's exporters, and finds the reason in their errors."""
     level, sink = logging.root.manager.disable, io.StringIO()
     logging.disable()

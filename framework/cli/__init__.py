@@ -1,4 +1,4 @@
-"""The command line: `dispatch` reads it, and each command has a file of its own.
+"""The command line. A command is one file here, and one row of the table in `dispatch`.
 
 It may import every other folder, and does so late, as torch takes seconds to load.
 """

@@ -1,23 +1,40 @@
-"""Writes a policy or a saved buffer in the formats of other programs."""
+"""The `export` command: writes a policy or a saved buffer in the formats of other programs."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from framework.checkpoint.checkpoint_folder import find_checkpoint
-from framework.checkpoint.trust import refuse_untrusted
+from framework.cli.console import messages_on_stderr
 from framework.config.command import Command
-from framework.config.options import POLICY_FORMATS, ExportOptions
-from framework.data import loading, minari_datasets, npz_files
-from framework.data.checks import fitted
-from framework.envs.make import spec_as_json
+from framework.config.options import (
+    EXPORT_TARGETS,
+    POLICY_FORMATS,
+    ExportOptions,
+    only_path,
+    read_options,
+)
 from framework.errors import ConfigError, FrameworkError, require
-from framework.policy_export import export_policy
-from framework.spaces import Spaces
-from sheeprl_buffers import SnapshotError
+
+HELP = """\
+Export    python -m framework export PATH to=policy.onnx
+          the policy to .onnx or .pt2, or the buffer to .h5, .npz or minari:NAME-v0"""
 
 
-def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
-    """Returns what to tell the user."""
+def run(arguments: list[str]) -> int:
+    if not any(word.lstrip("-").partition("=")[0] == "to" for word in arguments):
+        raise ConfigError(f"Say where to, as in to=policy.onnx: {EXPORT_TARGETS}.")
+    options, paths, overrides = read_options(ExportOptions, arguments)
+    with messages_on_stderr():
+        text = _export(only_path(paths), options, overrides)
+    print(text)
+    return 0
+
+
+def _export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
+    """Writes the format that `options.to` names, and returns what to tell the user."""
+    from framework.data import minari_datasets
+    from framework.policy_export import export_policy
+    from sheeprl_buffers import SnapshotError
+
     file = Path(options.to).expanduser()
     try:
         if options.to.startswith(minari_datasets.PREFIX):
@@ -33,6 +50,8 @@ def export(path: Path, options: ExportOptions, overrides: list[str]) -> str:
 
 
 def _export_rows(path: Path, file: Path) -> str:
+    from framework.data import loading, npz_files
+
     h5py = None if file.suffix == ".npz" else require("h5py", "hdf5", "HDF5")
     snapshots = loading.snapshots_of(path)
     scale = loading.action_scale(snapshots[0])
@@ -45,6 +64,13 @@ def _export_rows(path: Path, file: Path) -> str:
 
 
 def _export_minari(path: Path, dataset_id: str, overrides: list[str]) -> str:
+    from framework.checkpoint.checkpoint_folder import find_checkpoint
+    from framework.checkpoint.trust import refuse_untrusted
+    from framework.data import loading, minari_datasets
+    from framework.data.checks import fitted
+    from framework.envs.make import spec_as_json
+    from framework.spaces import Spaces
+
     if loading.is_snapshot(path):
         raise ConfigError(
             f"A Minari dataset needs the environment's spaces, and {path} is only a snapshot. Name "

@@ -1,26 +1,19 @@
-"""Describes a run, a checkpoint or a snapshot, without loading its rows."""
+"""The `inspect` command: describes a run, a checkpoint or a snapshot, without loading its rows."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich.filesize import decimal
-
-import sheeprl_buffers
-from framework.checkpoint import run_folder
-from framework.checkpoint.checkpoint_folder import (
-    Checkpoint,
-    is_checkpoint,
-    list_checkpoints,
-    newest_whole,
-    nothing_saved,
-)
+from framework.cli.console import explaining_read_errors, messages_on_stderr
 from framework.config.nested import flatten
-from framework.config.options import InspectOptions
-from framework.data.loading import is_snapshot
+from framework.config.options import InspectOptions, only_path, read_options
 from framework.errors import CheckpointError
-from framework.system import capacity, display
+
+if TYPE_CHECKING:
+    from framework.checkpoint.checkpoint_folder import Checkpoint
+
+HELP = "Inspect   python -m framework inspect PATH verify=True json=True"
 
 Report = dict[str, Any]
 
@@ -33,12 +26,31 @@ _CONFIG_KEYS = {
 }
 
 
-def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
-    """The description, and whether all that was read is whole."""
-    is_one = is_snapshot(path) or is_checkpoint(path)
-    saved = [path] if is_one else list_checkpoints(path / run_folder.CHECKPOINTS)
+def run(arguments: list[str]) -> int:
+    options, paths, _ = read_options(InspectOptions, arguments)
+    with messages_on_stderr(), explaining_read_errors():
+        report = _inspect(only_path(paths), options.verify)
+    print(json.dumps(report, default=str) if options.json else _as_text(report))
+    return 1 if report["damage"] else 0
+
+
+def _inspect(path: Path, verify: bool) -> Report:
+    """Describes what is at `path`. With `verify`, it also checks every checksum."""
+    import sheeprl_buffers
+    from framework.checkpoint import run_folder
+    from framework.checkpoint.checkpoint_folder import (
+        is_checkpoint,
+        list_checkpoints,
+        newest_whole,
+        nothing_saved,
+    )
+    from framework.data.loading import is_snapshot
+    from framework.system import capacity
+
+    is_single = is_snapshot(path) or is_checkpoint(path)
+    saved = [path] if is_single else list_checkpoints(path / run_folder.CHECKPOINTS)
     saved = saved or list_checkpoints(path)
-    is_run = not is_one and path.is_dir() and run_folder.holds_a_run(path)
+    is_run = not is_single and path.is_dir() and run_folder.holds_a_run(path)
     if not (saved or is_run):
         raise nothing_saved(path)
     kind = "run" if is_run else "snapshot" if is_snapshot(path) else "checkpoint"
@@ -54,33 +66,33 @@ def inspect(path: Path, options: InspectOptions) -> tuple[str, bool]:
             report["buffers"] = [sheeprl_buffers.describe(path)]
         elif saved:
             found = newest_whole(saved, with_buffers=False)
-            report |= _checkpoint(found)
-            damage = list(_damage(saved[saved.index(found.path) + 1 :]))
+            report |= _describe_checkpoint(found)
+            report["buffers"] = [sheeprl_buffers.describe(each) for each in found.buffers]
+            damage = list(_find_damage(saved[saved.index(found.path) + 1 :]))
         else:
-            report |= _config(run_folder.read_config(path))
+            report |= _describe_config(run_folder.read_config(path))
     except (CheckpointError, sheeprl_buffers.SnapshotError) as error:
         damage = [str(error)]
-    if options.verify:
-        damage = list(_damage([*saved, *list_checkpoints(path / "best")])) or damage
-    report |= {"verified": options.verify and not damage, "damage": damage}
-    return json.dumps(report, default=str) if options.json else _text(report), not damage
+    if verify:
+        damage = list(_find_damage([*saved, *list_checkpoints(path / "best")])) or damage
+    return report | {"verified": verify and not damage, "damage": damage}
 
 
-def _checkpoint(checkpoint: Checkpoint) -> Report:
+def _describe_checkpoint(checkpoint: "Checkpoint") -> Report:
     state = checkpoint.state()
-    report: Report = {"step": checkpoint.step} | _config(checkpoint.info.get("config", {}))
+    report: Report = {"step": checkpoint.step} | _describe_config(checkpoint.info.get("config", {}))
     if "learner" in state:
         report["updates"] = state["learner"]["updates"]
-    report["exact_resume"], report["reason"] = _outlook(checkpoint, state)
-    return report | {"buffers": [sheeprl_buffers.describe(each) for each in checkpoint.buffers]}
+    report["exact_resume"], report["reason"] = _would_resume_exactly(checkpoint, state)
+    return report
 
 
-def _config(config: dict[str, Any]) -> Report:
+def _describe_config(config: dict[str, Any]) -> Report:
     flat = flatten(config)
     return {name: flat[key] for name, key in _CONFIG_KEYS.items() if key in flat}
 
 
-def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[str, str]:
+def _would_resume_exactly(checkpoint: "Checkpoint", state: dict[str, Any]) -> tuple[str, str]:
     """Whether a resume with the same settings would be exact, and why."""
     if "config" not in checkpoint.info:
         return "unknown", "another script wrote it, and only that can tell"
@@ -101,7 +113,12 @@ def _outlook(checkpoint: Checkpoint, state: dict[str, Any]) -> tuple[str, str]:
     return "yes", "all state is saved"
 
 
-def _damage(paths: list[Path]) -> Iterator[str]:
+def _find_damage(paths: list[Path]) -> Iterator[str]:
+    """Yields a message for each checkpoint or snapshot that fails its checksums."""
+    import sheeprl_buffers
+    from framework.checkpoint.checkpoint_folder import Checkpoint
+    from framework.data.loading import is_snapshot
+
     for path in paths:
         try:
             sheeprl_buffers.verify(path) if is_snapshot(path) else Checkpoint(path)
@@ -109,7 +126,11 @@ def _damage(paths: list[Path]) -> Iterator[str]:
             yield str(error)
 
 
-def _text(report: Report) -> str:
+def _as_text(report: Report) -> str:
+    from rich.filesize import decimal
+
+    from framework.system import display
+
     rows = {report["kind"].capitalize(): report["path"], "On disk": decimal(report["bytes"])}
     for key in (*_CONFIG_KEYS, "logged_step"):
         rows[key.replace("_", " ").capitalize()] = report.get(key)

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from framework.checkpoint import run_folder
 from framework.config.buffer_keys import buffer_class
 from framework.config.checks import refuse_unknown
 from framework.config.command import Command
@@ -16,12 +15,17 @@ from framework.errors import ConfigError
 
 
 def check_spelling(command: Command, source: str | None = None) -> None:
-    """Raise early what the run would raise. `source` is the checkpoint to read, if not resumed."""
+    """Raises the error that the run would raise for a mistyped key.
+
+    `source` is the run or checkpoint that the command reads, if it does not resume from it.
+    """
     if (source := source or command.source) is None:
         _check(command.config())
         return
     if command.removals or any(re.search(r"\.-?\d+(\.|$)", key) for key in command.edits):
         return  # `config.yaml` is of the latest command, which may have removed a key or an item
+    from framework.checkpoint import run_folder  # a new run's typos need not wait for NumPy
+
     path = Path(source).expanduser()
     saved = run_folder.read_config(run_folder.run_of(path) or path)
     try:
@@ -33,7 +37,9 @@ def check_spelling(command: Command, source: str | None = None) -> None:
 
 @functools.cache
 def built_in_keys(target: str) -> dict[str, Any] | None:
-    """The `algo` config of the built-in file that names this class, which lists all its keys."""
+    """Returns all the `algo` keys of a built-in agent class, from the file that names it."""
+    if not target.startswith("framework."):
+        return None
     files = ConfigFiles()
     for option in files.options("algo"):
         if files.own(f"algo/{option}").get("_target_") == target:
@@ -43,21 +49,21 @@ def built_in_keys(target: str) -> dict[str, Any] | None:
 
 def _check(config: Config) -> None:
     if known := built_in_keys(str(config.algo["_target_"])):
-        _compare(config.algo, known, "algo.")
+        _refuse_unknown_nested(config.algo, known, "algo.")
     if config.buffer.options and _is_built_in(config.buffer._target_):
         buffer_class(config)
     sampler = config.buffer.sampler or {}
     if _is_built_in(target := sampler.get("_target_")):
         arguments = constructor_arguments(locate(target, "buffer.sampler._target_"))
-        _compare(sampler, dict.fromkeys(arguments), "buffer.sampler.")
+        _refuse_unknown_nested(sampler, dict.fromkeys(arguments), "buffer.sampler.")
 
 
-def _compare(values: dict[str, Any], known: dict[str, Any], prefix: str) -> None:
+def _refuse_unknown_nested(values: dict[str, Any], known: dict[str, Any], prefix: str) -> None:
     values = {key: value for key, value in values.items() if key != "_target_"}
     refuse_unknown(values, known.keys() - {"_target_"}, prefix)
     for key, value in values.items():
         if isinstance(value, dict) and isinstance(known[key], dict) and "_target_" not in value:
-            _compare(value, known[key], f"{prefix}{key}.")
+            _refuse_unknown_nested(value, known[key], f"{prefix}{key}.")
 
 
 def _is_built_in(target: Any) -> bool:

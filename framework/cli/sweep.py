@@ -1,108 +1,24 @@
-"""Sees a sweep through: a folder for each job, all checks before any work, and a summary."""
+"""The `-m` command: trains one run for each combination of the values that are listed."""
 
-import dataclasses
-import logging
-import shlex
-from contextlib import suppress
-from pathlib import Path
-
-import torch
-
-from framework.checkpoint import run_folder
-from framework.checkpoint.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
-from framework.cli.launch import FINISHED, Job, launch
+from framework.cli.spelling import check_spelling
+from framework.cli.train import print_configs
 from framework.config.command import Command
 from framework.config.grid import Grid
-from framework.config.schema import Config
-from framework.distributed.ranks import Ranks
-from framework.errors import ConfigError, FrameworkError, UnavailableError
-from framework.system import display
-from framework.system.signals import StopRequest
-from framework.training.run import try_parts
-from framework.training.start import Start, plan_start
 
-log = logging.getLogger(__name__)
+HELP = """\
+Sweep     python -m framework -m exp=ppo seed=0,1,2 algo.lr=1e-3,3e-4 run_dir=runs/lr
+          with hydra/launcher=joblib, submitit_local or submitit_slurm, and hydra.launcher.KEY=VALUE
+""".rstrip()
 
 
-def sweep(grid: Grid) -> int:
-    """Run the jobs that are not finished, and return the command's exit code."""
-    with display.showing_messages():
-        plans = _plan(grid)
-        to_do = [job for job, start in plans if not _is_done(start)]
-        for job, start in plans:
-            if job not in to_do:
-                start.warn_of_unused(f"{job.name}: ")
-        log.info("Jobs to run: %d of %d.", len(to_do), len(plans))
-        with StopRequest() as stop:
-            outcomes = launch(grid, to_do, stop) if to_do else {}
-        rows = [("Job", "Folder", "Outcome")]
-        for job, start in plans:
-            outcome = outcomes.get(job.folder, "finished earlier")
-            if outcome == FINISHED and _ran_out_of_time(start):
-                outcome = "stopped by max_time"
-            rows.append((job.name, job.folder, outcome))
-        width = max(len(folder) for _, folder, _ in rows)
-        table = {name: f"{folder:<{width}}  {outcome}" for name, folder, outcome in rows}
-        log.info("\n%s", display.table(table))
-        if not all(outcome.startswith(FINISHED) for _, _, outcome in rows[1:]):
-            forks = Command(plans[0][0].arguments).source
-            how = "" if forks else " with checkpoint.resume_from=auto"
-            log.info("To finish the rest, repeat the command%s.", how)
-    if stop.received:
-        return 128 + stop.received
-    return 0 if all(outcome == FINISHED for outcome in outcomes.values()) else 1
+def run(arguments: list[str]) -> int:
+    grid = Grid([word for word in arguments if word != "--cfg"])
+    commands = [Command(grid.arguments(point)) for point in grid.points]
+    for command in commands:
+        check_spelling(command)
+    if "--cfg" in arguments:
+        print_configs(commands)
+        return 0
+    from framework.cli.sweep_jobs import run_jobs
 
-
-def _plan(grid: Grid) -> list[tuple[Job, Start]]:
-    plans: dict[Path, tuple[Job, Start]] = {}
-    tried: list[Config] = []
-    for point in grid.points:
-        name = shlex.join(f"{key}={value}" for key, value in point.items()) or "the only job"
-        words = grid.arguments(point)
-        try:
-            folder = run_folder.job_path(_config(Command(words)), point)
-            if folder in plans:
-                raise ConfigError(f"{plans[folder][0].name} already has the folder {folder}.")
-            words.append(f"run_dir='{folder}'")
-            start = plan_start(Command(words))
-            config = dataclasses.replace(start.config, seed=0, run_dir=None)
-            if config not in tried:
-                tried.append(config)
-                _try_out(config, grid.config.hydra.launcher._target_.endswith(".SlurmLauncher"))
-        except FrameworkError as error:
-            raise type(error)(f"Nothing was started, because of {name}: {error}") from None
-        if not start.resumes:  # a scheduler may start it more than once
-            words.append("checkpoint.resume_from=auto")
-        plans[folder] = Job(name, str(folder), words), start
-    return list(plans.values())
-
-
-def _config(command: Command) -> Config:
-    if command.source is None:
-        return command.config()
-    return command.config(find_checkpoint(command.source, with_buffers=False).config())
-
-
-def _try_out(config: Config, runs_elsewhere: bool) -> None:
-    try:
-        try_parts(config, torch.device("cpu"), Ranks())
-    except Exception as error:  # a cluster's login node may lack what its workers have
-        is_excused = runs_elsewhere and isinstance(error, UnavailableError)
-        if isinstance(error, ConfigError) and not is_excused:
-            raise
-        log.warning("A job on %s could not be tried out here: %r", config.env.id, error)
-
-
-def _is_done(start: Start) -> bool:
-    """Whether it has reached its last step, and has been evaluated there."""
-    with suppress(OSError, IndexError):
-        return start.is_finished and (
-            not start.config.eval.episodes
-            or b'"eval/return"' in (start.folder / run_folder.METRICS).read_bytes().splitlines()[-1]
-        )
-    return False
-
-
-def _ran_out_of_time(start: Start) -> bool:
-    steps = map(step_of, list_checkpoints(start.folder / run_folder.CHECKPOINTS))
-    return not start.config.dry_run and max(steps, default=0) < start.config.algo["total_steps"]
+    return run_jobs(grid)

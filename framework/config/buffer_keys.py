@@ -7,6 +7,7 @@ from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, locate_subclass
 from framework.errors import ConfigError
 
+#: The arguments that a run passes by itself.
 OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
 # The loop decides the columns and their stacking, and has no use for the library's other options.
 _COLUMNS = ("fields", "meta_fields", "default_dtype", "frame_stack")
@@ -14,7 +15,7 @@ _UNUSED = ("index", "shared", "validation")
 
 
 def buffer_class(config: Config) -> Any:
-    """The class that the config names, if it reads all of the config's keys."""
+    """Returns the buffer class that the config names, and refuses keys that it does not take."""
     from sheeprl_buffers import Buffer, EpisodeBuffer  # most typos need not wait for NumPy
 
     cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")

@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Rule:
     """A condition on a setting, to put in `Annotated[...]`."""
 
-    wanted: str
+    wanted: str  # completes "KEY must be ..."
     holds: Callable[[Any], bool]
 
 
@@ -33,7 +33,7 @@ Width = Annotated[Count, at_most(65_536)]
 Repeats = Annotated[Count, at_most(10_000)]
 BatchSize = Annotated[Count, at_most(2**24)]
 
-_KINDS = {
+_TYPE_NAMES = {
     bool: "True or False",
     int: "a whole number",
     float: "a finite number",
@@ -45,7 +45,7 @@ _KINDS = {
 
 
 def build(cls: type[T], values: Any, where: str = "") -> T:
-    """An instance of the dataclass `cls`. Errors name their key, beginning with `where`."""
+    """Builds the dataclass `cls` from `values`. Errors name their key, beginning with `where`."""
     values = convert(dict, values, where)
     fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
     prefix = f"{where}." if where else ""
@@ -58,15 +58,16 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
 
 
 def refuse_unknown(values: Mapping[str, Any], known: Collection[str], prefix: str) -> None:
+    """Refuses a key that is not `known`, and suggests the nearest one that is."""
     for key in values:
         if key not in known:
-            hint = suggest(key, {*known} - {"choices"})  # that one is only a record
+            hint = suggest(key, {*known} - {"choices"})  # it only records, and cannot be set
             hint = "In a file, write each part on its own line." if "." in str(key) else hint
             raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {hint}")
 
 
 def convert(hint: Any, value: Any, key: str) -> Any:
-    """`value` as the type `hint`. Hints other than plain data let any value through."""
+    """Converts `value` to the type `hint`. Hints other than plain data let any value through."""
     kind, args = get_origin(hint) or hint, get_args(hint)
     if kind is Annotated:
         value = convert(args[0], value, key)
@@ -82,10 +83,10 @@ def convert(hint: Any, value: Any, key: str) -> Any:
         return value
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return build(kind, value, key)
-    if kind not in _KINDS:
+    if kind not in _TYPE_NAMES:
         return value
-    if not _is(kind, value):
-        raise ConfigError(f"'{key}' must be {_KINDS[kind]}, not {value!r}.")
+    if not _fits(kind, value):
+        raise ConfigError(f"'{key}' must be {_TYPE_NAMES[kind]}, not {value!r}.")
     if kind is tuple and len(args) == len(value) and ... not in args:
         return tuple(convert(args[i], item, f"{key}.{i}") for i, item in enumerate(value))
     if kind in (list, tuple) and args:
@@ -93,7 +94,7 @@ def convert(hint: Any, value: Any, key: str) -> Any:
     return kind(value)
 
 
-def _is(kind: type, value: Any) -> bool:
+def _fits(kind: type, value: Any) -> bool:
     if kind in (int, float):
         # `1e6` parses as a float, and is a fine count.
         is_number = type(value) is int or (type(value) is float and math.isfinite(value))

@@ -1,43 +1,63 @@
 """Reads the config groups with Hydra: the user's files first, then the built-in ones."""
 
 import codecs
+import copy
+import os
 import reprlib
 import warnings
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.config_source import ConfigResult
+from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
-from omegaconf._utils import get_yaml_loader
 from omegaconf.errors import OmegaConfBaseException
 
+from framework.config import hydra_internals
 from framework.config.checks import convert
-from framework.config.limits import MAX_INCLUDES, Size, read_yaml
+from framework.config.limits import Size, read_yaml
 from framework.errors import ConfigError, suggest
 
 GROUPS = ("exp", "algo", "env", "buffer", "checkpoint", "fabric", "logger")
 # PyYAML lets Python's own errors through, as for `!!int x`.
-_MISREAD = (yaml.YAMLError, OmegaConfBaseException, AttributeError, LookupError, ValueError)
+_YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, AttributeError, LookupError, ValueError)
+_BUILT_IN = "main"  # the provider of the files in `configs/`
+
+_Composition = tuple[dict[str, Any], dict[str, str | None]]  # the values, and each group's option
+# One command composes several times, and a sweep for every job. A user's files may be edited in
+# between, so only what is made of built-in files alone is kept.
+_built_in_compositions: dict[tuple[str | None, ...], _Composition] = {}
 
 
-class UserFiles(FileConfigSource):
-    """A `--config-dir`, whose files may come from any editor."""
+class UserFiles(ConfigSource):
+    """The Hydra plugin that reads a `--config-dir`, whose files may come from any editor."""
 
     @staticmethod
     def scheme() -> str:
         return "user"
 
+    # `os.path` says no where `Path` would raise, as for a name that is too long.
+    def is_group(self, config_path: str) -> bool:
+        return os.path.isdir(Path(self.path, config_path))  # noqa: PTH112
+
     def is_config(self, config_path: str) -> bool:
+        path = Path(self.path, self._normalize_file_name(config_path))
         # A user's own top-level `config.yaml` must not replace ours.
-        return "/" in config_path and bool(super().is_config(config_path))
+        return "/" in config_path and os.path.isfile(path)  # noqa: PTH113
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        names: list[str] = []
+        for path in Path(self.path, config_path).iterdir():
+            relative = Path(config_path, path.name).as_posix()
+            self._list_add_result(names, relative, path.name, results_filter)
+        return sorted(set(names))
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
@@ -45,7 +65,7 @@ class UserFiles(FileConfigSource):
             data = read_yaml(path)
             is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-            values = yaml.load(text, get_yaml_loader())
+            values = hydra_internals.parse_yaml(text)
             if not isinstance(values, dict | None):
                 found = "a list" if isinstance(values, list) else reprlib.repr(values)
                 raise ConfigError(
@@ -57,7 +77,7 @@ class UserFiles(FileConfigSource):
             raise
         except OSError as error:
             raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-        except _MISREAD as error:
+        except _YAML_ERRORS as error:
             raise ConfigError(f"{path} is not valid YAML in UTF-8: {error}") from None
         if config_path.startswith("exp/"):
             header["package"] = header["package"] or "_global_"
@@ -65,30 +85,29 @@ class UserFiles(FileConfigSource):
 
 
 class ConfigFiles:
-    """A loader of its own, so that it also works inside someone else's Hydra application."""
+    """The options of every config group. It leaves alone the Hydra of a script that calls us."""
 
     def __init__(self, config_dir: str | None = None) -> None:
-        search_path = ConfigSearchPathImpl()
-        search_path.append("hydra", "pkg://hydra.conf")
+        search_path = {"hydra": "pkg://hydra.conf"}
         if config_dir is not None:
             if not Path(config_dir).is_dir():
                 raise ConfigError(f"--config-dir: there is no folder '{config_dir}'.")
-            search_path.append("user", f"user://{Path(config_dir).resolve()}")
-        search_path.append("main", "pkg://framework.configs")
-        search_path.append("schema", "structured://")
+            search_path["user"] = f"user://{Path(config_dir).resolve()}"
+        search_path |= {_BUILT_IN: "pkg://framework.configs", "schema": "structured://"}
         setup_globals()
         Plugins.instance().register(UserFiles)
-        self.loader = ConfigLoaderImpl(search_path)
+        self.loader = hydra_internals.make_loader(search_path)
+        self._has_user_files = config_dir is not None
 
     def options(self, group: str) -> list[str]:
         with warnings.catch_warnings(action="ignore"):  # Hydra warns on seeing a `.yml`
             return self.loader.get_group_options(group)
 
     def has(self, group: str, option: str) -> bool:
-        return bool(option) and self.loader.repository.config_exists(f"{group}/{option}")
+        return bool(option) and self._source_of(f"{group}/{option}") is not None
 
     def compose(self, choices: dict[str, str]) -> dict[str, Any]:
-        """The whole config for these options of the groups, with interpolations unresolved."""
+        """Returns the whole config for these options, with its references unresolved."""
         overrides = [f"{group}='{name}'" for group, name in choices.items()]
         config, taken = self._load("config", overrides)
         if "choices" in config:
@@ -99,30 +118,35 @@ class ConfigFiles:
         return {"choices": {group: taken.get(group) for group in GROUPS}} | config
 
     def inherited(self, group: str, option: str) -> dict[str, Any]:
-        """What an option sets, together with the files in its defaults list."""
+        """Returns what an option sets, together with the files in its defaults list."""
         return convert(dict, self._load(None, [f"+{group}='{option}'"])[0].get(group) or {}, group)
 
     def own(self, name: str) -> dict[str, Any]:
-        """What one file, such as `buffer/episode`, sets by itself in its group."""
-        result = self.loader.repository.load_config(name)
-        assert result is not None
+        """Returns what one file, such as `buffer/episode`, sets by itself in its group."""
+        source = self._source_of(name)
+        assert source is not None
+        result = source.load_config(name)
         values = _plain(result.config)
+        values.pop("defaults", None)
         is_global = "/" in name and result.header["package"] == "_global_"
         return values.get(name.partition("/")[0], {}) if is_global else values
 
-    def _load(self, root: str | None, overrides: list[str]) -> tuple[dict[str, Any], Any]:
-        """The values, and each group's option. Hydra's own config would triple the time."""
+    def _source_of(self, name: str) -> ConfigSource | None:
+        return next((each for each in self.loader.get_sources() if each.is_config(name)), None)
+
+    def _load(self, root: str | None, overrides: list[str]) -> _Composition:
+        """Composes the file `root`, or nothing, with the options that `overrides` choose."""
+        key = root, *overrides
+        if key in _built_in_compositions and not self._has_user_files:
+            return copy.deepcopy(_built_in_compositions[key])
+        size, providers = Size("The config, with the files that it includes,"), set()
+
+        def count(file: ConfigResult) -> None:
+            size.add_all(_plain(file.config))
+            providers.add(file.provider)
+
         try:
-            files: Any
-            parsed, files = self.loader._parse_overrides_and_create_caching_repo(root, overrides)
-            found = create_defaults_list(
-                cast(Any, _Counted(files)), root, parsed, prepend_hydra=False, skip_missing=False
-            )
-            size = Size("The config, with the files that it includes,")
-            for included in found.defaults:
-                size.add_all(_plain(files.load_config(included.config_path).config))
-            config = self.loader._compose_config_from_defaults_list(found.defaults, files)
-            return _plain(config), found.overrides.known_choices
+            config, choices = hydra_internals.compose(self.loader, root, overrides, count)
         except MissingConfigException as error:
             group, _, name = (error.missing_cfg_file or "").rpartition("/")
             hint = suggest(name, self.options(group))
@@ -136,25 +160,14 @@ class ConfigFiles:
             ) from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             raise ConfigError(f"The config files do not compose: {error}") from None
-
-
-class _Counted:
-    """Hydra's repository of files, where files that include each other cannot multiply for ever."""
-
-    def __init__(self, repository: Any) -> None:
-        self._repository, self._count = repository, 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._repository, name)
-
-    def load_config(self, config_path: str) -> ConfigResult | None:
-        self._count += 1
-        if self._count > 2 * MAX_INCLUDES:  # Hydra reads a file's header, and then its list
-            raise ConfigError(f"The 'defaults' lists include more than {MAX_INCLUDES:,} files.")
-        return self._repository.load_config(config_path)
+        composition = _plain(config), choices
+        if providers == {_BUILT_IN}:
+            _built_in_compositions[key] = copy.deepcopy(composition)
+        return composition
 
 
 def check_groups(values: dict[str, Any]) -> None:
+    """Refuses a config in which a group, such as `algo`, is not a mapping."""
     for group in GROUPS[1:]:
         convert(dict, values.get(group), group)  # a bare `algo:` in a file makes it null
 

@@ -10,14 +10,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from framework.config.checks import refuse_unknown
-from framework.config.command import PATH_KEYS, parse_override, take_config_dir
+from framework.config.command import PATH_KEYS
 from framework.config.files import GROUPS, ConfigFiles
+from framework.config.grammar import parse_override, split_config_dir
 from framework.config.limits import MAX_JOBS
 from framework.errors import ConfigError, suggest
 
 _EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit"}
 # Hydra is to write no files, and to leave logging and the current folder alone.
-_QUIET = (
+_NO_SIDE_EFFECTS = (
     "hydra/job_logging=none",
     "hydra/hydra_logging=none",
     "hydra.output_subdir=null",
@@ -29,10 +30,13 @@ _QUIET = (
 
 
 class Grid:
-    """`points` holds the swept values of each job; `config` is Hydra's, for the launcher."""
+    """The jobs of a sweep: one for each combination of the values that are listed.
+
+    `points` holds the swept values of each job. `hydra_config` is what the launcher reads.
+    """
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        self.config_dir, words = take_config_dir(arguments)
+        self.config_dir, words = split_config_dir(arguments)
         files = ConfigFiles(self.config_dir)
         for_hydra = []
         self._fixed = [] if self.config_dir is None else [f"--config-dir={self.config_dir}"]
@@ -42,7 +46,7 @@ class Grid:
             key = name.lstrip("+")
             if key.startswith(("hydra/", "hydra.")):
                 for_hydra.append(word)
-            elif (values := _values(key, text, files)) is None:
+            elif (values := _swept_values(key, text, files)) is None:
                 self._fixed.append(word)
                 axes.pop(key, None)  # the last one wins, as in a single run
             elif values:
@@ -51,17 +55,18 @@ class Grid:
                 raise ConfigError(f"'{word}' leaves no value to sweep over.")
         if (n_jobs := math.prod(map(len, axes.values()))) > MAX_JOBS:
             raise ConfigError(f"The sweep has {n_jobs:,} jobs, and the most is {MAX_JOBS:,}.")
-        self.config = _launcher_config(for_hydra, files)
+        self.hydra_config = _launcher_config(for_hydra, files)
         self.points = [
             dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())
         ]
 
     def arguments(self, point: dict[str, str]) -> list[str]:
+        """Returns the command line of the job at one of the `points`."""
         return [*self._fixed, *(f"{key}={value}" for key, value in point.items())]
 
 
-def _values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
-    """Each value as it would be typed for a single run, or None if `text` is no sweep."""
+def _swept_values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
+    """Lists each value as it would be typed for a single run, or None if `text` is no sweep."""
     is_name = key in (*GROUPS, "env.id")
     if key in PATH_KEYS and not text.startswith("choice("):
         return None
@@ -109,7 +114,9 @@ def _launcher_config(words: list[str], files: ConfigFiles) -> DictConfig:
     try:
         known = files.loader.load_configuration(None, choices, RunMode.RUN).hydra.launcher
         refuse_unknown(dict.fromkeys(options), known, "hydra.launcher.")
-        config = files.loader.load_configuration(None, [*_QUIET, *words], RunMode.MULTIRUN)
+        config = files.loader.load_configuration(
+            None, [*_NO_SIDE_EFFECTS, *words], RunMode.MULTIRUN
+        )
     except HydraException as error:
         raise ConfigError(f"The launcher's config does not compose: {error}") from None
     for key in ("nodes", "tasks_per_node"):

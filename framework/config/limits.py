@@ -17,7 +17,7 @@ MAX_JOBS = 10_000
 
 @dataclass
 class Size:
-    """A running total, which refuses to pass the limits. Its errors begin with `subject`."""
+    """Counts a config's values and characters, and raises past the limits, naming `subject`."""
 
     subject: str
     values: int = 0
@@ -42,7 +42,7 @@ class Size:
 
 
 def read_yaml(path: Path) -> bytes:
-    """The file's content, once it is known to be within the limits with its aliases expanded.
+    """Returns a file's bytes, if it would be within the limits with its aliases expanded.
 
     Raises:
         yaml.YAMLError: It is not YAML in UTF-8 or UTF-16.

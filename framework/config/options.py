@@ -1,28 +1,34 @@
-"""The keys that each command beside training takes."""
+"""The `key=value` options of `eval`, `plot`, `inspect` and `export`, and how they are read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
 
-from framework.config.checks import Count, Natural, Rule
+from framework.config.checks import Count, Natural, Rule, build
+from framework.config.grammar import parse_text, parse_value
+from framework.errors import ConfigError
+
+T = TypeVar("T")
 
 POLICY_FORMATS = (".onnx", ".pt2")
 BUFFER_FORMATS = (".h5", ".hdf5", ".npz")
 EXPORT_TARGETS = "a .onnx or .pt2 file for the policy, or .h5, .npz or minari:ID for the buffer"
 
 
-def _file(*suffixes: str) -> Rule:
+def _ends_in(*suffixes: str) -> Rule:
     wanted = f"the path of a {' or '.join(suffixes)} file"
     return Rule(wanted, lambda path: path.lower().endswith(suffixes))
 
 
 @dataclass(frozen=True)
 class EvalOptions:
-    """None keeps the run's own setting."""
+    """An option that is None keeps the run's own setting."""
 
     episodes: Count | None = None
     seed: Natural | None = None
     deterministic: bool | None = None
-    video: Annotated[str, _file(".gif")] | None = None
+    video: Annotated[str, _ends_in(".gif")] | None = None
     json: bool = False
 
 
@@ -30,7 +36,7 @@ class EvalOptions:
 class PlotOptions:
     metric: str | None = None  # or several, with commas
     x: Literal["step", "time"] = "step"
-    to: Annotated[str, _file(".png", ".pdf", ".svg")] | None = None
+    to: Annotated[str, _ends_in(".png", ".pdf", ".svg")] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,3 +55,32 @@ class ExportOptions:
         ),
     ]
     overwrite: bool = False
+
+
+def read_options(cls: type[T], arguments: Sequence[str]) -> tuple[T, list[Path], list[str]]:
+    """Splits a command's arguments into its options, its paths, and overrides that name code.
+
+    The options fill the dataclass `cls`. The overrides, such as `algo._target_=mine.Agent`, are how
+    a user trusts the code that a checkpoint names.
+    """
+    values, paths, named_code = {}, [], []
+    for word in arguments:
+        key, equals, text = word.partition("=")
+        if word.startswith("-") or (hasattr(cls, word) and not Path(word).exists()):
+            name = key.lstrip("-")
+            value = text or ("True" if getattr(cls, name, None) is False else "VALUE")
+            raise ConfigError(f"'{word}' is not of the form key=value, as in {name}={value}.")
+        if not equals or Path(word).exists():
+            paths.append(Path(word).expanduser())
+        elif key.endswith("._target_") or (key == "env.id" and cls is ExportOptions):
+            named_code.append(word)
+        else:
+            values[key] = parse_text(text) if key in ("to", "metric") else parse_value(key, text)
+    return build(cls, values), paths, named_code
+
+
+def only_path(paths: list[Path]) -> Path:
+    """Returns the one path that a command was given, and refuses none or several."""
+    if len(paths) != 1:
+        raise ConfigError(f"One PATH is needed, and there are {len(paths)}. See --help.")
+    return paths[0]

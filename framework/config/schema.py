@@ -165,7 +165,7 @@ class Config:
         return values
 
     def to_stored(self) -> dict[str, Any]:
-        """Without where one command starts and writes, which the next does not inherit."""
+        """Returns the config to save: without `run_dir` and `resume_from`, which hold only once."""
         values = self.to_dict()
         values["run_dir"] = values["checkpoint"]["resume_from"] = None
         return values

@@ -25,9 +25,10 @@ def search_current_folder() -> None:
 
 
 def make_findable(module: str) -> None:
-    """Put the current folder on the path if only it has the module, even if it is a run's.
+    """Puts the current folder on `sys.path` if the module can be found nowhere else.
 
-    A run's is otherwise kept off it, as libraries would look there too for optional modules.
+    It does so even in a run folder. That is otherwise kept off the path, as libraries would look
+    there too for optional modules.
     """
     top, here = module.partition(".")[0], str(Path.cwd())
     if top not in sys.modules and not find_spec(top) and PathFinder.find_spec(top, [here]):
@@ -35,7 +36,7 @@ def make_findable(module: str) -> None:
 
 
 def import_module(name: str, key: str) -> ModuleType:
-    """Import a module, also from the current folder. Its own errors keep their traceback."""
+    """Imports a module, also from the current folder. Its own errors keep their traceback."""
     if not all(part.isidentifier() for part in name.split(".")):
         raise ConfigError(f"'{key}': {name!r} is not the name of a Python module.")
     make_findable(name)
@@ -53,7 +54,7 @@ def import_module(name: str, key: str) -> ModuleType:
 
 
 def locate(target: Any, key: str) -> Any:
-    """The object with the dotted name `target`."""
+    """Imports the object with the dotted name `target`."""
     module_name, _, name = str(target).rpartition(".")
     if not module_name:
         raise ConfigError(f"'{key}' must look like 'module.Name', not {target!r}.")
@@ -72,7 +73,7 @@ def locate_subclass(target: Any, base: type, key: str) -> Any:
 
 
 def instantiate(value: Any, key: str, *args: Any) -> Any:
-    """Build every `{_target_: ..., **arguments}` in `value`.
+    """Builds every `{_target_: ..., **arguments}` in `value`.
 
     The outermost one gets `args`, and then those in its `_args_`.
     """
@@ -98,7 +99,10 @@ def check_arguments(
     skip: int = 0,
     given: Collection[str] = (),
 ) -> dict[str, Any]:
-    """`values` as keyword arguments of `function`, beside `skip` positional ones and `given`."""
+    """Checks and converts `values` as keyword arguments of `function`.
+
+    The caller passes the first `skip` arguments, and those named in `given`, by itself.
+    """
     try:
         named, takes_more = parameters(function, skip)
     except (TypeError, ValueError):  # compiled functions may have no signature
@@ -133,7 +137,7 @@ def _check_positional(function: Any, values: list[Any], key: str, skip: int) -> 
 
 
 def _as_argument(value: Any, parameter: inspect.Parameter, function: Any, key: str) -> Any:
-    """`value` as the plain number or the tuple that the parameter asks for, if it asks."""
+    """Converts `value` if the parameter is annotated as a number, a bool or a tuple."""
     hint = parameter.annotation
     simple = {"bool": bool, "int": int, "float": float}
     # In a module with postponed annotations, they are strings.
@@ -141,11 +145,14 @@ def _as_argument(value: Any, parameter: inspect.Parameter, function: Any, key: s
         return None if value is None else convert(simple[name], value, key)
     if not isinstance(value, list | dict):
         return value
-    return _with_tuples(_evaluated(hint, function), value)
+    return _with_tuples(_evaluate_hint(hint, function), value)
 
 
-def _evaluated(hint: Any, function: Any) -> Any:
-    """One at a time, as another parameter's may have names that only a type checker imports."""
+def _evaluate_hint(hint: Any, function: Any) -> Any:
+    """Evaluates one annotation of `function`, which may be a string.
+
+    It takes one at a time, as another may use names that only a type checker imports.
+    """
     owner = inspect.unwrap(function.__init__ if inspect.isclass(function) else function)
     try:
         holder = SimpleNamespace(__annotations__={"hint": hint})
@@ -172,7 +179,7 @@ def _with_tuples(hint: Any, value: Any) -> Any:
 
 
 def constructor_arguments(cls: type) -> set[str]:
-    """The names that a class takes, itself or by handing **kwargs to its parent."""
+    """Returns the names that a class takes, itself or by handing **kwargs to its parent."""
     names: set[str] = set()
     for parent in (parent for parent in getattr(cls, "__mro__", ()) if "__init__" in vars(parent)):
         named, takes_more = parameters(parent)
@@ -183,7 +190,7 @@ def constructor_arguments(cls: type) -> set[str]:
 
 
 def parameters(function: Any, skip: int = 0) -> tuple[dict[str, inspect.Parameter], bool]:
-    """Those that have names, and whether there is a **kwargs."""
+    """Returns the named parameters after the first `skip`, and whether there is a **kwargs."""
     every = enumerate(inspect.signature(function).parameters.values())
     found = [p for i, p in every if i >= skip or p.kind not in _POSITIONAL]
     named = {p.name: p for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
@@ -191,7 +198,7 @@ def parameters(function: Any, skip: int = 0) -> tuple[dict[str, inspect.Paramete
 
 
 def find_targets(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """Every `_target_` in a config, with the key of the mapping that holds it."""
+    """Yields every `_target_` in a config, with the key of the mapping that holds it."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             if name == "_target_":

@@ -180,7 +180,7 @@ def test_what_submitit_cannot_do_is_refused(word, message, capsys, tmp_path):
 
 def test_a_login_node_may_lack_the_device_of_its_slurm_jobs(monkeypatch, capsys):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    monkeypatch.setattr("framework.cli.sweep.launch", lambda *_: {})
+    monkeypatch.setattr("framework.cli.sweep_jobs.launch", lambda *_: {})
     words = "-m", "exp=sac", "hydra/launcher=submitit_slurm"
     assert main([*words, "buffer.device=cuda:99"]) == 0
     assert "could not be tried out here" in capsys.readouterr().err

@@ -15,12 +15,12 @@ import framework
 from framework import ConfigError
 from framework.agent import read_settings
 from framework.checkpoint.checkpoint_folder import find_checkpoint
-from framework.cli import main
+from framework.cli import evaluate, main
+from framework.cli.dispatch import COMMANDS
 from framework.cli.spelling import built_in_keys, check_spelling
-from framework.config.command import COMMANDS, Command
+from framework.config.command import Command
 from framework.config.files import ConfigFiles
 from framework.training import room
-from framework.training.evaluation import evaluate_checkpoint
 from tests.runs import COUNTING, ROOT, TINY, metrics, steps
 
 EXPERIMENT = """\
@@ -199,7 +199,7 @@ def test_a_path_stays_text(name, capsys):
     ],
 )
 def test_a_mistake_gets_a_few_lines_and_leaves_no_file(arguments, message, capsys, tmp_path):
-    limit = [] if arguments.startswith(COMMANDS) else ["max_time=1"]  # in case it is accepted
+    limit = [] if arguments.split()[0] in COMMANDS else ["max_time=1"]  # in case it is accepted
     assert main([*limit, *arguments.split()]) == 2
     error = capsys.readouterr().err
     assert message in error
@@ -265,7 +265,7 @@ def test_the_version(capsys):
     assert f'version = "{capsys.readouterr().out.strip()}"' in (ROOT / "pyproject.toml").read_text()
 
 
-def test_help_and_typos_are_answered_without_torch_and_as_the_run_would():
+def test_help_and_typos_are_answered_without_torch_and_as_the_run_would(monkeypatch):
     run = framework.train([*TINY["sac"], "dry_run=True"])
     typos = "algo.learning_start=5 env.num_env=2 buffer.sise=1 bufer=episode buffer=episod sed=1"
     starts = "exp=sac", f"checkpoint.resume_from={run}"
@@ -287,9 +287,10 @@ def test_help_and_typos_are_answered_without_torch_and_as_the_run_would():
     assert result.stdout.splitlines()[-1] == f"{[0] + [2] * (len(commands) + 1)} set()"
     assert "buffer: env_independent, episode," in result.stdout
     assert "python -m framework eval PATH" in result.stdout
+    monkeypatch.setattr(evaluate, "check_spelling", lambda *_: None)
     for words, line in zip(commands, result.stderr.splitlines()[:-1], strict=True):
         with pytest.raises(ConfigError, match="Did you mean") as error:
-            evaluate_checkpoint(run, words[2:]) if words[0] == "eval" else framework.train(words)
+            evaluate.run(words[1:]) if words[0] == "eval" else framework.train(words)
         assert line == f"Error: {error.value}"
 
 

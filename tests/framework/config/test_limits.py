@@ -58,7 +58,7 @@ def test_references_cannot_multiply_without_end(monkeypatch):
 
 
 def test_files_cannot_include_each_other_without_end(monkeypatch):
-    monkeypatch.setattr("framework.config.files.MAX_INCLUDES", 40)
+    monkeypatch.setattr("framework.config.hydra_internals.MAX_INCLUDES", 40)
     write("l0", "{}")
     for i in range(9):
         write(f"l{i + 1}", f"defaults: [{', '.join(f'l{i}@p{j}' for j in range(9))}, _self_]")

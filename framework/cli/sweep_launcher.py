@@ -1,11 +1,14 @@
 """Runs a sweep's jobs through one of Hydra's launchers.
 
-    sweep -> `host`, with the launcher -> `_supervise`, wherever the launcher puts it -> `work`
+Each step of this chain starts the next in another process:
 
-Each job has a new process, so it shares no state with another and may crash alone. The host has a
-session of its own, since Ctrl-C would make joblib and submitit kill jobs as they checkpoint. A
-child is asked to stop by closing its stdin, which also happens if its parent dies. Past the
-launcher only files reach: the jobs go on while the plan exists, and leave their outcomes beside it.
+    the sweep -> `host_launcher` -> `_supervise_job`, wherever the launcher puts it -> `run_job`
+
+Each job has a new process, so it shares no state with another and may crash alone. The launcher has
+a session of its own, since Ctrl-C would make joblib and submitit kill jobs as they checkpoint. A
+child is asked to stop by closing its stdin, which also happens if its parent dies. A job may be on
+another machine, so the sweep talks to it through a shared folder: the jobs go on while the plan
+file is there, and write their outcomes beside it.
 """
 
 import functools
@@ -23,10 +26,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
@@ -41,7 +44,7 @@ from framework.system.signals import STOP_SIGNALS, StopRequest
 log = logging.getLogger(__name__)
 
 FINISHED = "finished"
-_STARTED = "lost: its process never reported back"
+_NO_REPORT = "lost: its process never reported back"
 _PLAN = "plan"
 
 
@@ -52,10 +55,12 @@ class Job(NamedTuple):
 
 
 def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
-    """Run the jobs, and return the outcome for each one's folder."""
+    """Runs the jobs, and returns the outcome for each one's folder."""
     root = Path(jobs[0].folder).parent.absolute()
-    grid.config.hydra.sweep.dir = escape(str(root))  # for the launcher's logs, if it keeps any
-    logs = grid.config.hydra.launcher.get("submitit_folder", "")
+    grid.hydra_config.hydra.sweep.dir = escape(
+        str(root)
+    )  # for the launcher's logs, if it keeps any
+    logs = grid.hydra_config.hydra.launcher.get("submitit_folder", "")
     if logs.startswith(str(root)) and re.search(r"%[jtAa]|\$\{", str(root)):
         raise ConfigError(
             f"Submitit would read {root} as a pattern. Give its logs another folder, such as "
@@ -68,7 +73,7 @@ def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
         raise ConfigError(f"'run_dir': cannot write to {root}: {error.strerror}.") from None
     with exchange as name:
         Path(name, _PLAN).write_bytes(pickle.dumps((grid, jobs)))
-        child = _start("host", name, start_new_session=True)
+        child = _start("host_launcher", name, start_new_session=True)
         try:
             if _wait(child, stop.is_requested):
                 log.warning("The launcher itself has failed. Its error is above.")
@@ -83,71 +88,81 @@ def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
 
 
 @guarding_output()
-def host(exchange: str) -> None:
+def host_launcher(exchange: str) -> None:
+    """Gives Hydra's launcher the jobs that are planned in the folder `exchange`."""
     for number in STOP_SIGNALS:  # a scheduler signals every process, and the jobs must end first
         signal.signal(number, signal.SIG_IGN)
     plan = Path(exchange, _PLAN)
     grid, jobs = pickle.loads(plan.read_bytes())
     _when_asked_to_stop(plan.unlink)
-    target = grid.config.hydra.launcher._target_
+    target = grid.hydra_config.hydra.launcher._target_
     if not target.endswith(".BasicLauncher"):
         os.environ["TTY_COMPATIBLE"] = "0"  # progress bars cannot share a terminal
     if "submitit" in target:
         # The launcher would raise at the first job that was killed, and abandon the others.
         importlib.import_module("submitit").Job.results = lambda job: [job.wait()]
+    no_callbacks = cast(Any, Callback())  # the base class, whose hooks do nothing
     launcher = Plugins.instance().instantiate_launcher(
-        HydraContext(ConfigFiles(grid.config_dir).loader, Callbacks()),
-        functools.partial(_supervise, plan, jobs, "submitit" in target),
-        grid.config,
+        HydraContext(ConfigFiles(grid.config_dir).loader, no_callbacks),
+        functools.partial(_supervise_job, plan, jobs, "submitit" in target),
+        grid.hydra_config,
     )
     for result in launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0):
         if result is not None:
-            _ = result.return_value  # raises what `_supervise` raised
+            _ = result.return_value  # raises what `_supervise_job` raised
 
 
-def _supervise(plan: Path, jobs: list[Job], is_submitit: bool, config: DictConfig) -> None:
+def _supervise_job(plan: Path, jobs: list[Job], is_submitit: bool, config: DictConfig) -> None:
+    """Starts one job's process, passes requests to stop on to it, and records its outcome."""
     if not plan.exists():
         return
     job, report = jobs[config.job], plan.with_name(str(config.job))
-    report.write_text(_STARTED, "utf-8")
+    report.write_text(_NO_REPORT, "utf-8")
     with guarding_output():
         print(f"\nJob {config.job + 1} of {len(jobs)}: {job.name}", flush=True)
 
     # SLURM pre-empts with SIGTERM, and warns of the time limit with SIGUSR2. The requeue that
     # follows has to wait for the checkpoint.
-    held: list[int] = []
+    deferred: list[int] = []
     if is_submitit:  # the process ends with this job
-        signal.signal(signal.SIGTERM, lambda number, _: held.append(number))
-        submitits_handler = signal.signal(signal.SIGUSR2, lambda number, _: held.append(number))
-    child = _start("work", str(report), *job.arguments)
-    code = _wait(child, lambda: bool(held) or not plan.exists())
+        signal.signal(signal.SIGTERM, lambda number, _: deferred.append(number))
+        submitits_handler = signal.signal(signal.SIGUSR2, lambda number, _: deferred.append(number))
+    child = _start("run_job", str(report), *job.arguments)
+    code = _wait(child, lambda: bool(deferred) or not plan.exists())
     with suppress(FileNotFoundError):  # a sweep that is gone reads no report
-        if report.read_text("utf-8") == _STARTED:
+        if report.read_text("utf-8") == _NO_REPORT:
             report.write_text(_outcome(code), "utf-8")
     if is_submitit and code != 0 and plan.exists():
         got_sigterm = code in (128 + signal.SIGTERM, -signal.SIGTERM)  # perhaps before we did
-        if held and held[0] == signal.SIGUSR2:  # submitit counts it against `max_num_timeout`
+        if deferred[:1] == [signal.SIGUSR2]:  # submitit counts it against `max_num_timeout`
             signal.signal(signal.SIGUSR2, submitits_handler)
             signal.raise_signal(signal.SIGUSR2)
-        elif held or got_sigterm:
+        elif deferred or got_sigterm:
             _requeue_unless_cancelled()
 
 
 def _requeue_unless_cancelled() -> None:
-    """`scancel` sends SIGTERM too."""
+    """Ends this process, and has the job started again unless the SIGTERM came from `scancel`.
+
+    Submitit's own handler would count a pre-emption near the time limit as a timeout.
+    """
     submitit = importlib.import_module("submitit")
     environment = submitit.JobEnvironment()
-    if environment.cluster == "slurm":
-        job = submitit.SlurmJob(environment.paths.folder, environment.job_id)
-        if job.get_info().get("State", "").startswith("CANCELLED"):
-            return
-    with suppress(subprocess.CalledProcessError):  # SLURM may have requeued it already
-        environment._requeue(0)
+    if environment.cluster == "local":
+        sys.exit(submitit.local.local.LOCAL_REQUEUE_RETURN_CODE)
+    job = submitit.SlurmJob(environment.paths.folder, environment.job_id)
+    if job.get_info().get("State", "").startswith("CANCELLED"):
+        return
+    # This fails if SLURM has requeued the job already.
+    if subprocess.call(["scontrol", "requeue", environment.job_id], timeout=60) == 0:
+        with guarding_output():
+            print(f"Requeued job {environment.job_id}.", flush=True)
     sys.exit(128 + signal.SIGTERM)  # with a result, submitit would take the job to have ended
 
 
-def work(report: str, *arguments: str) -> None:
-    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # it is for `_supervise`
+def run_job(report: str, *arguments: str) -> None:
+    """Trains one job. If it fails, the reason goes into the file `report`."""
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # it is for `_supervise_job`
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     _when_asked_to_stop(lambda: os.kill(os.getpid(), signal.SIGTERM))
@@ -171,7 +186,7 @@ def _outcome(code: int) -> str:
 
 
 def _start(function: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-    """A function of this module in a new process, which can import all that this one can."""
+    """Runs a function of this module in a new process, which can import all that this one can."""
     code = f"import sys, {__name__}; {__name__}.{function}(*sys.argv[1:])"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", code, *arguments]

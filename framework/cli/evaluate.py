@@ -1,0 +1,59 @@
+"""The `eval` command: measures the return of a saved policy."""
+
+import json
+from pathlib import Path
+
+from framework.cli.console import messages_on_stderr
+from framework.cli.spelling import check_spelling
+from framework.config.command import Command
+from framework.config.options import EvalOptions
+from framework.config.schema import EvalConfig
+
+HELP = """\
+Evaluate  python -m framework eval PATH episodes=20 seed=0
+          with json=True, video=FILE.gif, deterministic=True or any env.KEY=VALUE"""
+
+
+def run(arguments: list[str]) -> int:
+    path, *overrides = arguments
+    command = Command(overrides)
+    options = command.take_eval_options()
+    with messages_on_stderr():
+        check_spelling(command, path)
+        text = _evaluate(path, command, options)
+    print(text)
+    return 0
+
+
+def _evaluate(path: str, command: Command, options: EvalOptions) -> str:
+    """Plays the checkpoint's policy, and returns its scores as text or JSON."""
+    import torch
+
+    from framework.agent import make_agent
+    from framework.checkpoint.checkpoint_folder import find_checkpoint
+    from framework.checkpoint.saved_config import refuse_misfit, resumed_config
+    from framework.envs.make import read_spaces
+    from framework.envs.watchdog import Watchdog
+    from framework.policy import Policy, progress_at
+    from framework.training.evaluation import evaluate
+
+    checkpoint = find_checkpoint(path, with_buffers=False)
+    config = resumed_config(checkpoint, path, command, builds=["algo", "env"])
+    torch.set_num_threads(config.num_threads)
+    agent = make_agent(config.algo, read_spaces(config.env)).eval()
+    state = checkpoint.state()
+    refuse_misfit(checkpoint, state, config, agent)
+    agent.load_state_dict(state["agent"])
+    agent.progress = progress_at(checkpoint.step, agent)
+
+    episodes = options.episodes or config.eval.episodes or 20
+    seed = config.eval.seed if options.seed is None else options.seed
+    settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
+    video = Path(options.video).expanduser() if options.video else None
+    with Watchdog(config.env):
+        scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
+    if not options.json:
+        return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
+    record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}
+    record |= {"episodes": episodes, "seed": seed}
+    return json.dumps(record | scores.summary() | scores._asdict())

@@ -1,0 +1,56 @@
+"""Reads the values in a command line's `key=value` words: in Hydra's grammar, or as plain text."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from framework.config.limits import Size
+from framework.errors import ConfigError
+
+SWEEP_HINT = "For a run with each, add -m."
+
+
+def parse_text(text: str) -> str | None:
+    """Reads a path or an id, which loses its quotes and is otherwise taken as typed."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1]
+    return None if text == "null" else text
+
+
+def parse_value(key: str, text: str) -> Any:
+    """Reads one number, list, mapping or word. A sweep over several values is refused."""
+    try:
+        override = parse_override(key, text)
+    except HydraException:
+        if text.startswith(("[", "{", "'", '"')):
+            raise ConfigError(f"'{key}': cannot read {text}. Is a bracket or quote open?") from None
+        return text
+    if override.is_sweep_override():
+        as_list = "" if text.endswith(")") else f" If it takes a list, write [{text}]."
+        raise ConfigError(f"'{key}={text}' names several values. {SWEEP_HINT}{as_list}")
+    return override.value()
+
+
+def parse_override(key: str, text: str) -> Override:
+    """Parses a value or a sweep. Deep nesting is refused first, as Hydra's parser is slow on it."""
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
+    depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in unquoted)
+    Size(f"'{key}'").add(1, depth=max(depths, default=0))
+    return OverridesParser.create().parse_override(f"key={text}")
+
+
+def split_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Returns the folder that `--config-dir` names, and the other arguments."""
+    config_dir, others, words = None, [], iter(arguments)
+    for word in words:
+        name, equals, text = word.partition("=")
+        if name in ("--config-dir", "-cd"):
+            config_dir = text if equals else next(words, "")
+        else:
+            others.append(word)
+    return config_dir, others

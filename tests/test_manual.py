@@ -1,4 +1,4 @@
-"""Runs the manual's examples, page by page, with training cut short."""
+"""Runs the manual's examples with training cut short, and checks its links and tables."""
 
 import re
 import runpy
@@ -7,23 +7,26 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import yaml
 
 import framework
 from framework.cli import main
-from framework.config.command import COMMANDS
 from framework.config.files import ConfigFiles
 from framework.config.nested import flatten
 from tests.runs import ROOT, metrics
 
-SLOW = "actors", "several-ranks", "export-a-policy", "plot-and-inspect"
+MANUAL = [*sorted(ROOT.glob("howto/*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+# These pages start processes, or need optional packages that are slow to import.
+SLOW = "actors", "several-ranks", "sweep", "data", "export-a-policy", "own-environment"
 # The library's own pages are run by the library's tests.
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW))
     for page in (ROOT / "README.md", *sorted(ROOT.glob("howto/*.md")))
     if "framework" in page.read_text()
 ]
+NUMBER = r"-?\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?"
 
 
 def blocks(page):
@@ -34,6 +37,34 @@ def blocks(page):
             Path(named[1]).write_text(text)
         else:
             yield language, text
+
+
+def links(page):
+    """The file and the heading of each link that stays inside the project."""
+    for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        yield (page.parent / (file or page.name)).resolve(), heading
+
+
+def run_command(line, monkeypatch):
+    words = shlex.split(line.removeprefix("./in-venv "), comments=True)
+    if words[:3] == ["python", "-m", "framework"]:
+        if not words[3].isalpha():  # it trains
+            words += ["dry_run=True", "eval.episodes=1", "eval.max_episode_steps=10"]
+        assert main(words[3:]) == 0, line
+    elif words == ["pip", "install", "."]:
+        pass  # test_packaging.py does that
+    elif words[0] == "python":
+        monkeypatch.setattr(sys, "argv", words[1:])
+        runpy.run_path(words[1])
+    else:
+        assert line in (ROOT / ".ci" / "run").read_text()
+
+
+def is_printed(line, output):
+    """Whether the output has this line. Numbers may differ, and `...` stands for any text."""
+    parts = re.sub(NUMBER, "0", line).split("...")
+    pattern = ".*".join(map(re.escape, parts))
+    return re.search(f"(?m)^{pattern}$", re.sub(NUMBER, "0", output))
 
 
 @pytest.fixture(autouse=True)
@@ -49,44 +80,68 @@ def _forget_the_pages_modules(monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, monkeypatch):
+def test_the_examples_run_and_print_what_the_page_shows(page, monkeypatch, capfd):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    examples = list(blocks(page))
+    examples, output = list(blocks(page)), ""
     assert examples
     for language, text in examples:
-        if language == "python":
+        if language == "text":
+            assert [line for line in text.splitlines() if not is_printed(line, output)] == [], (
+                output
+            )
+        elif language == "python":
             exec(text, {})
-            continue
-        for line in text.splitlines():
-            words = shlex.split(line.removeprefix("./in-venv "), comments=True)
-            if words[:3] == ["python", "-m", "framework"]:
-                short = [] if words[3] in COMMANDS else ["dry_run=True", "eval.episodes=1"]
-                assert main(words[3:] + short) == 0, line
-            elif words == ["pip", "install", "."]:
-                pass  # test_packaging.py does that
-            elif words[0] == "python":
-                monkeypatch.setattr(sys, "argv", words[1:])
-                runpy.run_path(words[1])
-            else:
-                assert line in (ROOT / ".ci" / "run").read_text()
+        else:
+            for line in text.splitlines():
+                run_command(line, monkeypatch)
+        output = capfd.readouterr().out
+
+
+class LateReward(gym.Env):
+    """The first action must match a cue. Its reward comes after 11 steps, so needs bootstrapping."""
+
+    observation_space = gym.spaces.Box(0, 1, (6,))
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = self.np_random.integers(4), 0
+        return np.eye(6, dtype=np.float32)[self.cue], {}
+
+    def step(self, action):
+        if self.steps == 0:
+            self.was_right = int(action == self.cue)
+        self.steps += 1
+        ended = self.steps == 11
+        observation = np.eye(6, dtype=np.float32)[4 + self.was_right]
+        return observation, float(ended and self.was_right), ended, False, {}
 
 
 @pytest.mark.slow
-def test_the_manuals_own_algorithm_learns():
+def test_the_manuals_own_algorithm_learns(monkeypatch):
     list(blocks(ROOT / "howto" / "own-algorithm.md"))
-    run = framework.train(["--config-dir", "my_configs", "algo=dqn", "env=cartpole"])
-    assert metrics(run)[-1]["eval/return"] > 100  # a random policy gets about 22
+    spec = gym.envs.registration.EnvSpec("LateReward-v0", LateReward)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    task = f"env.id={spec.id} algo.total_steps=2000 logger=none eval.episodes=40"
+    run = framework.train(["--config-dir", "my_configs", "algo=dqn", *task.split()])
+    assert metrics(run)[-1]["eval/return"] > 0.6  # ten seeds of ten get 1; a guess gets 0.25
 
 
 def test_every_link_leads_somewhere():
-    for page in (*ROOT.glob("*.md"), *ROOT.glob("howto/*.md"), *ROOT.glob("docs/**/*.md")):
-        for file, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
-            target = page.parent / (file or page.name)
-            assert target.exists(), f"{page.name}: {file}"
+    for page in (*ROOT.glob("*.md"), *MANUAL):
+        for target, heading in links(page):
+            assert target.exists(), f"{page.name}: {target}"
             if heading:
                 titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
-                assert heading in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert heading in anchors, f"{page.name}: {target.name}#{heading}"
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "index.md"
+    listed = {target for target, _ in links(index)}
+    assert [page for page in MANUAL if page != index and page.resolve() not in listed] == []
 
 
 def test_the_reference_has_every_key_and_the_true_defaults():

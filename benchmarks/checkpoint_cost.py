@@ -23,6 +23,7 @@ import numpy as np
 
 import framework
 from benchmarks.snapshot_cost import bytes_written, fill, measure, write_back
+from framework.training import restore
 from framework.training.run import Run
 from tests import runs
 
@@ -49,7 +50,7 @@ def train(*overrides: str) -> Path:
 
 
 def dreamer(rows: int, root: Path) -> None:
-    save, resume, costs = Run.save, Run.resume, []
+    save, resume, costs = Run.save, restore.resume, []
 
     def measured_save(run: Run, in_background: bool) -> None:
         cost = measure(lambda: save(run))
@@ -60,7 +61,10 @@ def dreamer(rows: int, root: Path) -> None:
 
     sizes = [f"buffer.size={rows}", f"algo.learning_starts={rows}", f"checkpoint.every={rows}"]
     env = ["env.id=Noise-v0", "env.num_envs=16", "buffer.memmap=True", f"run_dir={root}/dreamer"]
-    with mock.patch.multiple(Run, save=measured_save, resume=measured_resume):
+    with (
+        mock.patch.object(Run, "save", measured_save),
+        mock.patch.object(restore, "resume", measured_resume),
+    ):
         run = train("exp=dreamer_v3", *sizes, *env, f"algo.total_steps={rows + rows // 100}")
         updates = runs.metrics(run)[-1]["updates"]
         train(f"checkpoint.resume_from={run}", f"algo.total_steps={runs.steps(run)[-1] + 1}")

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from framework.agent import Agent, make_agent
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.checkpoint.saved_config import resumed_config
-from framework.collect.actor import Actor
+from framework.collect.player import Player
 from framework.config.command import Command
 from framework.errors import FrameworkError
 from framework.spaces import Spaces
@@ -31,11 +31,11 @@ class Policy:
         self._explore = agent.always_explores if deterministic is None else not deterministic
         self._generators = randomness.PrivateGlobals(seed)
         self._device = next(agent.parameters(), torch.empty(0)).device
-        self._actor: Actor | None = None
+        self._player: Player | None = None
 
     def reset(self) -> None:
         """Forget the episode so far. Call it whenever the environment is reset."""
-        self._actor = None
+        self._player = None
 
     def __call__(self, observation: Any) -> Any:
         return self._act([observation], [False])[0]
@@ -63,18 +63,18 @@ class Policy:
     def _act(self, observations: Sequence[Any], is_first: Any) -> list[Any]:
         spaces, n_envs = self.agent.spaces, len(observations)
         first = np.array(is_first)[:, None]
-        if self._actor is None or (first.all() and self._actor.n_envs != n_envs):
-            self._actor, first = Actor(self.agent, n_envs, self._device), np.ones_like(first)
-        if self._actor.n_envs != n_envs:
+        if self._player is None or (first.all() and self._player.n_envs != n_envs):
+            self._player, first = Player(self.agent, n_envs, self._device), np.ones_like(first)
+        if self._player.n_envs != n_envs:
             raise ValueError(
-                f"The policy is following {self._actor.n_envs} environments, not {n_envs}. "
+                f"The policy is following {self._player.n_envs} environments, not {n_envs}. "
                 "Call reset() before changing their number."
             )
         processed = [spaces.preprocess(observation) for observation in observations]
         rows = {key: np.array([item[key] for item in processed]) for key in spaces.observations}
-        stacked = self._actor.stack(rows | {"is_first": first})
+        self._player.observe(rows | {"is_first": first})
         with self._generators:
-            actions, _ = self._actor.act(stacked, self._explore)
+            actions = self._player.act(self._explore).actions
         for key, array in (rows | {"actions": actions}).items():
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise FrameworkError(f"The policy has no valid action: '{key}' is NaN or infinite.")

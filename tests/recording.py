@@ -5,7 +5,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from framework.algos.nets import kernels
-from framework.training import acceleration, learner
+from framework.device import transfer
+from framework.training import acceleration
 
 _ON_THE_HOST = {"_local_scalar_dense", "item", "is_nonzero", "equal", "nonzero", "lift_fresh"}
 
@@ -14,7 +15,7 @@ def as_on_a_gpu(monkeypatch):
     """Runs on the CPU then take a GPU's path: its operations, its lag, and graphs."""
     monkeypatch.setitem(acceleration.RECORDERS, "cpu", Recorder)
     monkeypatch.setattr(kernels, "CPU_TYPES", set())
-    monkeypatch.setattr(learner, "works_apart", lambda device: True)
+    monkeypatch.setattr(transfer, "is_asynchronous", lambda device: True)
     Recorder.replays = 0
 
 

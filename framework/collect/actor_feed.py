@@ -1,4 +1,4 @@
-"""The learner's side: it orders rows from the actors, and so holds the replay ratio."""
+"""The feed whose rows come from actors: processes that step environments and act on their own."""
 
 import logging
 import math
@@ -13,7 +13,8 @@ from rich.filesize import decimal
 
 from framework.agent import Agent, Tensors
 from framework.collect.actor_process import Order, Pause, Report, act_for_learner
-from framework.collect.collector import read_rollout, rollout_rows
+from framework.collect.rollout import BufferedRollout
+from framework.collect.store import Store
 from framework.config.schema import Config
 from framework.distributed.processes import Child, dismiss, listen
 from framework.envs.definitions import WithDefinitions
@@ -21,7 +22,6 @@ from framework.envs.protocol import Restored
 from framework.envs.watchdog import HangError, Pulse
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
-from framework.spaces.observations import Arrays
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
@@ -30,83 +30,90 @@ _REPORTS_A_ROLLOUT = 8
 _SHARED_MEMORY = Path("/dev/shm")
 
 
-class _Remote(Child):
+class _Actor(Child):
     """An actor's process, and what the learner knows of it."""
 
-    lacks = 0  # rows that the present rollout still needs from it
-    ordered = 0  # rows that the loop has not counted yet
+    rows_missing = 0  # that the present rollout still needs from it
+    rows_ordered = 0  # that it was asked for, and the loop has not counted yet
     version = 0  # of the weights, as far as the loop has heard
     error: FrameworkError | None = None
     pulses: list[Pulse]  # of its environments
 
 
-class DecoupledFeed:
-    """Stands in for a `Collector`, with the rows of actors.
+class ActorFeed:
+    """A `Feed` that asks each actor for a number of rows, which it writes to the shared buffer.
 
     A step counts, and earns updates, once it is reported, so the learner cannot run ahead. Nor
     can an actor: no more than `actors.lead` rows, or one rollout, are ever ordered.
     """
 
-    def __init__(self, config: Config, agent: Agent, buffer: Buffer) -> None:
-        self._config, self._agent, self._buffer, self.step = config.actors, agent, buffer, 0
-        self._rollout_rows = rollout_rows(agent)
+    def __init__(
+        self, config: Config, agent: Agent, buffer: Buffer, store: Store, watch: Stopwatch
+    ) -> None:
+        self.step = 0
+        self._config, self._agent, self._watch = config.actors, agent, watch
+        self._rollout = store if isinstance(store, BufferedRollout) else None
+        self._rollout_rows = self._rollout.n_rows if self._rollout else 0
         self._weights = _room_for_weights(agent)
         self._version, self._updates_unshared = 0, math.inf
-        self._reports: deque[tuple[_Remote, Report]] = deque()
-        self._actors: list[_Remote] = []
+        self._reports: deque[tuple[_Actor, Report]] = deque()
+        self._actors: list[_Actor] = []
         self._has_raised = False
         self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
         work = WithDefinitions(act_for_learner, config)
         for i, share in enumerate(self._shares):
             pulses = {env: Pulse(f"Environment {env}", remote=True) for env in share.tolist()}
             arguments = config, agent.spaces.state_dict(), pulses, self._weights, buffer
-            self._actors.append(actor := _Remote(f"Actor {i}", work, *arguments))
-            actor.lacks, actor.pulses = self._rollout_rows, list(pulses.values())
+            self._actors.append(actor := _Actor(f"Actor {i}", work, *arguments))
+            actor.rows_missing, actor.pulses = self._rollout_rows, list(pulses.values())
+
+    def start_at(self, step: int) -> None:
+        self.step = step
 
     def advance(self) -> list[dict[str, float]]:
         self._raise_failure()
-        while not self._reports and any(actor.ordered for actor in self._actors):
+        while not self._reports and any(actor.rows_ordered for actor in self._actors):
             self._listen(self._actors)
             self._raise_failure()
         if not self._reports:
             return []
         actor, report = self._reports.popleft()
-        actor.ordered, actor.lacks = actor.ordered - report.rows, actor.lacks - report.rows
+        actor.rows_ordered -= report.rows
+        actor.rows_missing -= report.rows
         actor.version = max(actor.version, report.version)
         self.step += report.steps
         return report.episodes
 
-    def complete(self, at_random: bool, watch: Stopwatch) -> Arrays | None:
+    def act_and_store(self, at_random: bool) -> None:
+        """Order more rows, and pass on new weights."""
         if self._reports and not self._reports[0][1].rows:
-            return None  # steps from before a resume are still to be counted, and use up the lead
-        rollout = None
-        if self._rollout_rows and not any(actor.lacks for actor in self._actors):
-            rollout = read_rollout(self._buffer)
-            for actor in self._actors:
-                actor.lacks = self._rollout_rows - 1  # the ring keeps the row that opens the next
-        is_new = self._share_weights()
+            return  # steps from before a resume are still to be counted, and use up the lead
+        if self._rollout and not any(actor.rows_missing for actor in self._actors):
+            self._rollout.complete()
+            for actor in self._actors:  # the ring keeps the row that opens the next rollout
+                actor.rows_missing = self._rollout_rows - 1
+        has_new_weights = self._share_weights()
         every = max(self._rollout_rows // _REPORTS_A_ROLLOUT, 1)
         for actor in self._actors:
-            rows = (actor.lacks if self._rollout_rows else self._config.lead) - actor.ordered
-            if rows > 0 or is_new:
-                rows = max(rows, 0)
+            wanted = actor.rows_missing if self._rollout else self._config.lead
+            rows = max(wanted - actor.rows_ordered, 0)
+            if rows or has_new_weights:
                 actor.send(Order(rows, every, at_random, self._agent.progress, self._version))
-                actor.ordered += rows
-        watch.lap("act")
-        return rollout
+                actor.rows_ordered += rows
+        self._watch.lap("act")
 
-    def updated(self, updates: int) -> None:
-        self._updates_unshared += math.inf if self._rollout_rows else updates
+    def after_updates(self, count: int) -> None:
+        self._updates_unshared += math.inf if self._rollout else count
 
     def state_dict(self) -> dict[str, Any]:
-        """The actors stand still from here to the next `complete`, so the buffer agrees with it."""
+        """The actors stand still until the next order, so that the buffer agrees with it."""
         for actor in self._actors:
             actor.send(Pause())
         states = [self._answer(actor) for actor in self._actors]
         for actor in self._actors:
             if actor.error and not self._has_raised:  # this may be the run's last checkpoint
                 log.warning("The checkpoint lacks the environments of an actor. %s", actor.error)
-            actor.ordered = sum(report.rows for who, report in self._reports if who is actor)
+            actor.rows_ordered = sum(report.rows for who, report in self._reports if who is actor)
         uncounted = [(report.steps, report.episodes) for _, report in self._reports]
         return {"actors": states, "uncounted": uncounted}
 
@@ -138,7 +145,7 @@ class DecoupledFeed:
         self._version, self._updates_unshared = self._version + 1, 0
         return True
 
-    def _listen(self, actors: list[_Remote]) -> Any:
+    def _listen(self, actors: list[_Actor]) -> Any:
         """Queues reports, notes failures, and returns any other message."""
         for actor, message in listen(actors).items():
             if isinstance(message, Report):
@@ -153,7 +160,7 @@ class DecoupledFeed:
                 actor.error = hang
         return None
 
-    def _answer(self, actor: _Remote) -> Any:
+    def _answer(self, actor: _Actor) -> Any:
         answer = None
         while answer is None and actor.error is None:
             answer = self._listen([actor])

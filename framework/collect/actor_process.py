@@ -6,19 +6,23 @@ from typing import Any, NamedTuple
 
 import torch
 
-from framework.agent import Tensors, make_agent
+from framework.agent import Rollouts, Tensors, make_agent
 from framework.collect.collector import Collector
+from framework.collect.store import ReplayStore, Rows
 from framework.config.schema import Config
 from framework.distributed.processes import Line
 from framework.envs.factory import make_envs
 from framework.envs.protocol import Restored
 from framework.envs.watchdog import Pulse
+from framework.report.metrics import Stopwatch
 from framework.spaces import Spaces
 from framework.state import plain, randomness
 from sheeprl_buffers import Buffer
 
 
 class Order(NamedTuple):
+    """The learner asks an actor for a number of rows, which limits how far it runs ahead."""
+
     rows: int  # write this many more for each environment
     report_every: int
     at_random: bool
@@ -28,6 +32,8 @@ class Order(NamedTuple):
 
 @dataclass
 class Report:
+    """What an actor has written to the buffer since its last report."""
+
     rows: int = 0
     steps: int = 0
     episodes: list[dict[str, float]] = field(default_factory=list)
@@ -38,6 +44,17 @@ class Pause(NamedTuple):
     """Drop the rows still ordered, report, and answer with the state. Or else, load `state`."""
 
     state: dict[str, Any] | None = None
+
+
+class _SharedStore(ReplayStore):
+    """An actor's own environments in the buffer that all share. Rollouts keep their stacks."""
+
+    def __init__(self, buffer: Buffer, envs: list[int], stacked: bool) -> None:
+        super().__init__(buffer)
+        self._envs, self._stacked = envs, stacked
+
+    def add(self, rows: Rows) -> None:
+        self._buffer.store(_envs=self._envs, **rows.arrays(self._stacked))
 
 
 def act_for_learner(
@@ -56,7 +73,8 @@ def act_for_learner(
         agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
         agent.to(device).eval().rows_lag = True
         randomness.seed(randomness.derive(config.seed, "actors", envs[0]))
-        collector = Collector(environments, agent, device, buffer)
+        store = _SharedStore(buffer, envs, stacked=isinstance(agent.learns_from, Rollouts))
+        collector = Collector(environments, agent, store, device, Stopwatch())
         rows_left, version, report = 0, 0, Report()
         for message in iter(line.receive, None):
             if isinstance(message, Order):
@@ -72,7 +90,7 @@ def act_for_learner(
             while rows_left and not line.pipe.poll():
                 before = collector.step
                 report.episodes += collector.advance()
-                buffer.store(_envs=envs, **collector.act(message.at_random))
+                collector.act_and_store(message.at_random)
                 report.steps += collector.step - before
                 report.rows, report.version, rows_left = report.rows + 1, version, rows_left - 1
                 if not rows_left or report.rows >= message.report_every:
@@ -88,6 +106,6 @@ def _save(collector: Collector) -> dict[str, Any]:
 
 def _load(collector: Collector, state: dict[str, Any]) -> list[Restored]:
     results = collector.load_state_dict(state["collector"])
-    collector.step = state["step"]
+    collector.start_at(state["step"])
     randomness.restore(state["random"])
     return results

@@ -63,8 +63,8 @@ def download(tensors: Tensors, device: torch.device) -> Callable[[], Arrays]:
     return arrays
 
 
-def works_apart(device: torch.device) -> bool:
-    """Whether it is still at work long after a call has returned."""
+def is_asynchronous(device: torch.device) -> bool:
+    """Whether the device is still at work long after a call has returned."""
     return device.type == "cuda"
 
 

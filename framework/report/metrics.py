@@ -15,34 +15,12 @@ from PIL import Image
 
 from framework.checkpoint.run_folder import METRICS, PICTURES, safe_name
 from framework.config.schema import Config
-from framework.distributed.ranks import Ranks
 from framework.errors import ConfigError, FrameworkError
 from framework.report.loggers import LOGGERS, Logger, Outcome
 from framework.state import randomness
 from sheeprl_buffers.system import sync_file
 
 log = logging.getLogger(__name__)
-
-
-class Averages:
-    """Sums each metric since the last `pop`."""
-
-    def __init__(self) -> None:
-        self.sums: dict[str, tuple[float, int]] = {}  # a total, and how many values it is of
-
-    def add(self, values: Mapping[str, float], count: int = 1) -> None:
-        for key, value in values.items():
-            total, earlier = self.sums.get(key, (0.0, 0))
-            self.sums[key] = total + value, earlier + count
-
-    def pop(self, ranks: Ranks) -> dict[str, float]:
-        """The means over all ranks' values, and the count of episodes."""
-        merged, own, self.sums = Averages(), self.sums, {}
-        for sums in ranks.gather(own):
-            for key, (total, count) in sums.items():
-                merged.add({key: total}, count)
-        means = {key: total / count for key, (total, count) in merged.sums.items()}
-        return means | {"episode/count": merged.sums.get("episode/return", (0, 0))[1]}
 
 
 class Stopwatch:
@@ -61,6 +39,12 @@ class Stopwatch:
         now = time.perf_counter()
         self.seconds[activity] += now - self._last
         self._last = now
+
+    def state_dict(self) -> dict[str, float]:
+        return dict(self.seconds)
+
+    def load_state_dict(self, seconds: dict[str, float]) -> None:
+        self.seconds |= seconds
 
     def metrics(self) -> dict[str, float]:
         seconds = self.seconds | {"total": sum(self.seconds.values())}

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from framework.agent import Agent, Replay, Rollouts, Sequences
-from framework.collect.actor import Actor
+from framework.collect.player import Player
 from framework.config.buffer_keys import OURS, buffer_class
 from framework.config.schema import Config
 from framework.config.targets import check_arguments, constructor_arguments, instantiate
-from framework.device.transfer import check_device
+from framework.device.transfer import check_device, to_arrays
 from framework.errors import ConfigError
 from framework.spaces.observations import Arrays
 from framework.state import randomness
-from framework.training import room
+from framework.training import capacity_checks
 from sheeprl_buffers import Buffer, EpisodeBuffer, Field
 
 DEFAULT_SIZE = 1_000_000
@@ -29,19 +29,19 @@ class BufferPlan:
         self._config, self._agent = config, agent
         self.cls: Any = buffer_class(config)  # each subclass has a constructor of its own
         self.rows = _count_rows(self.cls, config, agent)  # on each rank
-        row = self.blank_row = _blank_row(Actor(agent, 1, device))
+        row = self.blank_row = _blank_row(agent, device)
         self.n_bytes = self.rows * sum(column.nbytes for column in row.values())
-        self._features = _features(config, agent)
+        self._options = _options(config, agent)
         if config.actors.count:
             _refuse_unsharable(self.cls, config)
             fields = {key: Field(column.shape[1:], column.dtype) for key, column in row.items()}
-            self._features |= {"fields": fields, "shared": True}
-        if missing := {*OURS, *self._features} - constructor_arguments(self.cls):
+            self._options |= {"fields": fields, "shared": True}
+        if missing := {*OURS, *self._options} - constructor_arguments(self.cls):
             raise ConfigError(f"{self.cls.__name__} must take {sorted(missing)}, or **kwargs.")
 
-    def check_room(self, run: Path, scratch: Path) -> None:
+    def check_capacity(self, run: Path, scratch: Path) -> None:
         """Refuse a buffer too large for memory or `scratch`, or checkpoints too large for `run`."""
-        room.check(self._config, self._agent, self.blank_row, self.rows, run, scratch)
+        capacity_checks.check(self._config, self._agent, self.blank_row, self.rows, run, scratch)
 
     def build(self, memmap_dir: Path | None) -> Buffer:
         n_envs = self._config.env.num_envs
@@ -53,7 +53,7 @@ class BufferPlan:
             "memmap_dir": memmap_dir,
             "seed": randomness.derive(self._config.seed, "buffer", rank=self._agent.ranks.index),
         }
-        options = self._config.buffer.options | self._features
+        options = self._config.buffer.options | self._options
         if "minimum_episode_length" in constructor_arguments(self.cls):
             options = {"minimum_episode_length": 1} | options
         try:
@@ -66,20 +66,22 @@ class BufferPlan:
             raise ConfigError(f"'buffer': {error}") from None
 
 
-def _features(config: Config, agent: Agent) -> dict[str, Any]:
+def _options(config: Config, agent: Agent) -> dict[str, Any]:
     """The library's options that this run uses. A user's subclass need not take the others."""
     check_device(config.buffer.device, "buffer.device")
-    source, sampler = agent.learns_from, config.buffer.sampler
-    features: dict[str, Any] = {"device": config.buffer.device, "sampler": sampler}
-    if isinstance(source, Replay):
-        features["frame_stack"] = config.env.frame_stack if config.env.frame_stack > 1 else None
+    learns_from, sampler = agent.learns_from, config.buffer.sampler
+    options: dict[str, Any] = {"device": config.buffer.device, "sampler": sampler}
+    if isinstance(learns_from, Replay):
+        options["frame_stack"] = config.env.frame_stack if config.env.frame_stack > 1 else None
         if (
             sampler
             and sampler.get("final_beta") is not None
             and sampler.get("anneal_samples") is None
         ):
-            updates = (agent.settings.total_steps - source.learning_starts) * source.replay_ratio
-            features["sampler"] = sampler | {
+            updates = (
+                agent.settings.total_steps - learns_from.learning_starts
+            ) * learns_from.replay_ratio
+            options["sampler"] = sampler | {
                 "anneal_samples": max(round(updates / config.fabric.world_size), 1)
             }
     elif sampler:
@@ -87,23 +89,23 @@ def _features(config: Config, agent: Agent) -> dict[str, Any]:
             f"{type(agent).__name__} learns from every step of its latest rollout, so there is "
             "nothing for 'buffer.sampler' to choose. Use buffer=replay."
         )
-    if getattr(source, "online", False) and "WithoutReplacement" in str(sampler):
+    if getattr(learns_from, "online", False) and "WithoutReplacement" in str(sampler):
         raise ConfigError("'buffer.sampler' WithoutReplacement needs algo.online=False.")
-    return {name: value for name, value in features.items() if value is not None}
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
-    source, name = agent.learns_from, type(agent).__name__
+    learns_from, name = agent.learns_from, type(agent).__name__
     n_envs = config.env.num_envs * config.fabric.world_size
-    if isinstance(source, Rollouts):
+    if isinstance(learns_from, Rollouts):
         if issubclass(cls, EpisodeBuffer):
             raise ConfigError(
                 f"{name} learns from the latest steps of every environment, in order, and "
                 f"{cls.__name__} keeps and drops whole episodes. Use buffer=replay."
             )
-        least = default = (source.steps + 1) * n_envs
+        least = default = (learns_from.steps + 1) * n_envs
     else:
-        least = (source.length if isinstance(source, Sequences) else 2) * n_envs
+        least = (learns_from.length if isinstance(learns_from, Sequences) else 2) * n_envs
         least += (config.env.frame_stack - 1) * n_envs
         default = max(DEFAULT_SIZE, least)
     rows = config.buffer.size or default
@@ -112,7 +114,7 @@ def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
             f"'buffer.size' is {rows}, and {name} needs at least {least} rows for {n_envs} "
             "environments to make a batch."
         )
-    if config.actors.count and isinstance(source, Rollouts):
+    if config.actors.count and isinstance(learns_from, Rollouts):
         rows = least  # the actors overwrite one rollout with the next
     return math.ceil(rows / n_envs) * config.env.num_envs
 
@@ -129,16 +131,17 @@ def _refuse_unsharable(cls: type[Buffer], config: Config) -> None:
         )
 
 
-def _blank_row(actor: Actor) -> Arrays:
+def _blank_row(agent: Agent, device: torch.device) -> Arrays:
     """A row `[1, ...]` as it is stored. Only by acting does an agent show what it adds to one."""
     row: Arrays = {
         key: np.zeros((1, *shape), np.uint8 if len(shape) == 3 else np.float32)
-        for key, shape in actor.agent.spaces.observations.items()
+        for key, shape in agent.spaces.preprocess.shapes.items()
     }
     row["rewards"] = np.zeros((1, 1), np.float32)
     row |= {key: np.ones((1, 1), bool) for key in ("is_first", "terminated", "truncated")}
+    player = Player(agent, 1, device)
+    player.observe(row)
     with randomness.preserved():
-        actions, extras = actor.act(row, explore=False)
-    if isinstance(actor.agent.learns_from, Replay):
-        row = actor.agent.spaces.preprocess.newest_frames(row)
-    return row | extras | {"actions": actions}
+        actions, _, extras = player.act(explore=False)
+    stacks = player.stacks if isinstance(agent.learns_from, Rollouts) else {}
+    return row | stacks | to_arrays(extras) | {"actions": actions}

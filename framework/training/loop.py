@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    """Every rank runs it in step with the others. Only rank 0 has `metrics`, and evaluates."""
+    """Every rank runs it in step with the others. Only rank 0 has a log, and evaluates."""
 
     def __init__(
-        self, run: Run, metrics: MetricsLog | None, stop: StopRequest, started_at: float
+        self, run: Run, metrics_log: MetricsLog | None, stop: StopRequest, started_at: float
     ) -> None:
-        self._run, self._config, self._metrics, self._stop = run, run.config, metrics, stop
-        self._ranks = run.ranks
+        self._run, self._config, self._ranks = run, run.config, run.ranks
+        self._metrics_log, self._stop = metrics_log, stop
         self._must_stop = partial(stop.is_due, started_at, run.config.max_time)
         self._saved_at = time.monotonic()
         self._random_before_evaluation: dict[str, Any] | None = None  # while there is one
@@ -54,34 +54,34 @@ class Loop:
             if run.owes_evaluation:  # stopped again, with nothing new to save
                 return
         progress = TrainingProgress(run.step, run.agent.settings.total_steps)
+        rescue = self._save_while_stuck if self._ranks.count == 1 else None
         try:
-            with closing(progress), rescuing(self._rescue if self._ranks.count == 1 else None):
+            with closing(progress), rescuing(rescue):
                 self._train(progress)
         except HangError as error:
-            if not self._agree()[0]:
-                raise HangError(f"{error}\n{self._keep_progress()}") from None
+            if not self._poll_ranks()[0]:
+                raise HangError(f"{error}\n{self._save_after_failure()}") from None
             if self._ranks.index == 0:
                 log.warning("%s", error)
-            self._keep_progress(even_none=True)
+            self._save_after_failure(even_at_step_0=True)
         except ActorError as error:
             self.checkpoint()
             raise ActorError(
                 f"{error}\nThere is a checkpoint at step {run.step}, in {run.folder}."
             ) from None
         except (FrameworkError, ValueError):
-            run.learner.unread.read()  # a loss of NaN is the cause of actions or priorities of NaN
+            run.metrics.refuse_non_finite()  # a loss of NaN explains actions or priorities of NaN
             if run.owes_evaluation:  # only the evaluation has failed
-                log.info("%s", self._keep_progress())
+                log.info("%s", self._save_after_failure())
             raise
 
     def evaluate(self) -> Scores | None:
         """Evaluate, unless that is turned off or done already, or a signal cuts it short."""
         run, scores, is_interrupted, failure = self._run, None, False, None
-        run.learner.unread.read()
         self._random_before_evaluation = randomness.capture()
         try:
-            if self._metrics and "eval/return" not in self._metrics.line(run.step):
-                scores = self._score(self._metrics) if self._config.eval.episodes else None
+            if self._metrics_log and "eval/return" not in self._metrics_log.line(run.step):
+                scores = self._score(self._metrics_log) if self._config.eval.episodes else None
         except Interrupted:
             is_interrupted = True
         except FrameworkError as error:
@@ -100,20 +100,19 @@ class Loop:
     def checkpoint(self, must_succeed: bool = True) -> None:
         """One that must succeed is complete on return. Others may be written in the background."""
         run = self._run
-        run.learner.unread.read()
         self._finish_checkpoint()
         with _saving(run.step, must_succeed):
             with together(run.fabric):
-                if self._metrics:
-                    self._metrics.sync()
+                if self._metrics_log:
+                    self._metrics_log.sync()
             run.save(in_background=self._config.checkpoint.background and not must_succeed)
         self._saved_at = time.monotonic()
         run.watch.lap("checkpoint")
 
-    def _keep_progress(self, even_none: bool = False) -> str:
+    def _save_after_failure(self, even_at_step_0: bool = False) -> str:
         """Save what a failure has left, unless this step has a checkpoint. Returns where it is."""
         run = self._run
-        if not (run.step or even_none):
+        if not (run.step or even_at_step_0):
             return "No step had been taken."
         self._finish_checkpoint()
         is_saved = run.step in map(step_of, list_checkpoints(run.checkpoints.folder))
@@ -121,12 +120,12 @@ class Loop:
             self.checkpoint()
         return f"There is a checkpoint at step {run.step}, in {run.folder}."
 
-    def _rescue(self) -> None:
+    def _save_while_stuck(self) -> None:
         """For the watchdog, when the main thread is stuck inside an environment for good."""
         if self._random_before_evaluation:
             randomness.restore(self._random_before_evaluation)
             self._run.owes_evaluation = True
-        log.warning("%s", self._keep_progress())
+        log.warning("%s", self._save_after_failure())
 
     def _finish_checkpoint(self) -> None:
         with _saving(self._run.checkpoints.step, must_succeed=False):
@@ -145,13 +144,13 @@ class Loop:
                 run.check_savable()
             finished = self.is_finished()
             if finished or _is_crossed(config.logger.every, before, step):
-                self._log()
+                self._write_metrics()
             every = config.logger.pictures_every
             if every and (finished or _is_crossed(every, before, step)):
-                self._show()
+                self._write_pictures()
             if _is_crossed(config.eval.every, before, step) and not finished:
                 self.evaluate()
-            must_stop, is_checkpoint_old, has_save_failed = self._agree()
+            must_stop, is_checkpoint_old, has_save_failed = self._poll_ranks()
             if has_save_failed:
                 self._finish_checkpoint()
             last = finished or must_stop
@@ -161,22 +160,22 @@ class Loop:
                 self.checkpoint(must_succeed=last)
 
     def _iterate(self, progress: TrainingProgress) -> None:
-        feed, learner, watch = self._run.feed, self._run.learner, self._run.watch
+        """Step the environments, act, store the rows, and make the updates that are due."""
+        run, feed = self._run, self._run.feed
         episodes = feed.advance()
-        watch.lap("env")
+        run.watch.lap("env")
         for episode in episodes:
-            learner.averages.add(episode)
+            run.metrics.add_episode(episode)
             progress.returns.append(episode["episode/return"])
-        rollout = feed.complete(learner.acts_at_random(feed.step), watch)
-        if updates := learner.learn(feed.step, rollout, watch):
-            feed.updated(updates)
-            watch.lap("act")
+        feed.act_and_store(at_random=run.source.acts_at_random(feed.step))
+        if updates := run.learner.learn(feed.step):
+            feed.after_updates(updates)
         elif self._config.offline:
             raise ConfigError(
                 "The data cannot make a batch. Is it shorter than algo.per_rank_sequence_length?"
             )
 
-    def _agree(self) -> tuple[bool, bool, bool]:
+    def _poll_ranks(self) -> tuple[bool, bool, bool]:
         """Whether any rank must stop, finds the last checkpoint old, or has failed to write it."""
         minutes = self._config.checkpoint.every_minutes
         signal, must_stop, is_old, has_failed = self._ranks.highest(
@@ -209,23 +208,22 @@ class Loop:
         metrics.write(run.step, scores.metrics())
         return scores
 
-    def _log(self) -> None:
+    def _write_metrics(self) -> None:
         run = self._run
-        run.learner.unread.read()
-        means = run.learner.averages.pop(self._ranks)
+        means = run.metrics.pop(self._ranks)
         values = {"updates": run.learner.updates} | means | run.watch.metrics()
-        if self._metrics:
-            self._metrics.write(run.step, values)
+        if self._metrics_log:
+            self._metrics_log.write(run.step, values)
         if "episode/return" in values:
             for key in sorted(self._unseen_info - values.keys()):
                 log.warning("'env.info_keys': no episode so far has ended with %s.", key)
             self._unseen_info.clear()
 
-    def _show(self) -> None:
-        if self._metrics:
+    def _write_pictures(self) -> None:
+        if self._metrics_log:
             with _tolerating_full_disk("a picture"):
                 for name, pixels in self._run.learner.pictures().items():
-                    self._metrics.show(self._run.step, name, pixels)
+                    self._metrics_log.show(self._run.step, name, pixels)
 
 
 def _is_crossed(every: int | None, before: int, step: int) -> bool:

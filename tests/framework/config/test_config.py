@@ -20,7 +20,7 @@ from framework.cli.dispatch import COMMANDS
 from framework.cli.spelling import built_in_keys, check_spelling
 from framework.config.command import Command
 from framework.config.files import ConfigFiles
-from framework.training import room
+from framework.training import capacity_checks
 from tests.runs import COUNTING, ROOT, TINY, metrics, steps
 
 EXPERIMENT = """\
@@ -228,7 +228,7 @@ def test_a_mistake_in_a_users_file(text, message):
 
 
 def test_a_buffer_too_large_for_memory_is_reported_with_what_helps(monkeypatch, tmp_path):
-    monkeypatch.setattr(room, "free_memory", lambda: 4 * 10**9)
+    monkeypatch.setattr(capacity_checks, "free_memory", lambda: 4 * 10**9)
     pixels = "env.id=tests.toys:Recall-v0", "env.kwargs={observe:image,size:64}", "buffer.size=1e6"
     with pytest.raises(ConfigError, match=r"needs 12.3 GB, and 4.0 GB is free.*buffer.memmap=True"):
         framework.train([*COUNTING, *pixels])

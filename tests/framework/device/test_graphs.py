@@ -9,7 +9,7 @@ import framework
 from framework.algos.sac import SAC
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.device import graphs
-from framework.training.unread import UnreadMetrics
+from framework.training.interval_metrics import IntervalMetrics
 from tests import recording
 from tests.recording import Recorder
 from tests.runs import ALGOS, TINY, changing, differences, halfway, metrics, steps
@@ -101,13 +101,13 @@ def test_outputs_outlive_the_next_replay():
 
 
 def test_metrics_are_read_only_for_a_log_line_or_a_save(monkeypatch):
-    counts, read = [], UnreadMetrics.read
+    counts, read = [], IntervalMetrics.refuse_non_finite
 
     def note(self):
-        counts.append(len(self._updates))
+        counts.append(len(self._pending))
         read(self)
 
-    monkeypatch.setattr(UnreadMetrics, "read", note)
+    monkeypatch.setattr(IntervalMetrics, "refuse_non_finite", note)
     framework.train([*TINY["sac"], "algo.total_steps=120", "logger.every=60"])
     assert [count for count in counts if count] == [12, 18]
 

@@ -11,7 +11,7 @@ from framework.state import randomness
 log = logging.getLogger(__name__)
 
 
-class _Turn:
+class _Owner:
     lock = threading.Lock()
     thread: int | None = None
 
@@ -21,24 +21,24 @@ class _Turn:
 
 
 @contextmanager
-def taking_turns() -> Iterator[None]:
+def holding_process() -> Iterator[None]:
     """Waits for the runs of other threads. A run inside a run gives back the generators."""
-    if _Turn.thread == threading.get_ident():
+    if _Owner.thread == threading.get_ident():
         with randomness.preserved():
             yield
         return
-    if _Turn.lock.locked():
+    if _Owner.lock.locked():
         log.warning(
             "A run waits for that of another thread to end. To train side by side, give each a "
             "process, as -m hydra/launcher=joblib does."
         )
-    with _Turn.lock:
-        _Turn.thread = threading.get_ident()
+    with _Owner.lock:
+        _Owner.thread = threading.get_ident()
         try:
             yield
         finally:
-            _Turn.thread = None
+            _Owner.thread = None
 
 
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=_Turn.free)
+    os.register_at_fork(after_in_child=_Owner.free)

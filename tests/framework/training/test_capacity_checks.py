@@ -9,7 +9,7 @@ import pytest
 import framework
 from framework import ConfigError
 from framework.system import capacity
-from framework.training import room
+from framework.training import capacity_checks
 from tests.runs import COUNTING, TINY
 
 PIXELS = [*COUNTING, "env.id=tests.toys:Recall-v0", "env.kwargs={observe:image,size:64}"]
@@ -20,7 +20,7 @@ LATENTS += ["algo.total_steps=1e5", "max_time=0.001"]
 
 @pytest.fixture
 def free(monkeypatch):
-    return lambda n_bytes: monkeypatch.setattr(room, "free_disk", lambda path: n_bytes)
+    return lambda n_bytes: monkeypatch.setattr(capacity_checks, "free_disk", lambda path: n_bytes)
 
 
 def test_a_disk_that_holds_only_the_mapped_buffer_is_refused(free, tmp_path):
@@ -58,7 +58,9 @@ def test_a_resume_counts_the_checkpoints_that_it_has(free):
 
 def test_the_upper_estimate_covers_what_a_run_leaves(monkeypatch):
     estimates = []
-    monkeypatch.setattr(room, "_check_checkpoints", lambda *sizes: estimates.extend(sizes))
+    monkeypatch.setattr(
+        capacity_checks, "_check_checkpoints", lambda *sizes: estimates.extend(sizes)
+    )
     longer = "max_time=null", "algo.total_steps=600", "buffer.size=400", "checkpoint.every=100"
     used = capacity.disk_use(framework.train([*LATENTS, *longer]) / "checkpoints")
     assert estimates[0] < used < estimates[1]

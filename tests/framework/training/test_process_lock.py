@@ -7,7 +7,7 @@ import pytest
 
 import framework
 from framework.collect.collector import Collector
-from framework.training import turns
+from framework.training import process_lock
 from tests.runs import TINY, differences
 
 RUN = [*TINY["sac"], "algo.total_steps=60"]
@@ -27,7 +27,7 @@ def at_step(monkeypatch, step, action):
 def test_runs_in_two_threads_are_the_runs_that_they_are_alone(monkeypatch):
     alone = [framework.train([*RUN, f"seed={seed}"]) for seed in (0, 1)]
     has_come, second = threading.Event(), []
-    monkeypatch.setattr(turns.log, "warning", lambda message: has_come.set())
+    monkeypatch.setattr(process_lock.log, "warning", lambda message: has_come.set())
 
     def start_the_second():
         second.append(pool.submit(framework.train, [*RUN, "seed=1"]))

@@ -1,0 +1,87 @@
+"""What a run tells its user as it starts and as it ends."""
+
+import logging
+import shlex
+
+from rich.filesize import decimal
+
+from framework.checkpoint.trust import trusting_overrides
+from framework.config.schema import Config
+from framework.system import display
+from framework.training.run import Run
+from framework.training.start import Start
+
+log = logging.getLogger(__name__)
+
+
+def list_changes(start: Start) -> None:
+    """Log each key that a resume's command has changed."""
+    config = start.config
+    anneals = any(key.startswith("anneal") and value for key, value in config.algo.items())
+    anneals |= (config.buffer.sampler or {}).get("final_beta") is not None
+    for key, change in start.changes.items():
+        note = " (annealing follows the new total)" if key == "algo.total_steps" and anneals else ""
+        log.info("  %s%s", change, note)
+
+
+def next_commands(run: Run) -> str:
+    """The commands that continue and evaluate a run, safe to paste into a shell."""
+    path = str(run.folder.absolute())
+    targets = trusting_overrides(run.config, run.folder)
+    resume = [f"checkpoint.resume_from={path}", *targets]
+    if run.config.dry_run:
+        resume.append("dry_run=False")
+    elif run.step >= run.agent.settings.total_steps:
+        resume.append(f"algo.total_steps={2 * run.agent.settings.total_steps}")
+    commands = {"Resume": resume, "Evaluate": ["eval", path, *targets]}
+    return display.table(
+        {name: f"python -m framework {shlex.join(words)}" for name, words in commands.items()}
+    )
+
+
+def summary(run: Run) -> str:
+    """A table of what was built."""
+    env, agent, plan = run.config.env, run.agent, run.plan
+    n_parameters = sum(p.numel() for p in agent.parameters() if p.requires_grad)
+    place = f"mapped in {run.scratch}" if run.scratch else "in RAM"
+    if elsewhere := run.config.buffer.device or run.config.buffer.options.get("hdf5_dir"):
+        place = f"kept on {elsewhere}"
+    n_ranks, n_actors = run.ranks.count, run.config.actors.count
+    on_each = f", on each of {n_ranks} ranks" * (n_ranks > 1)
+    where = ", in subprocesses" * (not env.sync_env) + f", by {n_actors} actor(s)" * (n_actors > 0)
+    where += ", never stepped" * run.config.offline
+    place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
+    device = f"{run.fabric.device}" + " in bfloat16" * (
+        "bf16" in run.conditions["fabric.precision"]
+    )
+    rows = {
+        "Environment": f"{env.id} x {env.num_envs}{where}{on_each}",
+        "Observations": agent.spaces.describe_observations(),
+        "Actions": " ".join(str(agent.spaces.action_space).split()),
+        "Agent": f"{type(agent).__name__}, {n_parameters:,} parameters, on {device}",
+        "Buffer": f"{plan.cls.__name__}, {plan.rows:,} rows, {decimal(plan.n_bytes)}, {place}",
+        "Run folder": run.folder,
+    }
+    return display.table(rows)
+
+
+def warn_of_idle_keys(config: Config) -> None:
+    """Warn of settings that have no effect, or not the one that a user expects."""
+    for key, is_set, needed, is_on in [
+        ("buffer.memmap_dir", config.buffer.memmap_dir, "buffer.memmap", config.buffer.memmap),
+        ("eval.every", config.eval.every, "eval.episodes", config.eval.episodes),
+        ("env.capture_video", config.env.capture_video, "eval.episodes", config.eval.episodes),
+        ("actors.device", config.actors.device != "cpu", "actors.count", config.actors.count),
+        ("logger.uri", config.logger.uri, "logger=mlflow", config.logger.name == "mlflow"),
+        ("logger.upload", config.logger.upload, "logger=wandb", config.logger.name == "wandb"),
+    ]:
+        if is_set and not is_on:
+            log.warning("'%s' has no effect without %s.", key, needed)
+    wrappers = [str(wrapper.get("_target_")).rpartition(".")[2] for wrapper in config.env.wrappers]
+    if "AtariPreprocessing" in wrappers and config.env.action_repeat > 1:
+        log.warning("'env.action_repeat' comes on top of the frames that AtariPreprocessing skips.")
+    if "NormalizeObservation" in wrappers:
+        log.warning(
+            "The statistics of NormalizeObservation are not part of the policy, so evaluation and "
+            "load_policy go without them. PPO's algo.normalize_observations=True keeps its own."
+        )

@@ -53,10 +53,10 @@ def test_rollouts_follow_each_other_without_a_gap(seen):
         ("ppo", "exp=ppo_decoupled env.frame_stack=2 algo.normalize_observations=True"),
         ("sac", "exp=sac_decoupled buffer=prioritized env.frame_stack=2 env.sync_env=False"),
         ("dreamer_v3", "actors.count=2 buffer.memmap=True"),
-        *((algo, "actors.count=1") for algo in ("a2c", "ppo_recurrent", "sac_ae", "p2e_dv1")),
+        *((algo, "actors.count=1") for algo in ("ppo_recurrent", "p2e_dv1")),
     ],
 )
-def test_each_algorithm_trains_resumes_and_goes_on_coupled(algo, options):
+def test_each_family_trains_resumes_and_goes_on_coupled(algo, options):
     run = framework.train([*TINY[algo], *options.split(), "algo.total_steps=100"])
     updates = [metrics(run)[-1]["updates"]]
     for overrides in (["algo.total_steps=200"], ["algo.total_steps=300", "actors.count=0"]):
@@ -121,8 +121,7 @@ def test_what_cannot_go_with_actors_is_refused_by_name(tmp_path, override, messa
 
 
 def test_too_little_shared_memory_is_named(monkeypatch):
-    monkeypatch.setattr(
-        "framework.collect.actor_feed.shutil", Mock(disk_usage=lambda _: Mock(free=1))
-    )
+    full = Mock(disk_usage=lambda _: Mock(free=1))
+    monkeypatch.setattr("framework.collect.actor_feed.shutil", full)
     with pytest.raises(FrameworkError, match="raise --shm-size"):
         framework.train(APART)

@@ -55,8 +55,8 @@ def test_the_optimizers_saved_rate_does_not_undo_a_new_one():
         ("algo.lrr=1", "Nothing reads the key 'algo.lrr'"),
     ],
 )
-def test_what_cannot_change_is_refused_by_key(overrides, named):
-    run = framework.train([*TINY["ppo"], "dry_run=True"])
+def test_what_cannot_change_is_refused_by_key(trained, overrides, named):
+    run = trained(*TINY["ppo"], "dry_run=True")
     before = files(run)
     with pytest.raises(ConfigError, match=named):
         resume(run, *overrides.split())
@@ -75,9 +75,9 @@ def test_what_cannot_change_is_refused_by_key(overrides, named):
         "env.num_envs=3 buffer=episode",
     ],
 )
-def test_another_layout_keeps_the_rows_and_joins_no_streams(seen, change, source):
+def test_another_layout_keeps_the_rows_and_joins_no_streams(trained, seen, change, source):
     endless = "env.kwargs.length=1000", f"algo.source={source}", "algo.learning_starts=30"
-    run = framework.train([*COUNTING, *endless, "env.num_envs=2", "algo.total_steps=38"])
+    run = trained(*COUNTING, *endless, "env.num_envs=2", "algo.total_steps=38")
     seen.clear()
     resume(run, "algo.total_steps=58", *change.split())
     counts = np.bincount(rows(run)["state"][:, 0].astype(int))
@@ -108,14 +108,14 @@ def test_a_buffers_options_do_not_follow_it_into_another_class():
 
 
 @pytest.mark.parametrize("change", ["env.num_envs=3", "algo.rollout_steps=4", "buffer=sequential"])
-def test_ppo_goes_on_mid_rollout(change):
-    run = framework.train([*TINY["ppo"], "algo.normalize_rewards=True", "algo.total_steps=50"])
+def test_ppo_goes_on_mid_rollout(trained, change):
+    run = trained(*TINY["ppo"], "algo.normalize_rewards=True", "algo.total_steps=50")
     resume(run, change, "algo.total_steps=120")
     assert metrics(run)[-1]["updates"] > metrics(run)[0]["updates"] == 1
 
 
-def test_init_from_starts_a_new_run_with_the_weights():
-    first = framework.train([*TINY["sac"], "algo.total_steps=40"])
+def test_init_from_starts_a_new_run_with_the_weights(trained):
+    first = trained(*TINY["sac"], "algo.total_steps=40")
     second = framework.train(
         [*TINY["sac"], "seed=1", "algo.total_steps=10", f"checkpoint.init_from={first}"]
     )
@@ -125,8 +125,8 @@ def test_init_from_starts_a_new_run_with_the_weights():
         framework.train([*TINY["sac"], "algo.hidden_sizes=[9]", f"checkpoint.init_from={first}"])
 
 
-def test_init_from_can_take_the_buffer_and_skip_the_warm_up():
-    first = framework.train([*TINY["sac"], "algo.total_steps=40"])
+def test_init_from_can_take_the_buffer_and_skip_the_warm_up(trained):
+    first = trained(*TINY["sac"], "algo.total_steps=40")
     init = f"checkpoint.init_from={first}", "checkpoint.init_buffer=True"
     second = framework.train([*TINY["sac"], "algo.total_steps=10", *init])
     assert len(rows(second)["state"]) == 42 + 12

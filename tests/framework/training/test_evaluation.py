@@ -51,6 +51,7 @@ def test_load_policy_earns_what_eval_and_the_run_report(algo, evaluate):
     assert evaluate(run, "seed=7")["returns"] != result["returns"]
 
 
+@pytest.mark.slow
 def test_eval_repeats_in_another_process(evaluate):
     run = framework.train([*TINY["dreamer_v3"], "dry_run=True"])
     out, err = start("eval", str(run), "episodes=5", "seed=3", "json=True").communicate()

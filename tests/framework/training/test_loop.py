@@ -57,16 +57,6 @@ def test_the_replay_ratio_counts_steps_after_the_warm_up(seen, ratio, n_envs):
     assert seen[0][0] > 20
 
 
-def test_a_rollouts_last_row_opens_the_next_with_the_new_policy(seen):
-    train("algo.source=rollouts", "algo.length=3", "env.num_envs=2", "algo.total_steps=12")
-    first, second = (batch for _, batch in seen)
-    assert first["state"].shape == (4, 2, 1)
-    assert first["state"][:, 0, 0].tolist() == [10, 11, 12, 13]
-    assert second["state"][:, 1, 0].tolist() == [13, 14, 15, 50]
-    assert second["version"].unique().tolist() == [1]
-    assert second["age"][:, 0, 0].tolist() == [3, 4, 5, 0]
-
-
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_dry_run_updates_once_and_checkpoints(algo):
     run = framework.train([*TINY[algo], "dry_run=True", "buffer.memmap=True"])

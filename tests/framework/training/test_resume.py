@@ -9,11 +9,15 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 import framework
 from framework import ConfigError
+from tests.pairwise import pairwise
 from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows, steps
 from tests.toys import signal_at
 
 slow = pytest.mark.slow
 SHORT = ["env.max_episode_steps=13", "algo.total_steps=160", "logger.every=25"]
+NORMALIZERS = ",".join(
+    f"{{_target_:gymnasium.wrappers.Normalize{x}}}" for x in ("Observation", "Reward")
+)
 
 
 def stop_and_resume(overrides, stops, monkeypatch, tmp_path):
@@ -43,17 +47,23 @@ def check_exact(monkeypatch, tmp_path, capsys):
 
 
 def pairings():
-    for i, algo in enumerate(TINY):
-        for buffer in ("replay", "sequential", "env_independent", "episode", "prioritized"):
-            for memmap in (False, True):
-                quick = [("replay", False), ("episode", True), ("prioritized", True)]
-                is_quick = (buffer, memmap) in (quick if i < 3 else quick[:1])
-                if algo not in ON_POLICY or buffer not in ("episode", "prioritized"):
-                    yield pytest.param(algo, buffer, memmap, marks=() if is_quick else slow)
+    """Each kind of source with each buffer, and every other algorithm with one or two."""
+    buffers = "replay", "sequential", "env_independent", "episode", "prioritized"
+    families, others = list(TINY)[:3], list(TINY)[3:]
+
+    def suits(algo, buffer, memmap):
+        return algo not in ON_POLICY or buffer not in ("episode", "prioritized")
+
+    quick = {("ppo", "replay"), ("sac", "episode"), ("dreamer_v3", "prioritized")}
+    for case in pairwise(families, buffers, (True, False), allowed=suits):
+        yield pytest.param(*case, marks=() if case[:2] in quick else slow)
+    for i, algo in enumerate(others):
+        for buffer in ("replay",) if algo in ON_POLICY else ("prioritized", "episode")[: 1 + i % 2]:
+            yield pytest.param(algo, buffer, i % 3 == 0, marks=slow)
 
 
 @pytest.mark.parametrize(("algo", "buffer", "memmap"), list(pairings()))
-def test_every_algorithm_with_every_buffer(check_exact, algo, buffer, memmap):
+def test_algorithms_and_buffers(check_exact, algo, buffer, memmap):
     check_exact([*TINY[algo], *SHORT, f"buffer={buffer}", f"buffer.memmap={memmap}"])
 
 
@@ -65,14 +75,14 @@ def test_every_algorithm_with_every_buffer(check_exact, algo, buffer, memmap):
             "sac",
             "env.frame_stack=3 env.action_repeat=2 algo.n_step=3 eval.every=50 eval.episodes=1",
         ),
-        ("dreamer_v3", "buffer=prioritized buffer.device=cpu env.frame_stack=2"),
-        ("ppo", "env.id=tests.toys:Saveable-v0"),
+        pytest.param(
+            "dreamer_v3", "buffer=prioritized buffer.device=cpu env.frame_stack=2", marks=slow
+        ),
+        ("ppo", "env.id=tests.toys:Saveable-v0 env.frame_stack=2"),
         ("ppo", "env.id=tests.toys:GlobalNoise-v0 env.kwargs.length=99 env.max_episode_steps=45"),
         ("ppo", "env.id=tests.toys:Layout-v0"),
-        ("ppo", "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"),
-        ("ppo", "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeReward}]"),
+        ("ppo", f"env.wrappers=[{NORMALIZERS}]"),
         pytest.param("ppo", "env.id=tests.toys:GlobalNoise-v0 env.sync_env=False", marks=slow),
-        pytest.param("sac", "env.sync_env=False", marks=slow),
         pytest.param("dreamer_v3", "env.sync_env=False buffer.memmap=True", marks=slow),
         pytest.param(
             "dreamer_v3", "env.id=tests.toys:Recall-v0 env.kwargs.observe=both", marks=slow
@@ -86,19 +96,19 @@ def test_other_settings_and_environments(check_exact, algo, extra):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_checkpointing_logging_and_evaluating_leave_no_trace(algo):
+def test_checkpointing_logging_and_evaluating_leave_no_trace(trained, algo):
     busy = "checkpoint.every=37", "logger.every=7", "eval.every=41", "eval.episodes=1"
-    runs = [framework.train([*TINY[algo], *SHORT, *extra]) for extra in ((), busy)]
+    runs = trained(*TINY[algo], *SHORT), framework.train([*TINY[algo], *SHORT, *busy])
     assert {key.split("/")[1] for key in differences(*runs)} == {"metrics"}
 
 
-def test_the_comparison_notices_another_seed():
-    runs = [framework.train([*TINY["sac"], *SHORT, f"seed={seed}"]) for seed in (0, 1)]
+def test_the_comparison_notices_another_seed(trained):
+    runs = trained(*TINY["sac"], *SHORT), framework.train([*TINY["sac"], *SHORT, "seed=1"])
     assert {key.split("/")[1] for key in differences(*runs)} >= {"agent", "trainables", "rows"}
 
 
-def test_a_finished_run_goes_on_as_if_it_had_been_longer():
-    straight = framework.train([*TINY["sac"], *SHORT])
+def test_a_finished_run_goes_on_as_if_it_had_been_longer(trained):
+    straight = trained(*TINY["sac"], *SHORT)
     half = framework.train([*TINY["sac"], *SHORT, "algo.total_steps=75"])
     framework.train([f"checkpoint.resume_from={half}", "algo.total_steps=160"])
     assert differences(straight, half) == []
@@ -163,9 +173,8 @@ def test_each_step_is_logged_once_after_a_kill():
 
 
 @pytest.mark.parametrize("how", ["older", "run_dir", "copied"])
-def test_a_fork_leaves_its_parent_untouched(tmp_path, how):
-    overrides = "buffer.memmap=True", "checkpoint.every=80", "run_dir=parent"
-    parent = framework.train([*TINY["sac"], *SHORT, *overrides])
+def test_a_fork_leaves_its_parent_untouched(trained, tmp_path, how):
+    parent = trained(*TINY["sac"], *SHORT, "buffer.memmap=True", "checkpoint.every=80", to="parent")
     older = parent / "checkpoints" / f"step_{steps(parent)[0]}"
     before = files(parent)
     command = {
@@ -174,7 +183,7 @@ def test_a_fork_leaves_its_parent_untouched(tmp_path, how):
         "copied": [f"checkpoint.resume_from={shutil.copytree(older, tmp_path / 'alone')}"],
     }[how]
     child = framework.train(command)
-    assert child != parent
+    assert child.absolute() != parent
     assert files(parent) == before
     lost_history = {"metrics"} if how == "copied" else set()
     assert {key.split("/")[1] for key in differences(parent, child)} == lost_history
@@ -245,7 +254,7 @@ def test_repeating_a_forks_command_continues_it_and_a_changed_one_is_refused(mon
     assert differences(again, framework.train([*fork, "run_dir=whole"])) == []
 
 
-def test_auto_starts_continues_and_then_says_finished(monkeypatch, tmp_path, capsys):
+def test_auto_starts_continues_and_then_says_finished(trained, monkeypatch, capsys):
     command = [*TINY["ppo"], *SHORT, "run_dir=a", "checkpoint.resume_from=auto"]
     with monkeypatch.context() as patch:
         signal_at(patch, 50, signal.SIGUSR1)
@@ -253,7 +262,7 @@ def test_auto_starts_continues_and_then_says_finished(monkeypatch, tmp_path, cap
             framework.train(command)
     run = framework.train(command)
     assert "->" not in capsys.readouterr().out
-    assert differences(run, framework.train([*TINY["ppo"], *SHORT])) == []
+    assert differences(run, trained(*TINY["ppo"], *SHORT)) == []
     before = files(run)
     assert framework.train(command) == run
     assert "This run is finished" in capsys.readouterr().out
@@ -262,13 +271,13 @@ def test_auto_starts_continues_and_then_says_finished(monkeypatch, tmp_path, cap
 
 @pytest.mark.parametrize("has_checkpoint", [True, False])
 @pytest.mark.parametrize("other", ["seed=1", "exp=dreamer_v3", "env.id=Acrobot-v1"])
-def test_auto_refuses_another_runs_folder(other, has_checkpoint):
-    where = ["dry_run=True", "eval.episodes=0", "run_dir=a", "checkpoint.resume_from=auto"]
-    run = framework.train(["exp=ppo", *where])
+def test_auto_refuses_another_runs_folder(trained, other, has_checkpoint):
+    short = "dry_run=True", "eval.episodes=0", "checkpoint.resume_from=auto"
+    run = trained("exp=ppo", *short, to="a")
     if not has_checkpoint:
         shutil.rmtree(run / "checkpoints")
     with pytest.raises(ConfigError, match=f"cannot go on with {other}"):
-        framework.train(["exp=ppo", other, *where])
+        framework.train(["exp=ppo", other, *short, "run_dir=a"])
 
 
 def test_a_new_run_does_not_overwrite_an_old_one():

@@ -1,8 +1,8 @@
 """What made a run: a line of `provenance.jsonl` for each command that trained it."""
 
+import functools
 import json
 import platform
-import re
 import shlex
 import subprocess
 from collections.abc import Sequence
@@ -44,16 +44,11 @@ def _as_typed(arguments: Sequence[str]) -> str:
     return shlex.join(["python", "-m", "framework", *arguments])
 
 
+@functools.cache  # reading them takes a third of a second
 def _packages() -> dict[str, str]:
-    """The version of each installed package. Of two copies, the one that Python imports."""
-    versions: dict[str, str] = {}
-    for package in distributions():
-        # `package.metadata` parses the package's whole README, which takes ten times as long.
-        text = package.read_text("METADATA") or ""
-        header = dict(re.findall(r"^(Name|Version): (.+)", text.partition("\n\n")[0], re.M))
-        if fields := header if len(header) == 2 else package.metadata:
-            versions.setdefault(fields["Name"], fields["Version"])
-    return versions
+    """The version of each installed package. Backwards, so the copy that Python imports wins."""
+    found = [package.metadata for package in distributions()][::-1]
+    return {fields["Name"]: fields["Version"] for fields in found if fields}
 
 
 def _git() -> dict[str, Any] | None:

@@ -28,7 +28,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def _without_final_curves(request, monkeypatch):
     """Drawing its curve is a third of a tiny run's work."""
     if "framework" in sys.modules and not request.node.get_closest_marker("final_curve"):
-        monkeypatch.setattr("framework.training.train._leave_curve", lambda folder: None)
+        monkeypatch.setattr("framework.training.train._draw_curve", lambda folder: None)
 
 
 def pytest_configure(config):

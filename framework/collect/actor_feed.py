@@ -19,7 +19,7 @@ from framework.config.schema import Config
 from framework.distributed.processes import Child, dismiss, listen
 from framework.envs.definitions import WithDefinitions
 from framework.envs.protocol import Restored
-from framework.envs.watchdog import HangError, Pulse
+from framework.envs.watchdog import HangError, HangGuard
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
 from sheeprl_buffers import Buffer
@@ -37,7 +37,7 @@ class _Actor(Child):
     rows_ordered = 0  # that it was asked for, and the loop has not counted yet
     version = 0  # of the weights, as far as the loop has heard
     error: FrameworkError | None = None
-    pulses: list[Pulse]  # of its environments
+    guards: list[HangGuard]  # of its environments
 
 
 class ActorFeed:
@@ -62,10 +62,10 @@ class ActorFeed:
         self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
         work = WithDefinitions(act_for_learner, config)
         for i, share in enumerate(self._shares):
-            pulses = {env: Pulse(f"Environment {env}", remote=True) for env in share.tolist()}
-            arguments = config, agent.spaces.state_dict(), pulses, self._weights, buffer
+            guards = {env: HangGuard(f"Environment {env}", remote=True) for env in share.tolist()}
+            arguments = config, agent.spaces.state_dict(), guards, self._weights, buffer
             self._actors.append(actor := _Actor(f"Actor {i}", work, *arguments))
-            actor.rows_missing, actor.pulses = self._rollout_rows, list(pulses.values())
+            actor.rows_missing, actor.guards = self._rollout_rows, list(guards.values())
 
     def start_at(self, step: int) -> None:
         self.step = step
@@ -155,7 +155,7 @@ class ActorFeed:
             else:
                 return message
         for actor in actors:
-            if hang := next((pulse.hang for pulse in actor.pulses if pulse.hang), None):
+            if hang := next((guard.hang for guard in actor.guards if guard.hang), None):
                 actor.kill()
                 actor.error = hang
         return None

@@ -13,7 +13,7 @@ from framework.config.schema import Config
 from framework.distributed.processes import Line
 from framework.envs.factory import make_envs
 from framework.envs.protocol import Restored
-from framework.envs.watchdog import Pulse
+from framework.envs.watchdog import HangGuard
 from framework.report.metrics import Stopwatch
 from framework.spaces import Spaces
 from framework.state import plain, randomness
@@ -61,14 +61,14 @@ def act_for_learner(
     line: Line,
     config: Config,
     spaces: Any,
-    pulses: dict[int, Pulse],
+    guards: dict[int, HangGuard],
     weights: Tensors,
     buffer: Buffer,
 ) -> None:
-    """Step the environments that `pulses` has as far as ordered, until the learner hangs up."""
+    """Step the environments that `guards` has as far as ordered, until the learner hangs up."""
     torch.set_num_threads(1)
-    envs = list(pulses)
-    with closing(make_envs(config, envs, pulses=list(pulses.values()))) as environments:
+    envs = list(guards)
+    with closing(make_envs(config, envs, guards=list(guards.values()))) as environments:
         device = torch.device(config.actors.device)
         agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
         agent.to(device).eval().rows_lag = True

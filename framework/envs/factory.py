@@ -10,13 +10,13 @@ from framework.envs.watchdog import HangGuard
 
 
 def make_envs(
-    config: Config, indices: Sequence[int], rank: int = 0, pulses: Sequence[HangGuard] = ()
+    config: Config, indices: Sequence[int], rank: int = 0, guards: Sequence[HangGuard] = ()
 ) -> Envs:
     """Build the environments `indices` of a rank, each with a seed of its own.
 
     Args:
-        pulses: One for each environment, if another process watches them for hangs, as the
+        guards: One for each environment, if another process watches them for hangs, as the
             learner does for an actor's.
     """
     implementation = InProcessEnvs if config.env.sync_env else WorkerEnvs
-    return implementation(config, indices, rank, pulses)
+    return implementation(config, indices, rank, guards)

@@ -122,9 +122,6 @@ class HangGuard:
         return self._call.number, self._call.kind
 
 
-Pulse = HangGuard
-
-
 def close_guarded(name: str, close: Callable[[], None]) -> bool:
     """Close an environment of this process. If that hangs, warn and return False."""
     try:
@@ -209,10 +206,8 @@ class Watchdog:
                 received = b""
             stop_signal = next((number for number in received if number in STOP_SIGNALS), 0)
             now = time.perf_counter()
-            seconds, then = (
-                min(now - then, 4 * _SECONDS_PER_CHECK),
-                now,
-            )  # a suspended job has not hung
+            seconds = min(now - then, 4 * _SECONDS_PER_CHECK)  # a suspended job has not hung
+            then = now
             for watch in self._watches.values():
                 self._check(watch, seconds, stop_signal)
 

@@ -1,27 +1,21 @@
 """Measures a policy's return, in an environment of its own."""
 
-import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
-from framework.agent import make_agent
-from framework.checkpoint.checkpoint_folder import find_checkpoint
-from framework.checkpoint.saved_config import refuse_misfit, resumed_config
-from framework.config.command import Command
 from framework.config.schema import EnvConfig, EvalConfig
-from framework.envs.layers import seed_spaces
-from framework.envs.make import opened_env, read_spaces
-from framework.envs.watchdog import Pulse, Watchdog
+from framework.envs.make import opened_env
+from framework.envs.restore.layer_state import seed_spaces
+from framework.envs.watchdog import HangGuard
 from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
-from framework.policy import Policy, progress_at
+from framework.policy import Policy
 from framework.state import randomness
 
 log = logging.getLogger(__name__)
@@ -59,18 +53,18 @@ def evaluate(
     must_stop: Callable[[], bool] = bool,
 ) -> Scores:
     """Play episode `i` from `reset(seed=config.seed + i)`. No global generator is disturbed."""
-    scores, pulse = Scores([], []), Pulse("The evaluation's environment")
+    scores, guard = Scores([], []), HangGuard("The evaluation's environment")
     with randomness.preserved():
         randomness.seed(config.seed)
-        with opened_env(env_config, video is not None, pulse) as env:
+        with opened_env(env_config, video is not None, guard) as env:
             seed_spaces(env, config.seed)
             for i in range(config.episodes):
                 frames, length = [], 0
-                for length in _play(policy, env, pulse, config.seed + i, config.max_episode_steps):
+                for length in _play(policy, env, guard, config.seed + i, config.max_episode_steps):
                     if must_stop():
                         raise Interrupted
                     if video and i == 0 and length < _MAX_VIDEO_FRAMES:
-                        frame = Image.fromarray(np.asarray(pulse.call(env.render)))
+                        frame = Image.fromarray(np.asarray(guard.call(env.render)))
                         frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
                 scores.returns.append(env.get_wrapper_attr("episode_score"))
                 scores.lengths.append(length)
@@ -83,13 +77,13 @@ def evaluate(
     return scores
 
 
-def _play(policy: Policy, env: Env, pulse: Pulse, seed: int, max_steps: int) -> Iterator[int]:
+def _play(policy: Policy, env: Env, guard: HangGuard, seed: int, max_steps: int) -> Iterator[int]:
     """Yields the count of steps so far, after the reset and after each step."""
     policy.reset()
-    observation, _ = pulse.call(partial(env.reset, seed=seed))
+    observation, _ = guard.call(partial(env.reset, seed=seed))
     yield 0
     for step in range(1, max_steps + 1):
-        observation, _, terminated, truncated, _ = pulse.call(env.step, policy(observation))
+        observation, _, terminated, truncated, _ = guard.call(env.step, policy(observation))
         yield step
         if terminated or truncated:
             return
@@ -102,29 +96,3 @@ def _save_gif(path: Path, frames: list[Image.Image], fps: float) -> None:
         frames[0].save(path, save_all=True, append_images=frames[1:], duration=duration, loop=0)
     except OSError as error:
         log.warning("The video could not be written to %s: %s", path, error)
-
-
-def evaluate_checkpoint(path: str, arguments: Sequence[str]) -> str:
-    """What `python -m framework eval` prints."""
-    command = Command(arguments)
-    options = command.take_eval_options()
-    checkpoint = find_checkpoint(path, with_buffers=False)
-    config = resumed_config(checkpoint, path, command, builds=["algo", "env"])
-    torch.set_num_threads(config.num_threads)
-    agent = make_agent(config.algo, read_spaces(config.env)).eval()
-    state = checkpoint.state()
-    refuse_misfit(checkpoint, state, config, agent)
-    agent.load_state_dict(state["agent"])
-    agent.progress = progress_at(checkpoint.step, agent)
-
-    episodes = options.episodes or config.eval.episodes or 20
-    seed = config.eval.seed if options.seed is None else options.seed
-    settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
-    video = Path(options.video).expanduser() if options.video else None
-    with Watchdog(config.env):
-        scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
-    if not options.json:
-        return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
-    record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}
-    record |= {"episodes": episodes, "seed": seed}
-    return json.dumps(record | scores.summary() | scores._asdict())

@@ -12,6 +12,8 @@ import pytest
 import yaml
 
 import framework
+import sheeprl_buffers
+from docs.api import generate
 from framework.cli import main
 from framework.config.files import ConfigFiles
 from framework.config.nested import flatten
@@ -87,9 +89,8 @@ def test_the_examples_run_and_print_what_the_page_shows(page, monkeypatch, capfd
     assert examples
     for language, text in examples:
         if language == "text":
-            assert [line for line in text.splitlines() if not is_printed(line, output)] == [], (
-                output
-            )
+            missing = [line for line in text.splitlines() if not is_printed(line, output)]
+            assert missing == [], output
         elif language == "python":
             exec(text, {})
         else:
@@ -99,7 +100,7 @@ def test_the_examples_run_and_print_what_the_page_shows(page, monkeypatch, capfd
 
 
 class LateReward(gym.Env):
-    """The first action must match a cue. Its reward comes after 11 steps, so needs bootstrapping."""
+    """The first action must match a cue. Its reward is 11 steps late, which takes bootstrapping."""
 
     observation_space = gym.spaces.Box(0, 1, (6,))
     action_space = gym.spaces.Discrete(4)
@@ -142,6 +143,19 @@ def test_the_index_lists_every_page():
     index = ROOT / "docs" / "index.md"
     listed = {target for target, _ in links(index)}
     assert [page for page in MANUAL if page != index and page.resolve() not in listed] == []
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    stored = {page.name: page.read_text(encoding="utf-8") for page in generate.FOLDER.glob("*.md")}
+    assert stored == generate.pages(), f"docs/api is out of date. Run: {generate.COMMAND}"
+
+
+def test_the_api_reference_has_every_public_name():
+    public = {f"{p.__name__}.{name}" for p in (framework, sheeprl_buffers) for name in p.__all__}
+    how_to = (ROOT / "howto" / "own-algorithm.md").read_text()
+    for module, names in re.findall(r"(?m)^from (framework\S*) import (.*)", how_to):
+        public |= {f"{module}.{name}" for name in names.split(", ")}
+    assert public == set(generate.PAGE_OF), "PAGES in docs/api/generate.py must list these"
 
 
 def test_the_reference_has_every_key_and_the_true_defaults():

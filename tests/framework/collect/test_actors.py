@@ -1,4 +1,4 @@
-"""Actors in processes of their own. Each start takes seconds, so few of these are quick."""
+"""Actors in processes of their own."""
 
 import multiprocessing
 import os
@@ -6,13 +6,12 @@ import signal
 from unittest.mock import Mock
 
 import numpy as np
-import psutil
 import pytest
 
 import framework
 from framework import ConfigError, FrameworkError
 from framework.checkpoint.checkpoint_folder import find_checkpoint
-from tests.runs import COUNTING, TINY, metrics, rows, steps
+from tests.runs import COUNTING, TINY, metrics, rows, spawned_by, steps
 
 slow = pytest.mark.slow
 APART = [*COUNTING, "actors.count=1"]
@@ -69,8 +68,7 @@ def test_each_family_trains_resumes_and_goes_on_coupled(algo, options):
 @slow
 def test_a_dead_actor_gives_a_checkpoint_and_an_error(start, tmp_path, capsys):
     process = start(*ENDLESS, "actors.count=2", "env.num_envs=2", "env.id=CartPole-v1")
-    children = psutil.Process(process.pid).children()
-    [child for child in children if "spawn_main" in " ".join(child.cmdline())][1].kill()
+    spawned_by(process)[1].kill()
     _, err = process.communicate(timeout=60)
     step = steps(tmp_path / "run")[-1]
     assert process.returncode == 1

@@ -30,12 +30,9 @@ def test_overrides_apply_and_are_printed_and_the_rest_stays(capsys):
     assert after["algo"] == before["algo"] | {"total_steps": 128, "ent_coef": 0.1}
 
 
-def test_the_optimizers_saved_rate_does_not_undo_a_new_one():
-    run = resume(
-        framework.train([*TINY["sac"], "algo.total_steps=30"]),
-        "algo.total_steps=40",
-        "algo.lr=0.25",
-    )
+def test_the_optimizers_saved_rate_does_not_undo_a_new_one(trained):
+    run = trained(*TINY["sac"], "algo.total_steps=30")
+    resume(run, "algo.total_steps=40", "algo.lr=0.25")
     parts = find_checkpoint(run).state()["trainables"]["parts"]
     assert [part["param_groups"][0]["lr"] for part in parts.values()] == [0.25, 0.25]
     assert parts["critic_optimizer"]["param_groups"][0]["steps"] == 6
@@ -91,8 +88,8 @@ def test_another_layout_keeps_the_rows_and_joins_no_streams(trained, seen, chang
             assert (batch["state"].diff(dim=0)[goes_on] == 1).all()
 
 
-def test_priorities_can_be_turned_on_and_off():
-    run = framework.train([*TINY["sac"], "algo.total_steps=30"])
+def test_priorities_can_be_turned_on_and_off(trained):
+    run = trained(*TINY["sac"], "algo.total_steps=30")
     for total, buffer, sampler in [(40, "prioritized", True), (50, "replay", False)]:
         resume(run, f"buffer={buffer}", f"algo.total_steps={total}")
         loaded = sheeprl_buffers.load(find_checkpoint(run).buffers[0])

@@ -93,9 +93,9 @@ def test_a_threshold_fires_when_it_is_crossed():
 
 
 def test_the_newest_checkpoints_are_kept_by_number():
-    run = train("checkpoint.every=100", "algo.total_steps=1100", "algo.replay_ratio=0.01")
-    assert steps(run) == [1000, 1100]
-    assert [len(rows(path)["state"]) for path in sorted(run.glob("checkpoints/*"))] == [1200, 1320]
+    run = train("checkpoint.every=50", "algo.total_steps=150", "algo.replay_ratio=0.01")
+    assert steps(run) == [100, 150]  # as text, 50 would come last
+    assert [len(rows(path)["state"]) for path in sorted(run.glob("checkpoints/*"))] == [120, 180]
 
 
 def test_metrics_reach_the_file_and_tensorboard():
@@ -158,8 +158,9 @@ def test_each_environment_has_its_own_repeatable_stream(env, sync):
         run = train(*envs, f"seed={seed}", "algo.total_steps=2")
         return rows(run)["state"][::2, 0].tolist()
 
-    assert len({*first_observations(3), *first_observations(4)}) == 4
-    assert first_observations(3) == first_observations(3)
+    first, again, other = map(first_observations, (3, 3, 4))
+    assert len({*first, *other}) == 4
+    assert first == again
 
 
 @pytest.mark.parametrize(

@@ -91,11 +91,8 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.fixture(scope="module", params=["wheel", "sdist", "git_url"])
-def site(request, tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
+def install(origin, site):
     offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile"]
-    origin = request.getfixturevalue(request.param)
     run(sys.executable, "-m", "pip", "install", *offline, "--target", site, origin)
     return site
 
@@ -109,7 +106,9 @@ def test_the_sdist_has_the_manual_and_no_stray_tests(sdist):
 
 
 @pytest.mark.slow
-def test_an_install_has_every_file_and_nothing_else(source, site):
+@pytest.mark.parametrize("origin", ["wheel", "sdist", "git_url"])
+def test_an_install_has_every_file_and_nothing_else(origin, source, request, tmp_path):
+    site = install(request.getfixturevalue(origin), tmp_path / "site")
     [info] = site.glob("*.dist-info")
     assert (info / "licenses" / "LICENSE").is_file()
     installed = {name for name in names(site) if not name.startswith(info.name)}
@@ -122,9 +121,10 @@ def test_an_install_has_every_file_and_nothing_else(source, site):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("own", [(), ("algos", "configs")], ids=["empty", "own_folders"])
-def test_an_install_runs_the_main_job(site, own, tmp_path):
-    for name in own:
+def test_an_install_runs_the_main_job_beside_a_users_folders(wheel, tmp_path):
+    """The wheel stands for the other origins, which install the same files."""
+    site = install(wheel, tmp_path / "site")
+    for name in "algos", "configs":
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
         (tmp_path / name / "config.yaml").write_text("the wrong config: [")

@@ -67,7 +67,7 @@ def _export_minari(path: Path, dataset_id: str, overrides: list[str]) -> str:
     from framework.checkpoint.checkpoint_folder import find_checkpoint
     from framework.checkpoint.trust import refuse_untrusted
     from framework.data import loading, minari_datasets
-    from framework.data.checks import fitted
+    from framework.data.checks import checked_episodes
     from framework.envs.make import spec_as_json
     from framework.spaces import Spaces
 
@@ -88,5 +88,5 @@ def _export_minari(path: Path, dataset_id: str, overrides: list[str]) -> str:
 
     with loading.open_snapshots(loading.snapshots_of(checkpoint.path)) as buffer:
         unstacked = map(spaces.preprocess.newest_frames, buffer.iter_episodes())  # of a rollout
-        episodes = fitted(unstacked, spaces, str(path))
+        episodes = checked_episodes(unstacked, spaces, str(path))
         return minari_datasets.write(dataset_id, episodes, spaces, config, env_spec)

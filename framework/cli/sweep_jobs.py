@@ -70,7 +70,7 @@ def _plan(grid: Grid) -> list[tuple[Job, Start]]:
             config = dataclasses.replace(start.config, seed=0, run_dir=None)
             if config not in tried:
                 tried.append(config)
-                _try_out(config, on_slurm)
+                _check_by_building(config, on_slurm)
         except FrameworkError as error:
             raise type(error)(f"Nothing was started, because of {name}: {error}") from None
         if not start.resumes:  # a scheduler may start it more than once
@@ -85,7 +85,7 @@ def _config(command: Command) -> Config:
     return command.config(find_checkpoint(command.source, with_buffers=False).config())
 
 
-def _try_out(config: Config, runs_elsewhere: bool) -> None:
+def _check_by_building(config: Config, runs_elsewhere: bool) -> None:
     """Builds a job's parts once, so that a wrong setting shows before any job starts."""
     try:
         try_parts(config, torch.device("cpu"), Ranks())

@@ -57,9 +57,7 @@ class Job(NamedTuple):
 def launch(grid: Grid, jobs: list[Job], stop: StopRequest) -> dict[str, str]:
     """Runs the jobs, and returns the outcome for each one's folder."""
     root = Path(jobs[0].folder).parent.absolute()
-    grid.hydra_config.hydra.sweep.dir = escape(
-        str(root)
-    )  # for the launcher's logs, if it keeps any
+    grid.hydra_config.hydra.sweep.dir = escape(str(root))  # for the launcher's own logs
     logs = grid.hydra_config.hydra.launcher.get("submitit_folder", "")
     if logs.startswith(str(root)) and re.search(r"%[jtAa]|\$\{", str(root)):
         raise ConfigError(

@@ -8,10 +8,10 @@ from framework.config.targets import constructor_arguments, locate_subclass
 from framework.errors import ConfigError
 
 #: The arguments that a run passes by itself.
-OURS = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
+SET_BY_RUN = ("buffer_size", "n_envs", "obs_keys", "memmap", "memmap_dir", "seed")
 # The loop decides the columns and their stacking, and has no use for the library's other options.
-_COLUMNS = ("fields", "meta_fields", "default_dtype", "frame_stack")
-_UNUSED = ("index", "shared", "validation")
+_COLUMN_OPTIONS = ("fields", "meta_fields", "default_dtype", "frame_stack")
+_UNUSED_OPTIONS = ("index", "shared", "validation")
 
 
 def buffer_class(config: Config) -> Any:
@@ -19,7 +19,7 @@ def buffer_class(config: Config) -> Any:
     from sheeprl_buffers import Buffer, EpisodeBuffer  # most typos need not wait for NumPy
 
     cls = locate_subclass(config.buffer._target_, Buffer, "buffer._target_")
-    allowed = constructor_arguments(cls) - {*OURS, *_COLUMNS, *_UNUSED}
+    allowed = constructor_arguments(cls) - {*SET_BY_RUN, *_COLUMN_OPTIONS, *_UNUSED_OPTIONS}
     allowed |= vars(config.buffer).keys() - {"options"}
     refuse_unknown(config.buffer.options, allowed, "buffer.")
     if config.buffer.options.get("eviction") == "random" and not issubclass(cls, EpisodeBuffer):

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Shapes = Mapping[str, tuple[int, ...]]
 _FLAGS = ("is_first", "terminated", "truncated")
-_ROUNDING = 2e-3  # how far past -1 and 1 an action may lie only because its digits were cut
+_CLIP_TOLERANCE = 2e-3  # how far past -1 and 1 an action may lie from rounding alone
 
 
 def row_shapes(spaces: Spaces) -> Shapes:
@@ -51,12 +51,12 @@ def check_scale(scale: Any, spaces: Spaces, source: str) -> None:
         )
 
 
-def fitted(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[Arrays]:
-    """The episodes that hold a step, checked, with the row format's columns and dtypes."""
+def checked_episodes(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[Arrays]:
+    """Checks each episode that holds a step, and yields it with a run's columns and dtypes."""
     shapes = row_shapes(spaces)
     for episode in episodes:
         check_shapes({key: column.shape[1:] for key, column in episode.items()}, shapes, source)
-        rows = {key: _as_stored(episode[key], key, source) for key in shapes}
+        rows = {key: _cast_column(episode[key], key, source) for key in shapes}
         for key, (_, space) in spaces.preprocess.leaves.items():
             if not _is_one_hot(rows[key], space):
                 raise ConfigError(f"'{key}' in {source} is not the one-hot code of {space}.")
@@ -67,14 +67,16 @@ def fitted(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[
             yield rows
 
 
-def clipped(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[Arrays]:
-    """With actions inside their bounds, as an environment gets them. Warns if some were not."""
+def with_clipped_actions(
+    episodes: Iterable[Arrays], spaces: Spaces, source: str
+) -> Iterator[Arrays]:
+    """Clips actions to their bounds, as for an environment, and warns if any were outside."""
     (zero, unit), (low, high) = spaces.actions.scale(), _row_bounds(spaces)
     n_outside, worst = 0, (0.0, 0.0, 0)  # how far outside, the value, and its place in the action
     for rows in episodes:
         actions, nearest = rows["actions"], rows["actions"].clip(low, high)
         excess = np.abs(actions - nearest)
-        n_outside += (excess > _ROUNDING).any(1).sum()
+        n_outside += (excess > _CLIP_TOLERANCE).any(1).sum()
         step, place = divmod(int(excess.argmax()), len(low))
         worst = max(worst, (excess[step, place], actions[step, place], place))
         yield rows | {"actions": nearest}
@@ -89,7 +91,7 @@ def clipped(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator
         )
 
 
-def _as_stored(column: NDArray[Any], key: str, source: str) -> NDArray[Any]:
+def _cast_column(column: NDArray[Any], key: str, source: str) -> NDArray[Any]:
     """The first rows fix the buffer's dtypes, so they must have those of the run's own."""
     check_numbers(column, key, source)
     if key in _FLAGS:

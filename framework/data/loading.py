@@ -14,7 +14,7 @@ from framework.agent import Agent
 from framework.checkpoint.checkpoint_folder import Checkpoint, find_checkpoint
 from framework.config.schema import Config, EnvConfig
 from framework.data import d4rl_files, minari_datasets, npz_files
-from framework.data.checks import check_scale, clipped, fitted
+from framework.data.checks import check_scale, checked_episodes, with_clipped_actions
 from framework.errors import CheckpointError, ConfigError, require
 from framework.spaces import Spaces
 from framework.spaces.actions import Actions
@@ -33,21 +33,21 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
     `blank` is a row as the run stores it. What the agent adds to one, such as latents, starts as 0.
     """
     source, ranks = str(config.buffer.load_from), agent.ranks
-    filled = np.zeros(buffer.n_envs, int)
+    rows_per_env = np.zeros(buffer.n_envs, int)
     episodes = _read(source, config, agent.spaces, scratch)
-    checked = clipped(fitted(episodes, agent.spaces, source), agent.spaces, source)
+    checked = checked_episodes(episodes, agent.spaces, source)
     try:
-        for i, episode in enumerate(checked):
+        for i, episode in enumerate(with_clipped_actions(checked, agent.spaces, source)):
             if i % ranks.count == ranks.index:
-                length, env = len(episode["actions"]), int(filled.argmin())
+                length, env = len(episode["actions"]), int(rows_per_env.argmin())
                 zeros = {key: np.zeros_like(row).repeat(length, 0) for key, row in blank.items()}
                 buffer.store_episode([zeros | episode], env)
-                filled[env] += length
+                rows_per_env[env] += length
     except (OSError, SnapshotError, ValueError) as error:
         raise ConfigError(f"'buffer.load_from': {error}") from None
     finally:
         episodes.close()  # it has files in `scratch`
-    if not (read := ranks.add_up(int(filled.sum()))):
+    if not (read := ranks.add_up(int(rows_per_env.sum()))):
         raise ConfigError(
             f"'buffer.load_from': {source} holds no whole step. A run of PPO or A2C keeps only the "
             "rollout that is under way, and at its end none is."
@@ -66,7 +66,7 @@ def is_snapshot(path: Path) -> bool:
 
 
 def snapshots_of(path: Path) -> list[Path]:
-    """`path` itself, or those of a checkpoint, or of a run's newest one."""
+    """Lists the snapshots at `path`, which is a snapshot, a checkpoint or a run."""
     snapshots = [path] if is_snapshot(path) else find_checkpoint(path).buffers
     if not snapshots:
         raise CheckpointError(f"The checkpoint in {path} holds no buffer.")
@@ -74,7 +74,7 @@ def snapshots_of(path: Path) -> list[Path]:
 
 
 def action_scale(snapshot: Path) -> Any:
-    """What its actions stand for, if it is part of a run's checkpoint; or else None."""
+    """Returns the centre and radius of a snapshot's actions, if it is in a run's checkpoint."""
     with suppress(CheckpointError):  # its rows may be all that is left whole
         checkpoint = Checkpoint(snapshot.absolute().parent, with_buffers=False)
         if "config" in checkpoint.info:
@@ -84,7 +84,7 @@ def action_scale(snapshot: Path) -> Any:
 
 @contextmanager
 def open_snapshots(paths: list[Path], scratch: Path | None = None) -> Iterator[Buffer]:
-    """All their rows as one buffer, which is mapped, as they may not fit in memory."""
+    """Opens snapshots as one buffer, which is memory-mapped, as they may not fit in RAM."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         if len(paths) == 1:
             buffer = sheeprl_buffers.load(paths[0], folder)
@@ -126,7 +126,7 @@ def _read_npz(
     if npz_files.is_export(path):
         yield from npz_files.read(path, spaces, scratch, source)
     else:
-        with npz_files.unpacked(path, d4rl_files.names(spaces), scratch) as arrays:
+        with npz_files.unpacked(path, d4rl_files.array_names(spaces), scratch) as arrays:
             yield from d4rl_files.read(arrays, config, spaces, source)
 
 
@@ -138,7 +138,7 @@ def _read_hdf5(
 
     with h5py.File(path, "r") as file:
         if "rows" not in file:
-            found = {name: file[name] for name in d4rl_files.names(spaces) if name in file}
+            found = {name: file[name] for name in d4rl_files.array_names(spaces) if name in file}
             arrays = {name: each for name, each in found.items() if isinstance(each, h5py.Dataset)}
             for dataset in arrays.values():
                 hdf5.check_stored(dataset)

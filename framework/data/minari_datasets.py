@@ -16,7 +16,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from framework.config.schema import Config, EnvConfig
 from framework.data.checks import check_shapes
 from framework.data.recorded_steps import (
-    name_of,
+    array_name,
     observed_parts,
     read_actions,
     read_observations,
@@ -69,7 +69,7 @@ def write(
     config: Config,
     env_spec: Callable[[], str],
 ) -> str:
-    """Into Minari's own folder of datasets, where `minari.load_dataset` finds it.
+    """Writes into Minari's own folder of datasets, where `minari.load_dataset` finds it.
 
     `env_spec` gives the environment as JSON, or raises the reason why it cannot.
     """
@@ -87,7 +87,7 @@ def write(
         ends["truncated"][-1] |= not ends["terminated"][-1]  # an episode that was still open
         return minari.data_collector.EpisodeBuffer(
             observations=_observations(space, rows),
-            actions=_join(spaces.action_space, map(spaces.actions.decode, rows["actions"][:-1])),
+            actions=_stack(spaces.action_space, map(spaces.actions.decode, rows["actions"][:-1])),
             rewards=rows["rewards"][1:, 0],
             terminations=ends["terminated"],
             truncations=ends["truncated"],
@@ -111,7 +111,7 @@ def write(
         shutil.rmtree(path, ignore_errors=True)
         raise
     size = f"{dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps"
-    return f"Wrote {size}, to {path}.{_describe_environment(dataset, spaces, env_spec)}"
+    return f"Wrote {size}, to {path}.{_store_env_spec(dataset, spaces, env_spec)}"
 
 
 def _open(folder: Path, spaces: Spaces, source: str) -> Any:
@@ -152,28 +152,40 @@ def _to_rows(
     episode: Any, space: gym.Space[Any], preprocess: Observations, spaces: Spaces, where: str
 ) -> Iterator[Arrays]:
     """Several episodes, if an end flag is set before the last step."""
-    observed = _by_name("observations", observed_parts(preprocess), episode.observations)
-    steps = _by_name("actions", dict(walk(spaces.action_space)), episode.actions)
+    observed = _named_arrays("observations", observed_parts(preprocess), episode.observations)
+    steps = _named_arrays("actions", dict(walk(spaces.action_space)), episode.actions)
     steps |= {name: getattr(episode, name) for name in _SCALARS}
     length, lengths = len(episode.rewards), {k: len(v) for k, v in (observed | steps).items()}
-    n_seen = {lengths[name] for name in observed}
-    if {lengths[name] for name in steps} != {length} or n_seen not in ({length}, {length + 1}):
+    n_observations = {lengths[name] for name in observed}
+    if {lengths[name] for name in steps} != {length} or n_observations not in (
+        {length},
+        {length + 1},
+    ):
         raise ConfigError(f"The arrays in {where} do not have the same steps: {lengths}.")
     if not length:
         return
-    seen = read_observations(observed, "observations", space, preprocess, where)
-    following = {key: column[1:] for key, column in seen.items()} if length not in n_seen else None
+    observations = read_observations(observed, "observations", space, preprocess, where)
+    next_observations = (
+        {key: column[1:] for key, column in observations.items()}
+        if length not in n_observations
+        else None
+    )
     rewards, terminated, truncated = (read_scalars(steps, name, where) for name in _SCALARS)
     actions = read_actions(steps, spaces, where)
-    yield from to_episodes(seen, following, actions, rewards, terminated != 0, truncated != 0)
+    yield from to_episodes(
+        observations, next_observations, actions, rewards, terminated != 0, truncated != 0
+    )
 
 
-def _by_name(root: str, paths: Iterable[tuple[Any, ...]], values: Any) -> Arrays:
-    return {name_of(root, path): reduce(getitem, path, values) for path in paths}
+def _named_arrays(root: str, paths: Iterable[tuple[Any, ...]], values: Any) -> Arrays:
+    return {array_name(root, path): reduce(getitem, path, values) for path in paths}
 
 
-def _describe_environment(dataset: Any, spaces: Spaces, env_spec: Callable[[], str]) -> str:
-    """Given a spec at its creation, a dataset would start the simulator. Returns a remark."""
+def _store_env_spec(dataset: Any, spaces: Spaces, env_spec: Callable[[], str]) -> str:
+    """Adds the environment's spec to the dataset, and returns the reason if it cannot.
+
+    Minari would start the simulator if it got the spec as it creates the dataset.
+    """
     reason = "The dataset's observation space is not the environment's."
     if dataset.observation_space == spaces.observation_space:
         try:
@@ -206,10 +218,10 @@ def _observations(space: gym.Space[Any], rows: Arrays, key: str = "") -> Any:
     if isinstance(space, gym.spaces.Dict):
         return {name: _observations(part, rows, f"{key}/{name}") for name, part in space.items()}
     column = rows[key[1:]] if key else next(iter(rows.values()))  # observations come first
-    return _join(space, (gym.spaces.unflatten(space, row.ravel()) for row in column))
+    return _stack(space, (gym.spaces.unflatten(space, row.ravel()) for row in column))
 
 
-def _join(space: gym.Space[Any], values: Iterable[Any]) -> Any:
+def _stack(space: gym.Space[Any], values: Iterable[Any]) -> Any:
     items = list(values)
     out: Any = create_empty_array(space, len(items))
     return concatenate(space, items, out)

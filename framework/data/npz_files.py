@@ -20,7 +20,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from framework.data import checks
-from framework.data.recorded_steps import cut_after
+from framework.data.recorded_steps import episode_spans
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 from framework.spaces.observations import Arrays
@@ -76,7 +76,7 @@ def read(path: Path, spaces: Spaces, scratch: Path, source: str) -> Iterator[Arr
                 source,
             )
         ends[:-1] |= is_first[1:]
-        for span in cut_after(ends):
+        for span in episode_spans(ends):
             yield {key: np.array(column[span]) for key, column in columns.items()}
 
 

@@ -22,7 +22,7 @@ _ARRAY_SPACES = (
 )
 
 
-def name_of(root: str, path: tuple[Any, ...]) -> str:
+def array_name(root: str, path: tuple[Any, ...]) -> str:
     return "/".join(map(str, (root, *path)))
 
 
@@ -36,12 +36,12 @@ def read_observations(
     steps: Arrays, root: str, space: gym.Space[Any], preprocess: Observations, source: str
 ) -> Arrays:
     parts = {
-        path: _members(steps, name_of(root, path), part, source)
+        path: _read_in_space(steps, array_name(root, path), part, source)
         for path, part in observed_parts(preprocess).items()
     }
     leaves = preprocess.leaves
     if all(isinstance(leaf, gym.spaces.Box) and not is_image(leaf) for _, leaf in leaves.values()):
-        return {key: _flat(parts[path], np.float32) for key, (path, _) in leaves.items()}
+        return {key: _flatten(parts[path], np.float32) for key, (path, _) in leaves.items()}
     rows = [
         preprocess(_nest(space, dict(zip(parts, values, strict=True))))
         for values in zip(*parts.values(), strict=True)
@@ -54,18 +54,20 @@ def read_actions(steps: Arrays, spaces: Spaces, source: str) -> NDArray[np.float
     values: list[NDArray[Any]] = []
     choices: list[NDArray[Any]] = []
     for path, space in walk(spaces.action_space):
-        taken = _flat(_members(steps, name_of("actions", path), space, source), np.float64)
+        taken = _flatten(
+            _read_in_space(steps, array_name("actions", path), space, source), np.float64
+        )
         (values if isinstance(space, gym.spaces.Box) else choices).append(taken)
     zero, unit = spaces.actions.scale()
-    return _flat((np.hstack([*values, *choices]) - zero) / np.where(unit, unit, 1), np.float32)
+    return _flatten((np.hstack([*values, *choices]) - zero) / np.where(unit, unit, 1), np.float32)
 
 
 def read_scalars(steps: Mapping[str, Any], name: str, source: str) -> NDArray[Any]:
-    return _shaped(steps, name, (), source)
+    return _read_with_shape(steps, name, (), source)
 
 
-def cut_after(ends: NDArray[np.bool_]) -> Iterator[slice]:
-    """The spans between the steps that end an episode."""
+def episode_spans(ends: NDArray[np.bool_]) -> Iterator[slice]:
+    """Yields a slice for each episode, given which steps end one."""
     stops = [*np.flatnonzero(ends[:-1]) + 1, len(ends)] if len(ends) else []
     return (slice(int(start), int(stop)) for start, stop in pairwise([0, *stops]))
 
@@ -83,7 +85,7 @@ def to_episodes(
     Without `next_observations`, the final one is unknown. After termination nothing is bootstrapped
     from it, so the one before stands in. Any other last step has to be dropped.
     """
-    for span in cut_after(terminated | truncated):
+    for span in episode_spans(terminated | truncated):
         start, last = span.start, span.stop - 1
         stop = last + int(next_observations is not None or terminated[last])
         final = observations if next_observations is None else next_observations
@@ -94,31 +96,31 @@ def to_episodes(
         }
         yield rows | {
             "actions": np.concatenate([actions[start:stop], np.zeros_like(actions[:1])]),
-            "rewards": _flat(np.append(0, rewards[start:stop]), np.float32),
+            "rewards": _flatten(np.append(0, rewards[start:stop]), np.float32),
             "is_first": is_last[::-1],
             "terminated": is_last & terminated[last],
             "truncated": is_last & (truncated[last] | ~terminated[last]),
         }
 
 
-def _members(steps: Arrays, name: str, space: gym.Space[Any], source: str) -> Any:
+def _read_in_space(steps: Arrays, name: str, space: gym.Space[Any], source: str) -> Any:
     """Values of the space's shape. Those of a `Box` may lie outside its bounds."""
     if not isinstance(space, _ARRAY_SPACES):
         return steps[name]
-    values = _shaped(steps, name, space.shape or (), source)
+    values = _read_with_shape(steps, name, space.shape or (), source)
     if isinstance(space, gym.spaces.Box):
         return values
-    places = values.astype(np.float64) - getattr(space, "start", 0)
+    indices = values.astype(np.float64) - getattr(space, "start", 0)
     if isinstance(space, gym.spaces.MultiBinary):
         count: Any = 2
     else:
         count = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
-    if (wrong := (places < 0) | (places >= count) | (places % 1 != 0)).any():
+    if (wrong := (indices < 0) | (indices >= count) | (indices % 1 != 0)).any():
         raise ConfigError(f"'{name}' in {source} has {values[wrong][0]}, which is not in {space}.")
     return values.astype(space.dtype)
 
 
-def _shaped(
+def _read_with_shape(
     steps: Mapping[str, Any], name: str, shape: tuple[int, ...], source: str
 ) -> NDArray[Any]:
     values = np.asarray(steps[name])
@@ -128,7 +130,7 @@ def _shaped(
     return values.reshape(len(values), *shape)
 
 
-def _flat(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+def _flatten(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
     with np.errstate(over="ignore"):  # infinity is refused with its key
         return values.reshape(len(values), -1).astype(dtype)
 

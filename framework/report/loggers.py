@@ -28,7 +28,7 @@ Outcome = Literal["finished", "stopped", "failed"]  # a stopped run can be resum
 
 
 class Logger:
-    """This one logs nothing. The others begin with what they lack of the run's `history`."""
+    """The base class, which logs nothing. A subclass first logs what it lacks of `history`."""
 
     def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
         pass
@@ -36,7 +36,7 @@ class Logger:
     def log(self, line: Line) -> None:
         """A step can come twice, with other metrics."""
 
-    def show(self, step: int, name: str, picture: Path) -> None:
+    def log_picture(self, step: int, name: str, picture: Path) -> None:
         pass
 
     def flush(self) -> None:
@@ -49,15 +49,15 @@ class Logger:
 class TensorBoard(Logger):
     def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
         # `purge_step` makes TensorBoard forget the events from that step on.
-        goes_on = step > 0 and any(folder.glob("events.out.*"))
-        self._board = TensorBoardLogger(folder, "", "", purge_step=step + 1 if goes_on else 0)
-        for line in [] if goes_on else history:
+        is_resumed = step > 0 and any(folder.glob("events.out.*"))
+        self._board = TensorBoardLogger(folder, "", "", purge_step=step + 1 if is_resumed else 0)
+        for line in [] if is_resumed else history:
             self.log(line)
 
     def log(self, line: Line) -> None:
         self._board.log_metrics(_values(line), line["step"])
 
-    def show(self, step: int, name: str, picture: Path) -> None:
+    def log_picture(self, step: int, name: str, picture: Path) -> None:
         with Image.open(picture) as image:
             self._board.experiment.add_image(name, np.array(image), step, dataformats="HWC")
 
@@ -94,30 +94,35 @@ class CSV(Logger):
 
 
 class _Tracker(Logger):
-    """It cannot take a value back, so the steps that a resume repeats are not sent again."""
+    """An experiment tracker. It cannot delete values, so a resume sends no step a second time."""
 
     def __init__(self, folder: Path, config: Config, step: int, history: list[Line]) -> None:
         name = config.logger.name
         self._file = folder / f"{name}.json"
-        # The tracker's id for the run, and how far it has been told.
-        self._note: dict[str, Any] = {"id": None, "step": -1, "keys": [], "calls": 0}
+        # The tracker's id for the run, the last step and keys that were sent, and how many calls.
+        self._sync_state: dict[str, Any] = {"id": None, "step": -1, "keys": [], "calls": 0}
         if step and self._file.exists():
-            self._note = json.loads(self._file.read_text())
+            self._sync_state = json.loads(self._file.read_text())
         self._open(folder, config, require("pytorch_lightning.loggers", name, f"logger={name}"))
-        self._remember()
+        self._save_sync_state()
         for line in history:
             self.log(line)
 
     def log(self, line: Line) -> None:
-        step, sent = line["step"], self._note["keys"] * (line["step"] == self._note["step"])
+        step, sent = (
+            line["step"],
+            self._sync_state["keys"] * (line["step"] == self._sync_state["step"]),
+        )
         values = {key: value for key, value in _values(line).items() if key not in sent}
-        if values and step >= self._note["step"]:
+        if values and step >= self._sync_state["step"]:
             self._send(step, values)
-            self._remember(step=step, keys=[*sent, *values], calls=self._note["calls"] + 1)
+            self._save_sync_state(
+                step=step, keys=[*sent, *values], calls=self._sync_state["calls"] + 1
+            )
 
-    def _remember(self, **changes: Any) -> None:
-        self._note |= changes
-        run_folder.write_whole(self._file, json.dumps(self._note))
+    def _save_sync_state(self, **changes: Any) -> None:
+        self._sync_state |= changes
+        run_folder.write_whole(self._file, json.dumps(self._sync_state))
 
     def _open(self, folder: Path, config: Config, lightning: Any) -> None:
         raise NotImplementedError
@@ -130,8 +135,8 @@ class MLflow(_Tracker):
     def _open(self, folder: Path, config: Config, lightning: Any) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         mlflow = require("mlflow", "mlflow", "logger=mlflow")
-        users_own = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        uri = config.logger.uri or users_own or self._note.get("uri")
+        users_uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        uri = config.logger.uri or users_uri or self._sync_state.get("uri")
         uri = uri or f"sqlite:///{Path('mlflow.db').absolute()}"
         file = uri.removeprefix("sqlite:///")
         # A sweep's jobs race to create the store.
@@ -141,26 +146,29 @@ class MLflow(_Tracker):
                 with _tolerating(mlflow, "RESOURCE_ALREADY_EXISTS"):
                     client.create_experiment(config.logger.project)
         stage = None
-        if self._note["id"]:
+        if self._sync_state["id"]:
             with _tolerating(mlflow, "RESOURCE_DOES_NOT_EXIST"):
-                stage = client.get_run(self._note["id"]).info.lifecycle_stage
-        if self._note["id"] and stage != "active":
+                stage = client.get_run(self._sync_state["id"]).info.lifecycle_stage
+        if self._sync_state["id"] and stage != "active":
             log.warning("MLflow's store does not have this run, so it gets a new one.")
-            self._note |= {"id": None, "step": -1}
+            self._sync_state |= {"id": None, "step": -1}
         names = config.logger.project, folder.name
-        self._run = lightning.MLFlowLogger(*names, uri, run_id=self._note["id"])
+        self._run = lightning.MLFlowLogger(*names, uri, run_id=self._sync_state["id"])
         run_id = self._run.run_id
-        mlflow.set_tracking_uri(users_own)  # Lightning has set it for the whole process
-        if not self._note["id"]:  # they cannot change later
+        mlflow.set_tracking_uri(users_uri)  # Lightning has set it for the whole process
+        if not self._sync_state["id"]:  # they cannot change later
             self._run.log_hyperparams(flatten(config.to_stored()))
         client.update_run(run_id, "RUNNING")
         client.log_dict(run_id, config.to_stored(), run_folder.CONFIG)
-        self._note |= {"id": run_id, "uri": uri if file != uri else None}  # it may hold a password
+        self._sync_state |= {
+            "id": run_id,
+            "uri": uri if file != uri else None,
+        }  # it may hold a password
 
     def _send(self, step: int, values: Line) -> None:
         self._run.log_metrics(values, step)
 
-    def show(self, step: int, name: str, picture: Path) -> None:
+    def log_picture(self, step: int, name: str, picture: Path) -> None:
         self._run.experiment.log_artifact(self._run.run_id, picture, picture.parent.name)
 
     def close(self, outcome: Outcome) -> None:
@@ -179,11 +187,11 @@ class WandB(_Tracker):
             x_disable_machine_info=True,
             sagemaker_disable=True,
         )
-        self._note["id"] = self._note["id"] or secrets.token_hex(8)
+        self._sync_state["id"] = self._sync_state["id"] or secrets.token_hex(8)
         self._wandb = lightning.WandbLogger(
             folder.name,
             folder,
-            self._note["id"],
+            self._sync_state["id"],
             project=config.logger.project,
             mode="online" if config.logger.upload else "offline",
             resume="allow" if config.logger.upload else None,
@@ -195,9 +203,9 @@ class WandB(_Tracker):
     def _send(self, step: int, values: Line) -> None:
         # Offline, W&B's own count of calls would start over at each resume.
         values = values | {"trainer/global_step": step}
-        self._wandb.experiment.log(values, self._note["calls"], commit=True)
+        self._wandb.experiment.log(values, self._sync_state["calls"], commit=True)
 
-    def show(self, step: int, name: str, picture: Path) -> None:
+    def log_picture(self, step: int, name: str, picture: Path) -> None:
         self.log({"step": step, name: require("wandb", "wandb", "W&B").Image(str(picture))})
 
     def close(self, outcome: Outcome) -> None:

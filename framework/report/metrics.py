@@ -63,10 +63,10 @@ class MetricsLog:
         folder = self._folder = folder.absolute()  # a logger's own process may be elsewhere
         self._name, self._has_logger_failed = config.logger.name, False
         self.outcome: Outcome = "finished"
-        earlier = list(_read((parent or folder) / METRICS, step))
+        earlier = list(_read_lines((parent or folder) / METRICS, step))
         history = [line for *_, line in earlier]
         try:
-            with _logging():
+            with _isolating_logger():
                 self._logger = LOGGERS[self._name](folder, config, step, history)
         except FrameworkError:
             raise
@@ -76,35 +76,35 @@ class MetricsLog:
         self._file = (folder / METRICS).open("r+b", buffering=0)
         # The file's lines from `_offset` on. The last may still grow, and others wait for space.
         self._offset, end, _ = earlier[-1] if earlier and not parent else (0, 0, None)
-        self._open = history if parent else history[-1:]
+        self._pending = history if parent else history[-1:]
         self._file.truncate(end)
 
     def line(self, step: int) -> dict[str, Any]:
         """What has been logged for `step`, if no later one has been."""
-        return self._open[-1] if self._open and self._open[-1]["step"] == step else {}
+        return self._pending[-1] if self._pending and self._pending[-1]["step"] == step else {}
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         """Add a line, or add to the last one if it is of the same step."""
         if not self.line(step):
-            self._open.append({"step": step})
-        new = {key: value for key, value in values.items() if key not in self._open[-1]}
-        self._open[-1] |= new
+            self._pending.append({"step": step})
+        new = {key: value for key, value in values.items() if key not in self._pending[-1]}
+        self._pending[-1] |= new
         with suppress(OSError):  # `sync` tries again, and reports it
             self._flush()
-        self._tell(lambda logger: logger.log({"step": step} | new))
+        self._call_logger(lambda logger: logger.log({"step": step} | new))
 
     def show(self, step: int, name: str, pixels: NDArray[np.uint8]) -> None:
         file = self._folder / PICTURES / f"{safe_name(name)}_step_{step}.png"
         file.parent.mkdir(exist_ok=True)
         Image.fromarray(pixels).save(file)
-        self._tell(lambda logger: logger.show(step, name, file))
+        self._call_logger(lambda logger: logger.log_picture(step, name, file))
 
     def sync(self) -> None:
         """Make the lines so far at least as durable as the checkpoint that follows them."""
         self._flush()
         self._file.truncate()
         sync_file(self._file)
-        self._tell(lambda logger: logger.flush())
+        self._call_logger(lambda logger: logger.flush())
 
     def __enter__(self) -> Self:
         return self
@@ -114,24 +114,24 @@ class MetricsLog:
             self.outcome = "failed" if isinstance(error, Exception) else "stopped"
         self._file.close()
         if self._has_logger_failed:  # it may still take the outcome, and its warning was given
-            with suppress(Exception), _logging():
+            with suppress(Exception), _isolating_logger():
                 self._logger.close(self.outcome)
-        self._tell(lambda logger: logger.close(self.outcome))
+        self._call_logger(lambda logger: logger.close(self.outcome))
 
     def _flush(self) -> None:
-        lines = [json.dumps(record).encode() + b"\n" for record in self._open]
+        lines = [json.dumps(record).encode() + b"\n" for record in self._pending]
         data = b"".join(lines)
         self._file.seek(self._offset)
         while data:
             data = data[self._file.write(data) :]
         self._offset += sum(map(len, lines[:-1]))
-        del self._open[:-1]
+        del self._pending[:-1]
 
-    def _tell(self, action: Callable[[Logger], None]) -> None:
+    def _call_logger(self, action: Callable[[Logger], None]) -> None:
         """A logger's failure must not end the run."""
         try:
             if not self._has_logger_failed:
-                with _logging():
+                with _isolating_logger():
                     action(self._logger)
         except Exception as error:
             self._has_logger_failed, cause = True, error.__cause__ or error
@@ -139,7 +139,7 @@ class MetricsLog:
 
 
 @contextmanager
-def _logging() -> Iterator[None]:
+def _isolating_logger() -> Iterator[None]:
     """The random numbers that a logger draws must not change the run.
 
     Lightning's loggers are silent unless `SLURM_PROCID` and the like are 0, but each task of one
@@ -154,7 +154,7 @@ def _logging() -> Iterator[None]:
         lightning.rank = rank
 
 
-def _read(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _read_lines(path: Path, up_to: int) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """The start, end and content of the readable lines up to a step."""
     end = 0
     for line in path.read_bytes().splitlines(keepends=True) if path.exists() else ():

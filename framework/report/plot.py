@@ -40,7 +40,7 @@ class Run(NamedTuple):
 
 def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
     """Each path is a run, or a folder with runs anywhere inside. Returns the file written."""
-    runs = {run.folder.resolve(): run for path in paths for run in _runs(path)}.values()
+    runs = {run.folder.resolve(): run for path in paths for run in _find_runs(path)}.values()
     metrics = _choose_metrics(options.metric, [line for run in runs for line in run.lines])
     groups: dict[str, list[Run]] = {}
     for run in runs:
@@ -53,19 +53,19 @@ def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
     settings = [json.loads(text) for text in groups]
 
     figure = Figure(figsize=(8, 1.5 + 3 * len(metrics)), layout="constrained")
-    (x_key, x_label), named = _AXES[options.x], _differing(settings)
+    (x_key, x_label), legend_keys = _AXES[options.x], _legend_keys(settings)
     panels = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
     for panel, metric in zip(panels, metrics, strict=True):
         for i, (own, members) in enumerate(zip(settings, groups.values(), strict=True)):
             style = {"color": f"C{i}", "linestyle": ["-", "--", ":"][i // 10 % 3]}
-            _draw(panel, members, x_key, metric, _label(own, named), style)
+            _draw(panel, members, x_key, metric, _label(own, legend_keys), style)
         panel.set_ylabel(metric)
         panel.grid(alpha=0.3)
     panel.set(xlabel=x_label, xlim=(0, 1.02 * panel.get_xlim()[1]))
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend = {line.get_label(): line for panel in figure.axes for line in panel.lines}
     figure.legend(legend.values(), map(str, legend), loc="outside lower center", frameon=False)
-    file = Path(options.to or Path(paths[0] if len(paths) == 1 else "", _name(options)))
+    file = Path(options.to or Path(paths[0] if len(paths) == 1 else "", _file_name(options)))
     try:
         file.expanduser().parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(file.expanduser(), dpi=110, bbox_inches="tight")
@@ -75,13 +75,13 @@ def plot(paths: Sequence[Path], options: PlotOptions) -> Path:
     return file
 
 
-def _name(options: PlotOptions) -> str:
+def _file_name(options: PlotOptions) -> str:
     """Other plots must not replace the curve that a run has left."""
     words = [options.metric] * bool(options.metric) + [options.x] * (options.x != "step")
     return f"{run_folder.safe_name('_'.join(map(str, words)))}.png" if words else run_folder.CURVE
 
 
-def _runs(path: Path) -> Iterator[Run]:
+def _find_runs(path: Path) -> Iterator[Run]:
     # `rglob` fails if a live run removes a folder meanwhile.
     folders = sorted(Path(each) for each, _, names in os.walk(path) if run_folder.METRICS in names)
     if not folders:
@@ -106,7 +106,7 @@ def _choose_metrics(wanted: str | None, lines: Lines) -> list[str]:
     return wanted.split(",")
 
 
-def _differing(settings: list[Settings]) -> list[str]:
+def _legend_keys(settings: list[Settings]) -> list[str]:
     """The keys that differ, but for those that follow from the experiment or their group."""
 
     def differs(key: str, a: Settings, b: Settings) -> bool:
@@ -114,8 +114,8 @@ def _differing(settings: list[Settings]) -> list[str]:
         return a.get(key) != b.get(key) and all(a.get(k) == b.get(k) for k in causes)
 
     keys, pairs = sorted(set().union(*settings)), list(itertools.combinations(settings, 2))
-    named = [key for key in keys if any(differs(key, *pair) for pair in pairs)]
-    return sorted(named, key=lambda key: not key.startswith("choices.")) or [
+    legend_keys = [key for key in keys if any(differs(key, *pair) for pair in pairs)]
+    return sorted(legend_keys, key=lambda key: not key.startswith("choices.")) or [
         "choices.exp",
         "env.id",
     ]

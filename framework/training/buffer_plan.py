@@ -9,7 +9,7 @@ import torch
 
 from framework.agent import Agent, Replay, Rollouts, Sequences
 from framework.collect.player import Player
-from framework.config.buffer_keys import OURS, buffer_class
+from framework.config.buffer_keys import SET_BY_RUN, buffer_class
 from framework.config.schema import Config
 from framework.config.targets import check_arguments, constructor_arguments, instantiate
 from framework.device.transfer import check_device, to_arrays
@@ -36,7 +36,7 @@ class BufferPlan:
             _refuse_unsharable(self.cls, config)
             fields = {key: Field(column.shape[1:], column.dtype) for key, column in row.items()}
             self._options |= {"fields": fields, "shared": True}
-        if missing := {*OURS, *self._options} - constructor_arguments(self.cls):
+        if missing := {*SET_BY_RUN, *self._options} - constructor_arguments(self.cls):
             raise ConfigError(f"{self.cls.__name__} must take {sorted(missing)}, or **kwargs.")
 
     def check_capacity(self, run: Path, scratch: Path) -> None:
@@ -58,7 +58,7 @@ class BufferPlan:
             options = {"minimum_episode_length": 1} | options
         try:
             options = instantiate(options, "buffer")
-            options = check_arguments(self.cls, options, "buffer", given=OURS)
+            options = check_arguments(self.cls, options, "buffer", given=SET_BY_RUN)
             return self.cls(**arguments, **options)
         except ValueError as error:
             if isinstance(error, ConfigError) or not self.cls.__module__.startswith("sheeprl_"):

@@ -14,14 +14,21 @@ from gymnasium import spaces
 import framework
 from framework import export_policy
 from framework.spaces.observations import walk
-from tests.runs import COUNTING, ROOT, TINY, files
+from tests.runs import COUNTING, TINY, files, python
 from tests.toys import AWKWARD_SPACES, CountingAgent
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SLOW = pytest.mark.slow
-SUFFIXES = [".onnx", pytest.param(".pt2", marks=SLOW)]
 RECALL = ["env.id=tests.toys:Recall-v0", "env.kwargs.continuous=True"]
+# These act through the layers of another algorithm, so ONNX has no new operator to convert.
+VARIANTS = ("a2c", "droq", "p2e_dv1", "p2e_dv2", "p2e_dv3")
+
+
+def in_formats(quick, onnx, pt2=()):
+    """ONNX is made from the `.pt2` program, so a case in ONNX tests the tracing too."""
+    slow = [(case, ".onnx") for case in onnx] + [(case, ".pt2") for case in pt2]
+    return [(quick, ".pt2"), *(pytest.param(*each, marks=SLOW) for each in slow)]
 
 
 def image(*shape):
@@ -142,9 +149,9 @@ def compare(run, suffix, atol=1e-4, n_envs=4):
     return text, outputs, policy
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
-    "algo", [pytest.param(name, marks=[SLOW] * (name != "ppo_recurrent")) for name in TINY]
+    ("algo", "suffix"),
+    in_formats("ppo_recurrent", onnx=[name for name in TINY if name not in VARIANTS], pt2=VARIANTS),
 )
 def test_every_algorithm_acts_as_load_policy_does(algo, suffix):
     pixels = ["env.kwargs.observe=both", "env.screen_size=10"] * (algo in ("sac_ae", "dreamer_v3"))
@@ -162,21 +169,19 @@ def test_the_normalizers_statistics_go_along():
     assert policy.agent.encoder.vectors.mean.min() > 3
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
-    "space",
-    ["nested_tuple"] + [pytest.param(x, marks=SLOW) for x in ("awkward", "discrete", "box64")],
+    ("space", "suffix"),
+    in_formats("nested_tuple", onnx=["awkward", "discrete", "box64"]),
 )
 def test_any_space_goes_in_and_comes_out(space, suffix):
     compare(toy("Restless", *on(space, space), "env.frame_stack=3"), suffix, atol=1e-3)
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
-    ("size", "grayscale"),
-    [(6, False), pytest.param(6, True, marks=SLOW), pytest.param("null", True, marks=SLOW)],
+    ("form", "suffix"), in_formats((6, True), onnx=[(6, False), ("null", True)]), ids=str
 )
-def test_images_are_the_ones_that_training_saw(size, grayscale, suffix):
+def test_images_are_the_ones_that_training_saw(form, suffix):
+    size, grayscale = form
     options = f"env.screen_size={size}", f"env.grayscale={grayscale}", "env.frame_stack=2"
     run = toy("Restless", *on("images"), *options)
     _, outputs, policy = compare(run, suffix, atol=0.2 if grayscale else 1e-2)
@@ -207,7 +212,7 @@ def test_the_text_gives_the_public_names():
 
 
 @SLOW
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 def test_an_agent_may_take_the_length_of_a_tensor(suffix):
     _, outputs, _ = compare(framework.train(COUNTING), suffix)
     assert outputs["next_state/age"].shape == (4, 1)
@@ -215,10 +220,9 @@ def test_an_agent_may_take_the_length_of_a_tensor(suffix):
 
 @SLOW
 def test_it_is_silent_and_the_files_need_none_of_our_code():
-    def python(code, **env):
-        command, env = [sys.executable, "-c", code], os.environ | env
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        return done.returncode, done.stdout, done.stderr
+    def outcome(code):
+        process = python("-c", code)
+        return *process.communicate(timeout=300), process.returncode
 
     run = framework.train([*TINY["sac"], "dry_run=True"])
     export = f"""
@@ -226,7 +230,7 @@ from framework import export_policy
 for file in "a.onnx", "a.pt2":
     export_policy({str(run)!r}, file)
 """
-    assert python(export, PYTHONPATH=str(ROOT)) == (0, "", "")
+    assert outcome(export) == ("", "", 0)
     use = """
 import sys
 sys.modules["framework"] = sys.modules["gymnasium"] = None
@@ -236,7 +240,7 @@ arrays = {name: tensor.numpy() for name, tensor in inputs.items()}
 [action] = onnxruntime.InferenceSession("a.onnx").run(None, arrays)
 torch.testing.assert_close(torch.export.load("a.pt2").module()(inputs)["action"].numpy(), action)
 """
-    assert python(use)[0] == 0
+    assert subprocess.run([sys.executable, "-c", use]).returncode == 0  # with nothing preloaded
     weights = torch.export.load("a.pt2")
     assert not any("target" in name for name in weights.state_dict | weights.constants)
 

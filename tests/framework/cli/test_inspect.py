@@ -56,8 +56,8 @@ def test_it_foretells_whether_a_resume_is_exact(option, verdict, inspect, capsys
     assert ("not exact" in capsys.readouterr().err) == (verdict == "no")
 
 
-def test_verifying_finds_a_bad_block_in_any_checkpoint(inspect):
-    run = framework.train([*COUNTING, "checkpoint.every=20"])
+def test_verifying_finds_a_bad_block_in_any_checkpoint(inspect, trained):
+    run = trained(*COUNTING, "checkpoint.every=20")
     assert inspect(run, "verify=True")["verified"]
     older = list_checkpoints(run / "checkpoints")[0]
     block = older / "buffer_0" / "blocks" / Snapshot(older / "buffer_0").columns["state"].names[0]
@@ -69,8 +69,8 @@ def test_verifying_finds_a_bad_block_in_any_checkpoint(inspect):
     assert inspect(find_checkpoint(run).path, "verify=True")["damage"] == []
 
 
-def test_damage_that_shows_without_verifying_is_reported_too(inspect):
-    run = framework.train([*COUNTING, "checkpoint.every=20"])
+def test_damage_that_shows_without_verifying_is_reported_too(inspect, trained):
+    run = trained(*COUNTING, "checkpoint.every=20")
     older, newest = list_checkpoints(run / "checkpoints")[-2:]
     (newest / "state.pt").write_bytes(b"rot")
     report = inspect(run, status=1)
@@ -78,12 +78,12 @@ def test_damage_that_shows_without_verifying_is_reported_too(inspect):
     assert [newest.name in fault for fault in report["damage"]] == [True]
 
 
-def test_an_empty_snapshot_and_other_folders(inspect, tmp_path, capsys):
+def test_an_empty_snapshot_and_other_folders(inspect, tmp_path, capsys, trained):
     sheeprl_buffers.ReplayBuffer(5).save("empty")
     assert inspect("empty")["buffers"][0]["rows"] == 0
     assert main(["inspect", str(tmp_path)]) == 1
     assert "holds no checkpoint" in capsys.readouterr().err
-    framework.train([*COUNTING, "run_dir=sweep/a"])
+    trained(*COUNTING, to="sweep/a")
     assert main(["inspect", "sweep"]) == main(["eval", "sweep"]) == 1
     assert capsys.readouterr().err.count("folder of runs. Name one, such as sweep/a.") == 2
     assert inspect("sweep/a/checkpoints")["kind"] == "checkpoint"

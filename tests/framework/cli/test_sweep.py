@@ -16,16 +16,14 @@ from framework.cli import main
 from framework.config.command import Command
 from framework.config.files import ConfigFiles
 from framework.config.grid import Grid
-from tests.runs import COUNTING, TINY, differences, files, start, steps
+from tests.framework.cli import warm_sweeps
+from tests.runs import COUNTING, TINY, differences, files, python, start, steps
 
 AUTO = "checkpoint.resume_from=auto"
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 SUBMITIT = ["hydra/launcher=submitit_local", "hydra.launcher.timeout_min=30"]
-LAUNCHERS = [
-    pytest.param([], id="basic"),
-    pytest.param(JOBLIB, id="joblib", marks=pytest.mark.slow),
-    pytest.param(SUBMITIT, id="submitit", marks=pytest.mark.slow),
-]
+SLOW = pytest.mark.slow
+WARM_MAIN = warm_sweeps.ENABLE + "import runpy; runpy.run_module('framework', run_name='__main__')"
 # Its rewards show how many episodes its process has seen, and so any state that jobs share.
 MODULE = """
 import os, time, gymnasium
@@ -59,13 +57,20 @@ def command():
     def command(*arguments):
         if launcher := re.search(r"hydra/launcher=([a-z]+)", " ".join(arguments)):
             pytest.importorskip(f"hydra_plugins.hydra_{launcher[1]}_launcher")
-        started.append(start(*arguments, start_new_session=True))
+            started.append(start(*arguments, start_new_session=True))
+        else:
+            started.append(python("-c", WARM_MAIN, *arguments, start_new_session=True))
         return started[-1]
 
     yield command
     for process in started:
         process.kill()
         process.communicate(timeout=120)
+
+
+@pytest.fixture
+def warm_jobs(monkeypatch):
+    warm_sweeps.enable(monkeypatch.setattr)
 
 
 def finish(process):
@@ -160,7 +165,7 @@ def test_a_missing_launcher_names_its_extra(name, extra, capsys, monkeypatch):
     assert f"sheeprl-buffers[{extra}]" in capsys.readouterr().err
 
 
-@pytest.mark.slow
+@SLOW
 @pytest.mark.parametrize(
     ("word", "message"),
     [
@@ -187,25 +192,43 @@ def test_a_login_node_may_lack_the_device_of_its_slurm_jobs(monkeypatch, capsys)
     assert main([*words, "buffer.device=abacus"]) == 2
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_job_is_the_run_that_it_would_be_alone(launcher, command):
+def users_env():
+    """The arguments of a run whose environment, like its config folder, is the user's."""
     Path("my, configs/env").mkdir(parents=True)
     Path("my, configs/env/mine.yaml").write_text("id: my_sweep_env:Mine-v0\nkwargs: {fault: leak}")
-    words = [*TINY["ppo"], "--config-dir", "my, configs", "env=mine", "algo.total_steps=64"]
-    folder = Path("a, b=é 'q'" if launcher == SUBMITIT else "a, b=é 'q' ${seed} %j")
-    sweep = command("-m", *words, *launcher, "seed=0,1", f"run_dir={folder}")
-    assert finish(sweep) == (0, ["finished", "finished"])
-    names = {path.name for path in Path().iterdir()} - {"__pycache__"}
-    assert names == {"my, configs", "my_sweep_env.py", folder.name}
-    assert {path.name for path in folder.iterdir()} - {".submitit"} == {"seed0", "seed1"}
+    return [*TINY["ppo"], "--config-dir", "my, configs", "env=mine", "algo.total_steps=64"]
 
+
+def test_a_job_is_the_run_that_it_would_be_alone(command):
+    words, folder = users_env(), Path("a, b=é 'q' ${seed} %j")
+    sweep = command("-m", *words, "seed=0,1", f"run_dir={folder}")
+    assert finish(sweep) == (0, ["finished", "finished"])
+    assert {path.name for path in folder.iterdir()} == {"seed0", "seed1"}
     assert command(*words, "seed=1", "run_dir=alone").wait() == 0
     assert differences(folder / "seed1", Path("alone")) == []
     assert differences(folder / "seed0", Path("alone")) != []
 
 
-@pytest.mark.parametrize("run_dir", [[], pytest.param(["run_dir=runs"], marks=pytest.mark.slow)])
-def test_a_repeated_sweep_finishes_only_what_is_unfinished(run_dir, capfd):
+@SLOW
+@pytest.mark.parametrize("launcher", [[], JOBLIB, SUBMITIT], ids=["basic", "joblib", "submitit"])
+def test_a_job_runs_as_it_would_alone_while_others_fail(launcher, command):
+    words = users_env()
+    folder = Path("a, b=é 'q'" if launcher == SUBMITIT else "a, b=é 'q' ${seed} %j")
+    faults = "env.kwargs.fault=raise,crash,leak"
+    code, outcomes = finish(command("-m", *words, *launcher, faults, f"run_dir={folder}"))
+    assert code == 1
+    assert outcomes[0] == "failed: ZeroDivisionError: the simulator broke"
+    assert outcomes[1].startswith("failed: ended by signal 9")
+    assert outcomes[2] == "finished"
+    names = {path.name for path in Path().iterdir()} - {"__pycache__"}
+    assert names == {"my, configs", "my_sweep_env.py", folder.name}
+    assert {path.name[:5] for path in folder.iterdir() if path.name != ".submitit"} == {"seed0"}
+    assert command(*words, "run_dir=alone").wait() == 0
+    assert differences(folder / "seed0_env.kwargs.fault-leak", Path("alone")) == []
+
+
+@pytest.mark.parametrize("run_dir", [[], pytest.param(["run_dir=runs"], marks=SLOW)])
+def test_a_repeated_sweep_finishes_only_what_is_unfinished(run_dir, capfd, warm_jobs):
     def folder(seed):
         return job_path(Command([*COUNTING, *run_dir, f"seed={seed}"]).config(), {})
 
@@ -224,8 +247,8 @@ def test_a_repeated_sweep_finishes_only_what_is_unfinished(run_dir, capfd):
     assert capfd.readouterr().err.count("does not use algo.replay_ratio") == 2
 
 
-@pytest.mark.slow
-def test_a_sweep_forks_a_run_and_reports_max_time(capfd):
+@SLOW
+def test_a_sweep_forks_a_run_and_reports_max_time(capfd, warm_jobs):
     run = framework.train(COUNTING)
     words = f"checkpoint.resume_from={run}", "algo.total_steps=1e6", "max_time=0.01,0.02"
     assert main(["-m", *words, "run_dir=forks"]) == 0
@@ -236,20 +259,16 @@ def test_a_sweep_forks_a_run_and_reports_max_time(capfd):
     assert (out.count("Resuming from"), out.count("Forking from")) == (1, 1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_a_failing_job_does_not_lose_the_others(launcher, command):
-    code, outcomes = finish(command("-m", *MINE, *launcher, "env.kwargs.fault=raise,crash,null"))
-    assert code == 1
-    assert outcomes[0] == "failed: ZeroDivisionError: the simulator broke"
-    assert outcomes[1].startswith("failed: ended by signal 9")
-    assert outcomes[2] == "finished"
-
-
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+    ("launcher", "number"),
+    [
+        pytest.param([], signal.SIGINT, id="basic-SIGINT"),
+        pytest.param([], signal.SIGTERM, id="basic-SIGTERM", marks=SLOW),
+        # SIGTERM reaches the sweep alone, which then stops any launcher as it does for SIGINT.
+        pytest.param(JOBLIB, signal.SIGINT, id="joblib-SIGINT", marks=SLOW),
+        pytest.param(SUBMITIT, signal.SIGINT, id="submitit-SIGINT", marks=SLOW),
+    ],
 )
-@pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_signal_checkpoints_the_running_jobs_and_starts_no_more(launcher, number, command):
     Path("slow").touch()
     seeds = "seed=0,1" if launcher == SUBMITIT else "seed=0,1,2"  # submitit starts all at once
@@ -262,7 +281,7 @@ def test_a_signal_checkpoints_the_running_jobs_and_starts_no_more(launcher, numb
     assert [len(steps(path)) for path in Path("out").glob("seed*")] == [1] * count
 
 
-@pytest.mark.slow
+@SLOW
 def test_the_jobs_of_a_killed_sweep_checkpoint_and_stop(command):
     Path("slow").touch()
     sweep = command("-m", *MINE, "seed=0,1", "algo.total_steps=1000", "run_dir=out")
@@ -272,18 +291,20 @@ def test_the_jobs_of_a_killed_sweep_checkpoint_and_stop(command):
     assert [len(steps(path)) for path in Path("out").glob("seed*")] == [1]
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_requeued_job_continues_and_a_killed_one_is_lost_alone(command):
     Path("slow").touch()
-    words = *MINE, "algo.total_steps=1000", "run_dir=out"
+    words = *MINE, "algo.total_steps=1000", "checkpoint.keep_last=null", "run_dir=out"
     sweep = command("-m", *words, *SUBMITIT, "seed=0,1")
     jobs = sorted(map(psutil.Process, running(sweep, 2)), key=lambda job: "seed=1" in job.cmdline())
     jobs[0].parent().kill()
     jobs[1].parent().send_signal(signal.SIGUSR2)
-    running(sweep, 3)
+    [requeued] = {*running(sweep, 3)} - {job.pid for job in jobs}
+    psutil.Process(requeued).parent().terminate()  # a pre-emption, after the time limit's warning
+    running(sweep, 4)
     Path("slow").unlink()
     code, outcomes = finish(sweep)
     assert (code, outcomes[0][:4], outcomes[1]) == (1, "lost", "finished")
-    assert len(steps(Path("out/seed1"))) == 2
+    assert len(steps(Path("out/seed1"))) == 3
     assert command(*words, "seed=1", "run_dir=alone").wait() == 0
     assert differences(Path("out/seed1"), Path("alone")) == []

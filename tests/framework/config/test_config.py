@@ -313,8 +313,8 @@ def test_a_users_file_may_leave_out_keys_and_their_class_may_add_some(capsys):
 
 
 @pytest.mark.parametrize("text", ["", "choices: {}", "choices: 1\nalgo: 2"])
-def test_an_edited_copy_of_the_config_does_not_stop_a_resume(text):
-    run = framework.train(COUNTING)
+def test_an_edited_copy_of_the_config_does_not_stop_a_resume(text, trained):
+    run = trained(*COUNTING)
     (run / "config.yaml").write_text(text)
     assert main([f"checkpoint.resume_from={run}", "algo.total_steps=80"]) == 0
     assert steps(run) == [40, 80]

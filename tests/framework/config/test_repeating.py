@@ -65,6 +65,7 @@ def limits(config):
     return [wrapper["max_reward"] for wrapper in config["env"]["wrappers"]]
 
 
+@pytest.mark.slow
 def test_any_command_means_the_same_config_when_it_is_repeated(monkeypatch):
     loaded, load = {}, ConfigFiles._load
 

@@ -47,10 +47,17 @@ def episodes(columns, keys):
     )
 
 
-@pytest.mark.parametrize("to", [None, "a, b=1.h5", "a.npz", "minari:pendulum/test-v0"])
-@pytest.mark.parametrize("buffer", ["prioritized", "episode"])
-def test_rows_arrive_whole_and_the_source_is_unchanged(to, buffer, tmp_path):
-    source = framework.train([*PENDULUM, "algo.total_steps=50", "run_dir=source"])
+@pytest.mark.parametrize(
+    ("to", "buffer"),  # every format is read into the same episodes before a buffer sees them
+    [
+        (None, "prioritized"),
+        ("a, b=1.h5", "episode"),
+        ("a.npz", "prioritized"),
+        ("minari:pendulum/test-v0", "episode"),
+    ],
+)
+def test_rows_arrive_whole_and_the_source_is_unchanged(to, buffer, tmp_path, trained):
+    source = trained(*PENDULUM, "algo.total_steps=50")
     data = export(source, to) if to else source
     before = files(tmp_path)
     offline = f"buffer.load_from={data}", "offline=True", "algo.total_steps=3"
@@ -75,8 +82,8 @@ def test_minari_loads_the_environments_own_values():
     assert dataset[2].truncations.tolist() == [False, False, False, True]
 
 
-def test_minari_needs_more_than_one_letter_for_a_namespace(capsys):
-    run = framework.train(COUNTING)
+def test_minari_needs_more_than_one_letter_for_a_namespace(capsys, trained):
+    run = trained(*COUNTING)
     assert main(["export", str(run), "to=minari:p/a-v0"]) == 2
     assert "two characters or more" in capsys.readouterr().err
     export(run, "minari:p/q/a-v0")
@@ -189,8 +196,8 @@ def test_the_scale_turns_an_action_into_the_environments_numbers(name):
     np.testing.assert_allclose(np.sort(zero + unit * action), np.sort(own), atol=1e-5)
 
 
-def test_actions_with_other_bounds_are_refused_unless_only_the_weights_are_taken(capsys):
-    run = framework.train([*PENDULUM, "algo.total_steps=50", "run_dir=source"])
+def test_actions_with_other_bounds_are_refused_unless_only_the_weights_are_taken(capsys, trained):
+    run = trained(*PENDULUM, "algo.total_steps=50")
     halved = "env.wrappers=[{_target_:gymnasium.wrappers.RescaleAction,min_action:-1,max_action:1}]"
     for data in (run, run / "checkpoints/step_50/buffer_0", export(run, "rows.h5")):
         with pytest.raises(ConfigError, match=r"'actions'.*another space.*radius \[2\.\]"):
@@ -203,8 +210,8 @@ def test_actions_with_other_bounds_are_refused_unless_only_the_weights_are_taken
     assert main(init) == 0
 
 
-def test_hdf5_and_npz_hold_the_rows_and_replace_nothing_unasked(capsys):
-    run = framework.train(COUNTING)
+def test_hdf5_and_npz_hold_the_rows_and_replace_nothing_unasked(capsys, trained):
+    run = trained(*COUNTING)
     with h5py.File(export(run, "new/a.h5")) as file, np.load(export(run, "a.npz")) as archive:
         for key, column in rows(run).items():
             assert file["rows"][key][:].tolist() == archive[key].tolist() == column.tolist()
@@ -250,8 +257,8 @@ def test_every_off_policy_algorithm_trains_offline_and_resumes_exactly(algo):
     assert metrics(whole)[-1]["updates"] == 6
 
 
-def test_loaded_rows_count_towards_the_warm_up_and_an_overflow_is_reported(capsys):
-    data = f"buffer.load_from={framework.train(COUNTING)}"
+def test_loaded_rows_count_towards_the_warm_up_and_an_overflow_is_reported(capsys, trained):
+    data = f"buffer.load_from={trained(*COUNTING)}"
     run = framework.train([*COUNTING, data, "algo.learning_starts=50", "algo.total_steps=10"])
     assert (metrics(run)[-1]["updates"], len(rows(run)["state"])) == (8, 48 + 12)
     framework.train([*COUNTING, data, "buffer.size=30", "dry_run=True"])
@@ -295,7 +302,9 @@ def test_data_that_does_not_fit_is_refused_by_key(change, message, capsys):
         ("checkpoint.resume_from=source buffer.load_from=source", "a resume cannot set it"),
     ],
 )
-def test_other_mistakes_are_named(words, message):
-    export(framework.train([*COUNTING, "run_dir=source"]), "minari:a-v0")
+def test_other_mistakes_are_named(words, message, trained):
+    source = trained(*COUNTING, to="source")
+    if "minari:" in words:
+        export(source, "minari:a-v0")
     with pytest.raises(ConfigError, match=message):
         framework.train([*COUNTING, *words.split()])

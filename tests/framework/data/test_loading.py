@@ -39,9 +39,9 @@ def _own_datasets(monkeypatch, tmp_path):
 @pytest.fixture
 def warnings(monkeypatch):
     said = []
-    for module in ("data_checks", "d4rl_data", "npz_data"):
+    for module in ("checks", "d4rl_files", "npz_files"):
         monkeypatch.setattr(
-            f"framework.{module}.log.warning", lambda text, *values: said.append(text % values)
+            f"framework.data.{module}.log.warning", lambda text, *values: said.append(text % values)
         )
     return said
 

@@ -106,8 +106,8 @@ def test_a_resume_continues_the_loggers_run_and_a_fork_gets_its_own(name, tmp_pa
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_logger_that_joins_late_gets_the_history(name):
-    run = framework.train(RUN)
+def test_a_logger_that_joins_late_gets_the_history(name, trained):
+    run = trained(*RUN[:-1], to="a")
     framework.train(["checkpoint.resume_from=a", f"logger={name}", "algo.total_steps=50"])
     assert len(metrics(run)) == 5
     shown(name, run)
@@ -185,7 +185,7 @@ def test_a_missing_extra_is_named_and_leaves_nothing(name, monkeypatch):
     assert not Path("a").exists()
 
 
-@pytest.mark.parametrize("stack", [1, 2])
+@pytest.mark.parametrize("stack", [pytest.param(1, marks=slow), 2])
 def test_dreamer_shows_real_frames_above_its_predictions(stack):
     command = [*IMAGES, f"env.frame_stack={stack}"]
     run = framework.train([*command, "logger=tensorboard"])

@@ -26,11 +26,15 @@ def fake_run(folder, returns, *overrides):
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """Plots, and returns the panels."""
-    figures, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda *a, **k: figures.append(a[0]) or save(*a, **k))
+    """Plots, and returns the panels. Rendering is most of the work, so it is done on request."""
+    figures, savefig = [], Figure.savefig
 
-    def draw(*words):
+    def draw(*words, render=False):
+        def save(figure, file, **options):
+            figures.append(figure)
+            savefig(figure, file, **options) if render else file.touch()
+
+        monkeypatch.setattr(Figure, "savefig", save)
         assert main(["plot", *words]) == 0
         return figures[-1].axes
 
@@ -45,7 +49,7 @@ def test_seeds_become_a_mean_with_a_band_and_the_legend_names_what_differs(drawn
     fake_run("sweep/a", [1, 2, 3], "seed=0", "algo.lr=0.1")
     fake_run("sweep/b", [3, 6], "seed=1", "algo.lr=0.1", "checkpoint.every=7")
     fake_run("sweep/deeper/c", [5], "seed=0", "algo.lr=0.2")
-    (panel,) = drawn("sweep", "sweep/a")
+    (panel,) = drawn("sweep", "sweep/a", render=True)
     assert curves(panel) == {
         "algo.lr=0.1 (2 seeds)": [[10, 20, 30], [2, 4, 3]],
         "algo.lr=0.2": [[10], [5]],
@@ -94,7 +98,8 @@ def test_any_metrics_against_time_on_a_run_that_is_writing_a_line(drawn):
     fake_run("odd, $name=1$", [1, 2])
     with Path("odd, $name=1$/metrics.jsonl").open("a") as file:
         file.write('{"step": 25, "eval/return": 7}\n{"step": 30, "episo')
-    panels = drawn("odd, $name=1$", "metric=episode/return,eval/return", "x=time", "to=new/a.svg")
+    options = "metric=episode/return,eval/return", "x=time", "to=new/a.svg"
+    panels = drawn("odd, $name=1$", *options, render=True)
     assert [[*curves(panel).values()] for panel in panels] == [[[[0.5, 1], [1, 2]]], [[[1], [7]]]]
     assert Path("new/a.svg").exists()
 

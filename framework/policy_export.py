@@ -86,17 +86,19 @@ class _PolicyGraph(nn.Module):
         self.act = agent.act  # not the module, so that weights that only train stay behind
         self.n_frames, preprocess = agent.spaces.frame_stack, agent.spaces.preprocess
         self.n_continuous = agent.spaces.actions.n_continuous
-        self.initial = {key: tensor.detach() for key, tensor in agent.initial_state(1).items()}
+        self.initial_state = {
+            key: tensor.detach() for key, tensor in agent.initial_state(1).items()
+        }
 
-        self.parts: dict[str, Leaf] = {}  # by the name of the input
+        self.input_leaves: dict[str, Leaf] = {}  # by the name of the input
         self.encoders: dict[str, dict[str, Convert]] = {}
-        self.memory = {f"state/{key}": tensor for key, tensor in self.initial.items()}
+        self.memory = {f"state/{key}": tensor for key, tensor in self.initial_state.items()}
         for key, (path, space) in preprocess.leaves.items():
             parts = {
                 _name("observation", part_path): (part_path, leaf)
                 for part_path, leaf in walk(space, path)
             }
-            self.parts |= parts
+            self.input_leaves |= parts
             self.encoders[key] = {
                 name: _image_encoder(leaf, preprocess.size, preprocess.grayscale)
                 if is_image(leaf)
@@ -118,7 +120,7 @@ class _PolicyGraph(nn.Module):
     def make_inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
         """Batches the observations, and adds zeros for the memory."""
         inputs = {}
-        for name, (path, space) in self.parts.items():
+        for name, (path, space) in self.input_leaves.items():
             values = [reduce(getitem, path, observation) for observation in observations]
             inputs[name] = torch.tensor(np.array(values, space.dtype))
         inputs["is_first"] = torch.tensor(is_first, dtype=torch.bool)
@@ -138,10 +140,12 @@ class _PolicyGraph(nn.Module):
                 new = restarted(torch.cat([new] * self.n_frames, -1), shifted)
                 frames[f"next_frames/{key}"] = new
             observation[key] = new
-        state = {key: restarted(row, inputs[f"state/{key}"]) for key, row in self.initial.items()}
+        state = {
+            key: restarted(row, inputs[f"state/{key}"]) for key, row in self.initial_state.items()
+        }
         action, state, _ = self.act(observation, state, False)
         actions = {name: decode(action.float()) for name, decode in self.decoders.items()}
-        return actions | {f"next_state/{key}": state[key] for key in self.initial} | frames
+        return actions | {f"next_state/{key}": state[key] for key in self.initial_state} | frames
 
 
 def _name(root: str, path: tuple[Any, ...]) -> str:
@@ -266,8 +270,9 @@ def _compare_with_policy(step: Step, graph: _PolicyGraph, policy: Policy) -> flo
         if not all(is_first):
             inputs |= {name: outputs[f"next_{name}"] for name in graph.memory}
         outputs, actions = step(inputs), policy.act_batch(observations, is_first)
-        assert policy._actor is not None
-        expected = {f"next_state/{key}": tensor for key, tensor in policy._actor.state.items()}
+        assert policy._player is not None
+        state = policy._player.state_dict()["state"]
+        expected = {f"next_state/{key}": tensor for key, tensor in state.items()}
         for path, _ in walk(policy.action_space):
             expected[_name("action", path)] = torch.tensor(reduce(getitem, path, actions))
         for name, wanted in expected.items():

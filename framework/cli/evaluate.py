@@ -20,12 +20,12 @@ def run(arguments: list[str]) -> int:
     options = command.take_eval_options()
     with messages_on_stderr():
         check_spelling(command, path)
-        text = _evaluate(path, command, options)
+        text = evaluate_checkpoint(path, command, options)
     print(text)
     return 0
 
 
-def _evaluate(path: str, command: Command, options: EvalOptions) -> str:
+def evaluate_checkpoint(path: str, command: Command, options: EvalOptions) -> str:
     """Plays the checkpoint's policy, and returns its scores as text or JSON."""
     import torch
 

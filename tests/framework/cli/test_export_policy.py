@@ -25,10 +25,10 @@ RECALL = ["env.id=tests.toys:Recall-v0", "env.kwargs.continuous=True"]
 VARIANTS = ("a2c", "droq", "p2e_dv1", "p2e_dv2", "p2e_dv3")
 
 
-def in_formats(quick, onnx, pt2=()):
+def in_formats(onnx, pt2):
     """ONNX is made from the `.pt2` program, so a case in ONNX tests the tracing too."""
-    slow = [(case, ".onnx") for case in onnx] + [(case, ".pt2") for case in pt2]
-    return [(quick, ".pt2"), *(pytest.param(*each, marks=SLOW) for each in slow)]
+    cases = [(case, ".onnx") for case in onnx] + [(case, ".pt2") for case in pt2]
+    return [pytest.param(*each, marks=SLOW) for each in cases]
 
 
 def image(*shape):
@@ -151,7 +151,7 @@ def compare(run, suffix, atol=1e-4, n_envs=4):
 
 @pytest.mark.parametrize(
     ("algo", "suffix"),
-    in_formats("ppo_recurrent", onnx=[name for name in TINY if name not in VARIANTS], pt2=VARIANTS),
+    [("ppo_recurrent", ".pt2"), *in_formats([x for x in TINY if x not in VARIANTS], pt2=VARIANTS)],
 )
 def test_every_algorithm_acts_as_load_policy_does(algo, suffix):
     pixels = ["env.kwargs.observe=both", "env.screen_size=10"] * (algo in ("sac_ae", "dreamer_v3"))
@@ -171,21 +171,21 @@ def test_the_normalizers_statistics_go_along():
 
 @pytest.mark.parametrize(
     ("space", "suffix"),
-    in_formats("nested_tuple", onnx=["awkward", "discrete", "box64"]),
+    in_formats(onnx=["awkward", "discrete", "box64"], pt2=["nested_tuple"]),
 )
 def test_any_space_goes_in_and_comes_out(space, suffix):
     compare(toy("Restless", *on(space, space), "env.frame_stack=3"), suffix, atol=1e-3)
 
 
 @pytest.mark.parametrize(
-    ("form", "suffix"), in_formats((6, True), onnx=[(6, False), ("null", True)]), ids=str
+    ("form", "suffix"), in_formats(onnx=[(6, False), ("null", True)], pt2=[(6, True)]), ids=str
 )
 def test_images_are_the_ones_that_training_saw(form, suffix):
     size, grayscale = form
     options = f"env.screen_size={size}", f"env.grayscale={grayscale}", "env.frame_stack=2"
     run = toy("Restless", *on("images"), *options)
     _, outputs, policy = compare(run, suffix, atol=0.2 if grayscale else 1e-2)
-    for key, frames in policy._actor.frames.items():
+    for key, frames in policy._player.stacks.items():
         errors = np.abs(outputs[f"next_frames/{key}"].astype(int) - frames)
         assert errors.max() <= grayscale  # a grey that lies halfway may round either way
         assert errors.mean() < 0.01
@@ -264,6 +264,7 @@ def test_a_failure_leaves_the_old_file(agent, overrides, message, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@SLOW
 def test_a_file_that_cannot_be_written_leaves_nothing():
     Path("out/policy.pt2").mkdir(parents=True)
     with pytest.raises(framework.FrameworkError, match="Cannot write"):

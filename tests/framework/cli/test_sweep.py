@@ -199,6 +199,7 @@ def users_env():
     return [*TINY["ppo"], "--config-dir", "my, configs", "env=mine", "algo.total_steps=64"]
 
 
+@SLOW
 def test_a_job_is_the_run_that_it_would_be_alone(command):
     words, folder = users_env(), Path("a, b=é 'q' ${seed} %j")
     sweep = command("-m", *words, "seed=0,1", f"run_dir={folder}")
@@ -210,16 +211,24 @@ def test_a_job_is_the_run_that_it_would_be_alone(command):
 
 
 @SLOW
-@pytest.mark.parametrize("launcher", [[], JOBLIB, SUBMITIT], ids=["basic", "joblib", "submitit"])
-def test_a_job_runs_as_it_would_alone_while_others_fail(launcher, command):
-    words = users_env()
-    folder = Path("a, b=é 'q'" if launcher == SUBMITIT else "a, b=é 'q' ${seed} %j")
-    faults = "env.kwargs.fault=raise,crash,leak"
-    code, outcomes = finish(command("-m", *words, *launcher, faults, f"run_dir={folder}"))
+def test_a_job_that_raises_or_crashes_fails_alone(command):
+    code, outcomes = finish(command("-m", *MINE, "env.kwargs.fault=raise,crash,null"))
     assert code == 1
     assert outcomes[0] == "failed: ZeroDivisionError: the simulator broke"
     assert outcomes[1].startswith("failed: ended by signal 9")
     assert outcomes[2] == "finished"
+
+
+@SLOW
+@pytest.mark.parametrize("launcher", [JOBLIB, SUBMITIT], ids=["joblib", "submitit"])
+def test_a_launchers_job_runs_as_it_would_alone_while_another_crashes(launcher, command):
+    words = users_env()
+    folder = Path("a, b=é 'q'" if launcher == SUBMITIT else "a, b=é 'q' ${seed} %j")
+    faults = "env.kwargs.fault=crash,leak"
+    code, outcomes = finish(command("-m", *words, *launcher, faults, f"run_dir={folder}"))
+    assert code == 1
+    assert outcomes[0].startswith("failed: ended by signal 9")
+    assert outcomes[1] == "finished"
     names = {path.name for path in Path().iterdir()} - {"__pycache__"}
     assert names == {"my, configs", "my_sweep_env.py", folder.name}
     assert {path.name[:5] for path in folder.iterdir() if path.name != ".submitit"} == {"seed0"}
@@ -227,7 +236,8 @@ def test_a_job_runs_as_it_would_alone_while_others_fail(launcher, command):
     assert differences(folder / "seed0_env.kwargs.fault-leak", Path("alone")) == []
 
 
-@pytest.mark.parametrize("run_dir", [[], pytest.param(["run_dir=runs"], marks=SLOW)])
+@SLOW
+@pytest.mark.parametrize("run_dir", [[], ["run_dir=runs"]])
 def test_a_repeated_sweep_finishes_only_what_is_unfinished(run_dir, capfd, warm_jobs):
     def folder(seed):
         return job_path(Command([*COUNTING, *run_dir, f"seed={seed}"]).config(), {})

@@ -46,6 +46,7 @@ def test_a_policy_has_the_progress_of_its_step_everywhere(source, seen, capsys):
         assert framework.load_policy(path)([1, 0, 0]) == 2 * share
 
 
+@pytest.mark.slow
 def test_an_exported_policy_has_it_too():
     run = framework.train([*SCHEDULED, "checkpoint.every=20"])
     framework.export_policy(run / "checkpoints/step_20", "policy.pt2")

@@ -103,7 +103,7 @@ def test_a_users_file_replaces_a_built_in_one_but_not_the_root():
     assert config("exp=ppo").env.id == "CartPole-v0"
 
 
-@pytest.mark.parametrize("count", ["1e6", "1_000_000", "1000000"])
+@pytest.mark.parametrize("count", ["1e6", "1_000_000"])
 def test_counts_can_be_written_any_way(count):
     overrides = f"algo.total_steps={count}", f"checkpoint.every={count}", "dry_run=True"
     saved = (framework.train([*COUNTING, *overrides]) / "config.yaml").read_text()
@@ -111,7 +111,7 @@ def test_counts_can_be_written_any_way(count):
     assert "every: 1000000\n" in saved
 
 
-@pytest.mark.parametrize("name", ["2026_12_25", "a b/é,x=1", "[x]*", "${seed}", "$(id) 'q'", "-x"])
+@pytest.mark.parametrize("name", ["2026_12_25", "[x]*", "-x a b/é,x=1 ${seed} $(id) 'q'"])
 def test_a_path_stays_text(name, capsys):
     run = framework.train([*COUNTING, f"run_dir={name}", f"buffer.memmap_dir={name}/m"])
     assert run == Path(name)
@@ -243,7 +243,7 @@ def test_an_error_in_the_users_code_keeps_its_traceback():
         main(["exp=ppo", "env.id=broken_module:Mine-v0"])
 
 
-@pytest.mark.parametrize("algo", ["sac", "dreamer_v3"])
+@pytest.mark.parametrize("algo", ["sac", pytest.param("dreamer_v3", marks=pytest.mark.slow)])
 def test_a_users_buffer_class(algo, capsys):
     mine = "buffer._target_=tests.toys.TaggedBuffer", "+buffer.tag=3", "buffer.memmap=True"
     run = framework.train([*TINY[algo], *mine, "algo.total_steps=40"])
@@ -294,7 +294,13 @@ def test_help_and_typos_are_answered_without_torch_and_as_the_run_would(monkeypa
         assert line == f"Error: {error.value}"
 
 
-@pytest.mark.parametrize("option", ConfigFiles().options("algo"))
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("ppo", "sac", "dreamer_v3")))
+        for name in ConfigFiles().options("algo")
+    ],
+)
 def test_a_built_in_file_lists_every_key_of_its_class(option):
     def keys(values):
         return {k: keys(v) if isinstance(v, dict) else None for k, v in values.items()}

@@ -43,6 +43,7 @@ def test_our_use_of_its_internals_gives_what_its_public_loader_does(choices):
     assert ours == public
 
 
+@pytest.mark.slow
 def test_a_users_hydra_script_can_train():
     write("conf/config.yaml", json.dumps({"theirs": 1, "words": COUNTING}))
     write("mine/exp/mine.yaml", "seed: 3")

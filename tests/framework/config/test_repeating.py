@@ -57,6 +57,25 @@ def _files():
         Path("mine", f"{name}.yaml").write_text(text)
 
 
+@pytest.fixture(scope="module")
+def compositions():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def _composing_once(compositions, monkeypatch):
+    """Composing would take most of the time, so it is done once for each state of the files."""
+    load = ConfigFiles._load
+
+    def load_once(files, root, overrides):
+        texts = [path.read_text() for path in sorted(Path().glob("mine/*/*.yaml"))]
+        if (key := (files._has_user_files, root, *overrides, *texts)) not in compositions:
+            compositions[key] = load(files, root, overrides)
+        return copy.deepcopy(compositions[key])
+
+    monkeypatch.setattr(ConfigFiles, "_load", load_once)
+
+
 def config(*words, saved=None):
     return Command(["--config-dir=mine", *words]).config(saved).to_stored()
 
@@ -66,15 +85,7 @@ def limits(config):
 
 
 @pytest.mark.slow
-def test_any_command_means_the_same_config_when_it_is_repeated(monkeypatch):
-    loaded, load = {}, ConfigFiles._load
-
-    def load_once(files, root, overrides):  # composing would take most of the time
-        if (key := (root, *sorted(overrides))) not in loaded:
-            loaded[key] = load(files, root, overrides)
-        return copy.deepcopy(loaded[key])
-
-    monkeypatch.setattr(ConfigFiles, "_load", load_once)
+def test_any_command_means_the_same_config_when_it_is_repeated():
     rng, checked = random.Random(0), 0
     while checked < 30:
         start = rng.choice([["exp=ppo_atari", AUTO], ["exp=mine", AUTO], ["exp=automatic"]])

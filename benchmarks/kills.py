@@ -36,7 +36,7 @@ from framework.system.signals import STOP_SIGNALS
 from framework.training import loop
 from framework.training.run import Run
 from framework.training.train import train
-from sheeprl_buffers import blocks
+from sheeprl_buffers.snapshot import blocks
 from tests import runs
 
 EVERY = 30

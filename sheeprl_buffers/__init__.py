@@ -7,18 +7,17 @@
 (1, 32, 4)
 """
 
-from .buffer import Buffer
-from .draws import WithoutReplacement
-from .env_independent import EnvIndependentReplayBuffer
-from .episode import EpisodeBuffer
-from .errors import NewerFormatError, NotEnoughData, SnapshotError
-from .loading import describe, load, verify
-from .memmap import MemmapArray
-from .options import Field
-from .pending import PendingSave
-from .priorities import Prioritized
-from .replay import ReplayBuffer, SequentialReplayBuffer
-from .tensors import get_tensor
+from sheeprl_buffers.buffer import Buffer
+from sheeprl_buffers.env_independent import EnvIndependentReplayBuffer
+from sheeprl_buffers.episode import EpisodeBuffer
+from sheeprl_buffers.errors import NewerFormatError, NotEnoughData, SnapshotError
+from sheeprl_buffers.interop.tensors import get_tensor
+from sheeprl_buffers.loading import describe, load, verify
+from sheeprl_buffers.memmap import MemmapArray
+from sheeprl_buffers.options import Field
+from sheeprl_buffers.replay import ReplayBuffer, SequentialReplayBuffer
+from sheeprl_buffers.sampling import Prioritized, WithoutReplacement
+from sheeprl_buffers.snapshot import PendingSave
 
 __all__ = [
     "Buffer",

@@ -1,28 +1,29 @@
-"""The base of every buffer class."""
+"""The methods that every buffer class has. Each hands its work to one of the folders."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from . import checks
-from .aliases import Array, Batch, PathLike, Sample
-from .parts import in_turn
-from .rows import unflatten
-from .samplers import Samplers
-from .saving import Saving
-from .storing import Storing
-from .tensors import Tensors
+from sheeprl_buffers.aliases import Batch, Device, PathLike, Progress, Sample, Seed, Tensors
+from sheeprl_buffers.batches import episodes, reading, transitions, windows
+from sheeprl_buffers.core import Core, locked
+from sheeprl_buffers.index import Index
+from sheeprl_buffers.interop.tensors import get_tensors
+from sheeprl_buffers.options import Options
+from sheeprl_buffers.pickling import Picklable
+from sheeprl_buffers.sampling import SamplerSettings
+from sheeprl_buffers.snapshot import PendingSave, Saver, Share, open_snapshots
+from sheeprl_buffers.storing import Writer, edits, row_format, steps
 
 if TYPE_CHECKING:
     from torch.utils.data import DataLoader
 
-    from .datasets import BufferDataset
+    from sheeprl_buffers.interop.datasets import BufferDataset
 
 
-class Buffer(Samplers, Storing, Saving):
+class Buffer(Picklable, ABC):
     """The base of all buffer classes. Any of them serves any algorithm through its methods.
 
     Every class takes these keyword-only options. A pair that cannot be combined is refused.
@@ -40,6 +41,9 @@ class Buffer(Samplers, Storing, Saving):
 
     `sample_transitions` and `sample_sequences` need the row format: one row per observation, with
     `is_first`, `terminated`, `truncated`, the `rewards` that led to it and the `actions` taken.
+    A method that draws adds meta fields and, with priorities, `_weights`, as `[batch, ...]`. It
+    raises `NotEnoughData` while it has nothing to give. A method that stores keeps all or nothing,
+    and takes meta fields and `_priorities` beside the columns.
 
     >>> from sheeprl_buffers import ReplayBuffer
     >>> buffer = ReplayBuffer(8, obs_keys=["state"], seed=0)
@@ -57,6 +61,37 @@ class Buffer(Samplers, Storing, Saving):
     """
 
     batch_axis: int  # of what `sample` returns
+    _saved_as: str  # the built-in class that `load` gives back
+    _writer_class: type[Writer]
+    _not_pickled = ("_row_writer", "_snapshot_saver")
+
+    def __init__(self, index: Index, seed: Seed, /, *settings: Any, **options: Any) -> None:
+        checked = Options(index, self._file_per_env, *settings, **options)
+        folder = checked.hdf5_dir or checked.memmap_dir
+        self._attach(self._core_class(index, checked, seed, folder, checked.fields))
+
+    @property
+    def buffer_size(self) -> int:
+        return self._core.index.size
+
+    @property
+    def n_envs(self) -> int:
+        return self._core.n_envs
+
+    @property
+    def obs_keys(self) -> tuple[str, ...]:
+        return self._core.options.obs_keys
+
+    @property
+    def sampler(self) -> SamplerSettings | None:
+        """The `sampler` option: None if rows are drawn uniformly, with replacement."""
+        return self._core.options.sampler
+
+    @property
+    @locked
+    def n_stored(self) -> int:
+        """Rows alive, over all environments, those of open episodes included."""
+        return self._core.index.n_stored
 
     @property
     def empty(self) -> bool | tuple[bool, ...]:
@@ -65,7 +100,7 @@ class Buffer(Samplers, Storing, Saving):
 
     @property
     def is_memmap(self) -> bool | tuple[bool, ...]:
-        return "memmap" in self._chosen
+        return self._core.options.memmap
 
     @property
     @abstractmethod
@@ -79,7 +114,193 @@ class Buffer(Samplers, Storing, Saving):
     def add(self, data: "Mapping[str, Any] | Buffer", /) -> None:
         """Copy in `[steps, n_envs, ...]` arrays, or another buffer's rows: all of it or nothing."""
 
-    @in_turn
+    def store(self, /, _envs: Iterable[int] | None = None, **values: Any) -> None:
+        """Store one step, or `[steps, ...]`, of the environments `_envs`: by default of all.
+
+        With several environments, a step is `[len(_envs), ...]`. Where there are no columns yet,
+        the values are taken as one step, and fix them.
+        """
+        chosen = None if _envs is None else list(_envs)
+        n_envs = self.n_envs if chosen is None else len(chosen)
+        self._row_writer.add(steps.shape_steps(self._core, values, n_envs), chosen)
+
+    @locked
+    def store_episode(
+        self, episodes: Sequence[Mapping[str, Any]] = (), /, _env: int = 0, **values: Any
+    ) -> None:
+        """Store one episode of `[steps, ...]` values, or a list of such dicts, under `_env`.
+
+        Flags that are left out are filled in, and the last row is `truncated` unless it is
+        `terminated`. An episode that is open in that environment is closed as truncated first.
+        """
+        row_format.store_episodes(self._row_writer, episodes, _env, values)
+        self._core.index.warn_of_skipped()
+
+    @locked
+    def add_transition(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        _envs: Iterable[int] | None = None,
+        _priorities: Any = None,
+        **meta: Any,
+    ) -> None:
+        """Store a step of a classic loop in the row format; `obs` is a dict or for `obs_keys[0]`.
+
+        Where `obs` is not the last call's `next_obs`, the open episode is closed as truncated.
+        Every argument is `[len(_envs), ...]`. For a single environment, that axis can be left out:
+        a first `obs` of `[1, 3]` makes a column of `[3]`, but `[1]` and `[1, height, width]` stay.
+        """
+        outcome = {"rewards": reward, "terminated": terminated, "truncated": truncated}
+        starts, priorities = row_format.store_transition(
+            self._row_writer, obs, action, next_obs, outcome, meta, _envs, _priorities
+        )
+        if priorities is not None:
+            self.update_priorities(starts, priorities)
+        self._core.index.warn_of_skipped()
+
+    @locked
+    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
+        """Close the open episode of these environments, by default of all.
+
+        Its newest row gets `truncated` set and zero `actions`. So does the last row of an episode
+        that a restore into another layout cut off. Rows that end an episode already are left alone.
+        """
+        self._row_writer.truncate_episodes(envs)
+        self._core.index.warn_of_skipped()
+
+    @locked
+    def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
+        """Overwrite some columns of these rows with `[*ids.shape, ...]` values.
+
+        Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
+        """
+        edits.update(self._core, ids, values)
+
+    @locked
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Set these rows' priorities, given in the shape of `ids`. A window has its first row's.
+
+        Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
+        """
+        edits.update_priorities(self._core, ids, priorities)
+
+    @locked
+    def clear(self) -> None:
+        """Forget every row, and keep the columns and their files."""
+        self._core.clear()
+
+    def close(self) -> None:
+        """Free the rows, and remove the mapped files. Snapshots are not affected.
+
+        Other processes that have a shared buffer keep its rows.
+        """
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @locked
+    def get(self, ids: ArrayLike) -> Batch:
+        """Copies of rows as `[*ids.shape, ...]`. The id -1 gives zeros, a stale one a KeyError."""
+        return reading.get(self._core, ids)
+
+    @locked
+    def get_all_rows(self) -> Batch:
+        """Copies of the live rows as `[n_stored, ...]`: oldest first, env after env."""
+        return self._core.storage.read(self._core.index.slots(self._core.index.live_ids()))
+
+    @locked
+    def get_all_data(
+        self,
+        fields: Sequence[str] | None = None,
+        meta_fields: Sequence[str] | None = None,
+        device: "Device | None" = None,
+    ) -> Sample:
+        """Every whole finished episode, oldest first, in the form of `sample_episodes`.
+
+        `fields` and `meta_fields` choose keys, by default all. A `device` gives tensors on it.
+        """
+        batch = episodes.read_all_episodes(self._core, fields, meta_fields)
+        return (
+            self._core.storage.to_output(batch)
+            if device is None
+            else get_tensors(batch, None, device)
+        )
+
+    def iter_episodes(self, keys: Sequence[str] | None = None) -> Iterator[Batch]:
+        """Every live row once, as stored, in `[rows, ...]` pieces: episodes, or parts of them.
+
+        A piece ends with its episode, at a break or at the newest row. Do not add rows meanwhile.
+        """
+        return episodes.iter_episodes(self._core, keys)
+
+    @locked
+    def sample_transitions(self, batch_size: int, n_step: int = 1, gamma: float = 0.99) -> Sample:
+        """Draw transitions of up to `n_step` steps, over the rows that begin one.
+
+        Returns `[batch, ...]` arrays: each of `obs_keys` and its `next_<key>`, `actions`, and
+        `_ids`; and as float32 `[batch, 1]`, `rewards` (the discounted sum) and `_discounts`
+        (`gamma ** steps taken`, 0 after termination).
+        """
+        return transitions.sample_transitions(self._core, batch_size, n_step, gamma)
+
+    @locked
+    def sample_sequences(self, batch_size: int, length: int, online: bool = False) -> Sample:
+        """Draw windows of consecutive rows, over their starts; `online`: new ones first.
+
+        Returns every column as `[length, batch, ...]`, with bool `_mask` and int64 `_ids`, both
+        `[length, batch]`. On an `EpisodeBuffer` a short episode is padded with zero rows, whose
+        mask is False and id -1.
+        """
+        return windows.sample_sequences(self._core, batch_size, length, online)
+
+    @locked
+    def sample_history(self, batch_size: int, length: int) -> Sample:
+        """Draw rows, each with the `length - 1` before it in its episode.
+
+        Returns what `sample_sequences` does, with the drawn row last and any padding first.
+        """
+        return windows.sample_history(self._core, batch_size, length)
+
+    @locked
+    def sample_pairs(
+        self, batch_size: int, length: int, discount: float = 1.0, cutoff: str = "hard"
+    ) -> Sample:
+        """Draw rows, each with the row `k` steps later in its episode.
+
+        `k` is from 0 to `length - 1`, with a chance in proportion to `discount ** k`. With a "hard"
+        `cutoff` only rows with `length - 1` steps left are drawn. With a "soft" one any row is, and
+        `k` stops at the episode's end. Returns `[batch, ...]` arrays: every column, its
+        `future_<key>`, `_offsets` (`k`) and `_ids`.
+        """
+        return windows.sample_pairs(self._core, batch_size, length, discount, cutoff)
+
+    @locked
+    def sample_recent(self, length: int) -> Sample:
+        """Each environment's newest rows in order, as `[length, n_envs, ...]`, with `_ids`.
+
+        Meta fields come for each row, since the rows may span several episodes.
+        """
+        return windows.sample_recent(self._core, length)
+
+    @locked
+    def sample_episodes(self, batch_size: int) -> Sample:
+        """Draw whole finished episodes, padded with zero rows to the longest of them.
+
+        Returns every column as `[batch, longest, ...]`, `_mask` and `_ids` as `[batch, longest]`,
+        and `_lengths`. An episode's priority is its first row's.
+        """
+        return episodes.sample_episodes(self._core, batch_size)
+
+    @locked
     def dataset(
         self,
         by: str = "episode",
@@ -93,9 +314,9 @@ class Buffer(Samplers, Storing, Saving):
         An episode is as in `sample_episodes`. With `n_step` the rows are those that begin a
         transition, with `next_<obs key>`, `rewards` and `_discounts` as in `sample_transitions`.
         """
-        from .datasets import BufferDataset
+        from sheeprl_buffers.interop.datasets import BufferDataset
 
-        return BufferDataset(self, by, fields, meta_fields, n_step, gamma)
+        return BufferDataset(self._core, by, fields, meta_fields, n_step, gamma)
 
     def dataloader(
         self, batch_size: int, *, shuffle: bool = False, drop_last: bool = False, **options: Any
@@ -105,89 +326,68 @@ class Buffer(Samplers, Storing, Saving):
         dataset = self.dataset(**{name: options.pop(name) for name in own})
         return dataset.loader(batch_size, shuffle, drop_last, **options)
 
-    def iter_episodes(self, keys: Sequence[str] | None = None) -> Iterator[Batch]:
-        """Every live row once, as stored, in `[rows, ...]` pieces: episodes, or parts of them.
-
-        A piece ends with its episode, at a break or at the newest row. Do not add rows meanwhile.
-        """
-        index, storage = self._index, self._storage
-        storage.check_open()
-        ids, runs = index.live_ids(), index.runs()
-        ends = self._ends_episode(ids)
-        if "is_first" in storage.types:
-            ends[:-1] |= storage.read(index.slots(ids[1:]), ["is_first"])["is_first"].ravel() != 0
-        pieces = [
-            (runs.age[run] + span.stop - span.start - stop, ids[span][start:stop])
-            for run, span in runs.oldest_first()
-            for start, stop in pairwise([0, *ends[span][:-1].nonzero()[0] + 1, runs.length[run]])
-        ]
-        for _, piece in sorted(pieces, key=lambda aged: -aged[0]):
-            yield storage.read(index.slots(piece), storage.types if keys is None else keys)
-
-    @in_turn
+    @locked
     def export_hdf5(self, path: PathLike, compression: str | None = None) -> None:
         """Write `rows/<key>`, as `get_all_rows` gives them, to a file that h5py alone can read."""
-        from . import hdf5
+        from sheeprl_buffers.interop import hdf5
 
-        self._storage.check_open()
-        runs, ids = self._runs_to_copy(), self._index.live_ids()
-        hdf5.write(path, runs, self._read_meta(runs.first), ids, self._rows_to_copy, compression)
+        hdf5.export_rows(self._core, path, compression)
 
-    @in_turn
+    @locked
     def import_hdf5(self, path: PathLike) -> None:
         """Add the rows of a file in the layout of `export_hdf5`, a few MB at a time.
 
         They continue no rows that are here. The file's environment `e` goes to `e % n_envs`.
         The file is read twice, so that one that is damaged or does not fit adds nothing.
         """
-        from . import hdf5
+        from sheeprl_buffers.interop import hdf5
 
-        types = self._storage.types
-        for _, rows, _ in hdf5.read(path):
-            _, types = self._check_copied(rows, types)
-        sources: dict[int, int] = {}  # which of the file's streams each environment is taking
-        for stream, rows, broken in hdf5.read(path):
-            env = stream % self.n_envs
-            steps, types = self._check_copied(rows, types)
-            self._create(types)
-            if sources.get(env) != stream and self._index.newest(np.array([env])) >= 0:
-                self._cut(env)
-            self._append(steps, np.array([env]))
-            sources[env] = stream
-            if broken:
-                self._cut(env)
-        self._index.warn_of_skipped()
+        hdf5.import_rows(self._row_writer, path)
+        self._core.index.warn_of_skipped()
 
-    def _sample(
-        self, shape: tuple[int, int], length: int | None, later: Sequence[str] | None, online: bool
-    ) -> Sample:
-        """`[n_samples, length, batch, ...]` windows, or single rows if `length` is None.
+    @locked
+    def save(
+        self, path: PathLike, *, link_from: PathLike | None = None, progress: Progress | None = None
+    ) -> None:
+        """Write a snapshot to the folder `path`; one that is there already is replaced atomically.
 
-        The keys in `later` also come from the following rows.
+        Its cost is about that of the changed rows. The rest are hard links into `link_from`, by
+        default the last snapshot saved or loaded. `progress(done_bytes, total_bytes)` reports.
         """
-        rows = 1 if length is None else length
-        checks.check_positive(n_samples=shape[0], batch_size=shape[1], sequence_length=rows)
-        index, storage, span = self._index, self._storage, rows + (later is not None)
-        if span > 1 or online:
-            self._require_neighbours("sample with sequence_length, sample_next_obs or online")
-        storage.check_open()
-        next_keys = [key for key in later or () if key in storage.types]
-        if later is not None and storage.types and not next_keys:
-            raise KeyError(
-                f"sample_next_obs needs a column among obs_keys={self.obs_keys}, "
-                f"and the columns are {list(storage.types)}."
-            )
-        self._check_free("next_", next_keys)
-        starts, extras = self._draw_windows(shape[0] * shape[1], rows, span, rows if online else 0)
-        ids = starts.reshape(shape)
-        if length is not None:
-            ids = ids[:, None] + np.arange(length)[:, None] * index.stride
-        batch = self._read(ids)
-        if next_keys:
-            batch |= self._read_next(ids + index.stride, next_keys)
-        if self.sampler:
-            batch["_ids"] = ids
-        return storage.deliver(batch | unflatten(extras, shape))
+        self._snapshot_saver.save(self._describe(), path, link_from, progress)
 
-    def _draw_windows(self, count: int, length: int, span: int, online: int) -> tuple[Array, Batch]:
-        return self._draw(count, f"run of {span} row(s)", span, online=online)
+    @locked
+    def begin_save(
+        self, path: PathLike, *, link_from: PathLike | None = None, max_bytes: int = 2**30
+    ) -> PendingSave:
+        """`save` in two halves: this freezes the buffer's state, and the result's `write` saves it.
+
+        The buffer stays in use meanwhile, and copies the rows that it overwrites before they are
+        written. A call that would take those copies past `max_bytes` waits for the save to end.
+        """
+        return self._snapshot_saver.begin_save(self._describe(), path, link_from, max_bytes)
+
+    def restore(
+        self,
+        path: PathLike | Iterable[PathLike],
+        *,
+        share: Share = (0, 1),
+        progress: Progress | None = None,
+    ) -> None:
+        """Replace this buffer's columns and rows by a snapshot's, whatever class or size saved it.
+
+        Into the same layout, everything carries on as if never saved. Into another, the newest rows
+        that fit are kept, under new ids. A `SnapshotError` leaves the buffer's rows as they were.
+
+        Several paths count as one snapshot with all their streams. `share=(index, count)` takes one
+        of `count` near-equal parts of the rows, so that many like buffers get each row once.
+        """
+        self._snapshot_saver.restore(open_snapshots(path, share), share, progress)
+
+    def _attach(self, core: Core) -> None:
+        super()._attach(core)
+        self._row_writer, self._snapshot_saver = self._writer_class(core), Saver(core)
+
+    def _describe(self) -> dict[str, Any]:
+        """What `load` needs, beside the layout and the options, to choose the class."""
+        return {"class": self._saved_as}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .aliases import Array, Batch, RowType
-from .memmap import MemmapArray
+from sheeprl_buffers.aliases import Array, Batch, RowType
+from sheeprl_buffers.memmap import MemmapArray
 
 _WHOLE, _NUMBER = (int, np.integer), (int, float, np.number)  # a union would be built at each call
 _MAX_PRIORITY = float(np.finfo(np.float32).max)

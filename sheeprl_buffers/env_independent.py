@@ -4,11 +4,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NoReturn
 
-from .aliases import PathLike, Seed
-from .buffer import Buffer
-from .parts import in_turn
-from .replay import ReplayBuffer, RingBuffer
-from .tensors import Device, Tensors, TensorType, get_tensors
+from sheeprl_buffers.aliases import (
+    Device,
+    PathLike,
+    Seed,
+    Tensors,
+    TensorType,
+)
+from sheeprl_buffers.buffer import Buffer
+from sheeprl_buffers.core import OneEnvCore, RingCore, locked
+from sheeprl_buffers.interop.tensors import get_tensors
+from sheeprl_buffers.replay import ReplayBuffer, RingBuffer
+from sheeprl_buffers.storing import OneEnvWriter
 
 
 class EnvIndependentReplayBuffer(RingBuffer):
@@ -23,7 +30,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
     ((False, True), (2, 1, 4))
     """
 
-    _split_files = True
+    _file_per_env = True
     _saved_as = "EnvIndependentReplayBuffer"
 
     def __init__(
@@ -54,7 +61,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
     @property
     def buffer(self) -> tuple[ReplayBuffer, ...]:
         """A writable one-environment `buffer_cls` over each environment's rows."""
-        return tuple(_view_class(self._buffer_cls)(self, env) for env in range(self.n_envs))
+        return tuple(_view_class(self._buffer_cls)(self._core, env) for env in range(self.n_envs))
 
     @property
     def position(self) -> tuple[int, ...]:
@@ -62,18 +69,18 @@ class EnvIndependentReplayBuffer(RingBuffer):
         return tuple(self._positions())
 
     @property
-    @in_turn
+    @locked
     def full(self) -> tuple[bool, ...]:
-        return tuple((self._index.counts == self.buffer_size).tolist())
+        return tuple((self._core.index.counts == self.buffer_size).tolist())
 
     @property
-    @in_turn
+    @locked
     def empty(self) -> tuple[bool, ...]:
-        return tuple((self._index.counts == 0).tolist())
+        return tuple((self._core.index.counts == 0).tolist())
 
     @property
     def is_memmap(self) -> tuple[bool, ...]:
-        return ("memmap" in self._chosen,) * self.n_envs
+        return (self._core.options.memmap,) * self.n_envs
 
     def add(
         self,
@@ -82,7 +89,7 @@ class EnvIndependentReplayBuffer(RingBuffer):
         validate_args: bool = False,
     ) -> None:
         """Copy in `[steps, len(indices), ...]` arrays for those environments, by default all."""
-        self._add(data, indices)
+        self._row_writer.add(data, indices)
 
     def sample_tensors(
         self,
@@ -104,28 +111,11 @@ class EnvIndependentReplayBuffer(RingBuffer):
 
 
 class _EnvView:
-    """Mixed into `buffer_cls`: one environment of a parent, working on the parent's own parts."""
+    """Mixed into `buffer_cls`: one environment of a ring, working on the ring's own parts."""
 
-    n_envs = 1
-
-    def __init__(self, parent: EnvIndependentReplayBuffer, env: int) -> None:
-        self._parent, self._env = parent, env
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_index":
-            return self._parent._index.only(self._env)
-        if name.startswith("_") and name != "_parent" and name in vars(self._parent):
-            return getattr(self._parent, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def _turn(self) -> Any:
-        return self._parent._turn()
-
-    def _add(self, data: Mapping[str, Any] | Buffer, envs: None) -> None:
-        self._parent._add(data, [self._env])
-
-    def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
-        self._parent.truncate_episodes([self._env] if envs is None or 0 in envs else [])
+    def __init__(self, whole: RingCore, env: int) -> None:
+        self._core, self._env = OneEnvCore(whole, env), env
+        self._row_writer = OneEnvWriter(self._core)
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError(
@@ -133,7 +123,7 @@ class _EnvView:
             "Use the whole buffer, or add the view to a new one."
         )
 
-    save = restore = clear = close = __reduce_ex__ = _refuse
+    save = begin_save = restore = clear = close = __reduce_ex__ = _refuse
     store_episode = add_transition = import_hdf5 = _refuse
 
 

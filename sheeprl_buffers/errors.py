@@ -13,4 +13,4 @@ class SnapshotError(Exception):
 
 
 class NewerFormatError(SnapshotError):
-    """A snapshot was written in a later format version than this release reads."""
+    """A snapshot or a pickle was written in a later format version than this release reads."""

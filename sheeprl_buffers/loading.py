@@ -4,19 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from . import checks
-from .aliases import PathLike, Progress
-from .buffer import Buffer
-from .draws import WithoutReplacement
-from .env_independent import EnvIndependentReplayBuffer
-from .episode import EpisodeBuffer
-from .episode_index import EpisodeIndex
-from .errors import SnapshotError
-from .neighbours import END_FLAGS
-from .options import Field
-from .priorities import Prioritized
-from .replay import ReplayBuffer, SequentialReplayBuffer
-from .snapshot import Snapshot
+from sheeprl_buffers import checks
+from sheeprl_buffers.aliases import PathLike, Progress
+from sheeprl_buffers.buffer import Buffer
+from sheeprl_buffers.env_independent import EnvIndependentReplayBuffer
+from sheeprl_buffers.episode import EpisodeBuffer
+from sheeprl_buffers.errors import SnapshotError
+from sheeprl_buffers.index import EpisodeIndex
+from sheeprl_buffers.options import as_fields
+from sheeprl_buffers.replay import ReplayBuffer, SequentialReplayBuffer
+from sheeprl_buffers.sampling.registry import settings_from_dict
+from sheeprl_buffers.snapshot import Snapshot
+from sheeprl_buffers.storage import END_FLAGS
 
 _PLAIN_SETTINGS = {"obs_keys", "frame_stack", "validation"}
 
@@ -42,7 +41,7 @@ def load(
     try:
         buffer = _constructor(saved)(memmap=memmap_dir is not None, memmap_dir=memmap_dir)
         try:
-            buffer._restore([saved], (0, 1), progress)
+            buffer._snapshot_saver.restore([saved], (0, 1), progress)
         except BaseException:
             buffer.close()
             raise
@@ -86,7 +85,7 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
         build = partial(_class(saved), **_settings(saved))
         smallest = build(1, minimum_episode_length=1) if saved.index.by_episode else build(1)
         if saved.types:
-            smallest._check_columns(saved.types)
+            smallest._core.options.check_columns(saved.types)
     return partial(build, saved.index.size, n_envs=saved.index.n_envs)
 
 
@@ -107,8 +106,7 @@ def _settings(saved: Snapshot) -> dict[str, Any]:
     if not isinstance(options["obs_keys"], list):
         raise ValueError("obs_keys is not a list")
     if arguments := {**(options.get("sampler") or {})}:
-        kinds = {"Prioritized": Prioritized, "WithoutReplacement": WithoutReplacement}
-        sampler = kinds[arguments.pop("kind")](**arguments)
-    meta = {key: Field(shape, dtype) for key, (dtype, shape) in saved.meta.types.items()}
+        sampler = settings_from_dict(arguments)
+    meta = as_fields(saved.meta.types)
     plain = {key: options[key] for key in options.keys() & _PLAIN_SETTINGS}
     return plain | {"eviction": saved.index.eviction, "sampler": sampler, "meta_fields": meta}

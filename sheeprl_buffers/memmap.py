@@ -8,21 +8,25 @@ import warnings
 import weakref
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .aliases import Array, PathLike
-from .scratch import COPY_ON_WRITE, check_mode
-from .system import reserve
+from sheeprl_buffers.aliases import Array, PathLike
+from sheeprl_buffers.system import reserve
+
+COPY_ON_WRITE = ("c", "copyonwrite")
+_MODES = ("r+", "w+", "readwrite", "write", *COPY_ON_WRITE)
+Wrapper = TypeVar("Wrapper", bound="MemmapArray")
 
 
 class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     """A memory-mapped array that indexes and computes like a NumPy one.
 
     Without `filename` it lives in a temporary file that is deleted with it. A pickle or a copy
-    refers to the same file, and never owns or deletes it.
+    refers to the same file, and never owns or deletes it. `mode` is a writable one of `np.memmap`,
+    and `reset` zeroes a file that exists.
 
     >>> array = MemmapArray((2, 3), dtype="float32")
     >>> array[0] = 1
@@ -65,17 +69,9 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         """Copy `array` into a file, or refer to it if `filename` is where it lies already."""
         place = _place(array)
         if place and filename is not None and Path(filename).resolve() == place[0]:
-            return cls._over(np.asarray(array), *place, mode)
+            return wrap_mapped(cls, np.asarray(array), *place, mode)
         new = cls(array.shape, array.dtype, mode, filename=filename)
         new[...] = array
-        return new
-
-    @classmethod
-    def _over(cls, array: Array, filename: Path, offset: int, mode: str) -> Self:
-        """Wrap rows that are mapped already, without opening a further file."""
-        new = cls.__new__(cls)
-        new.filename, new._offset, new._array = filename, offset, array.view(np.memmap)
-        new.shape, new.dtype, new.mode = array.shape, array.dtype, mode
         return new
 
     @property
@@ -92,7 +88,7 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
             raise ValueError(f"`array` takes a NumPy or memmap array, got {type(value).__name__}.")
         place = _place(value)
         if place and place[0] != self.filename:
-            self.__dict__ = self._over(np.asarray(value), *place, self.mode).__dict__
+            self.__dict__ = wrap_mapped(type(self), np.asarray(value), *place, self.mode).__dict__
         elif value.size != self.array.size:
             raise ValueError(f"Cannot set an array of shape {self.shape} from {value.shape}.")
         else:
@@ -132,6 +128,21 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"MemmapArray(shape={self.shape}, dtype={self.dtype}, filename='{self.filename}')"
+
+
+def check_mode(mode: str) -> None:
+    if mode not in _MODES:
+        raise ValueError(f"The memmap mode must be a writable one of {_MODES}, got {mode!r}.")
+
+
+def wrap_mapped(
+    cls: type[Wrapper], array: Array, filename: Path, offset: int, mode: str
+) -> Wrapper:
+    """Wrap rows that are mapped already, without opening a further file."""
+    new = cls.__new__(cls)
+    new.filename, new._offset, new._array = filename, offset, array.view(np.memmap)
+    new.shape, new.dtype, new.mode = array.shape, array.dtype, mode
+    return new
 
 
 def _place(array: object) -> tuple[Path, int] | None:

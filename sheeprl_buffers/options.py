@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import checks
-from .aliases import PathLike, RowType
-from .draws import WithoutReplacement
-from .index import Index
-from .neighbours import END_FLAGS
-from .priorities import Prioritized
-from .scratch import COPY_ON_WRITE, check_mode
-from .system import IS_POSIX
-from .tensors import Device
+from sheeprl_buffers import checks
+from sheeprl_buffers.aliases import Device, PathLike, RowType
+from sheeprl_buffers.index import Index
+from sheeprl_buffers.memmap import COPY_ON_WRITE, check_mode
+from sheeprl_buffers.sampling import SamplerSettings, registry
+from sheeprl_buffers.storage import END_FLAGS
+from sheeprl_buffers.system import IS_POSIX
 
-Sampler = Prioritized | WithoutReplacement
 RING, EPISODES = "a ring buffer", "EpisodeBuffer"
 RANDOM_ROWS = "eviction='random' of rows"
 
@@ -41,6 +39,11 @@ _CONFLICTS = {
     ("device", "num_workers"): "other processes cannot reach the device's memory",
     ("hdf5_dir", "num_workers"): "an HDF5 file that is being written serves one process",
 }
+_PICKLED = (
+    *("obs_keys", "fields", "default_dtype", "meta_fields", "validation", "frame_stack"),
+    *("sampler", "prioritize_ends", "device", "shared", "hdf5_dir", "compression"),
+    *("memmap", "memmap_dir", "memmap_mode", "file_per_env"),
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Options:
     def __init__(
         self,
         index: Index,
+        file_per_env: bool,
         /,
         obs_keys: Sequence[str],
         memmap: bool,
@@ -72,7 +76,7 @@ class Options:
         *,
         fields: Mapping[str, Field] | None = None,
         default_dtype: DTypeLike = "float32",
-        sampler: Sampler | None = None,
+        sampler: SamplerSettings | None = None,
         frame_stack: int | None = None,
         device: "Device | None" = None,
         shared: bool = False,
@@ -83,23 +87,22 @@ class Options:
     ) -> None:
         if fields and index.by_episode:  # it cannot work without them, so they need no declaring
             fields = {**fields} | {k: Field((1,), bool) for k in END_FLAGS if k not in fields}
-        self._index, self._sampler, self._default_dtype = index, sampler, default_dtype
-        self._fields = _declare(fields, default_dtype)
-        self._meta_fields = _declare(meta_fields, default_dtype)
-        self._obs_keys = (obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys)
-        self._frame_stack, self._validation = frame_stack, validation
-        self._rows_dir, self._rows_device = hdf5_dir or memmap_dir, device
-        self._memmap_mode, self._compression = memmap_mode, compression
+        self.fields, self.default_dtype = _declare(fields, default_dtype), default_dtype
+        self.meta_fields, self.validation = _declare(meta_fields, default_dtype), validation
+        self.obs_keys = (obs_keys,) if isinstance(obs_keys, str) else tuple(obs_keys)
+        self.sampler, self.frame_stack = sampler, frame_stack
+        self.memmap, self.memmap_dir, self.memmap_mode = bool(memmap), memmap_dir, memmap_mode
+        self.hdf5_dir, self.compression = hdf5_dir, compression
+        self.device, self.shared, self.file_per_env = device, shared, file_per_env
+        self.prioritize_ends = False  # the only one that can be changed later
+        self._by_episode = index.by_episode
 
-        for key in self._obs_keys:
+        for key in self.obs_keys:
             checks.check_key(key)
         checks.check_fraction(validation=validation)
         if frame_stack is not None:
             checks.check_positive(frame_stack=frame_stack)
-        if not isinstance(sampler, Sampler | None):
-            raise ValueError(
-                f"sampler must be Prioritized(), WithoutReplacement() or None, not {sampler}."
-            )
+        registry.sampler_class(sampler)
         chosen = {
             EPISODES if index.by_episode else RING: True,
             RANDOM_ROWS: not index.in_order,
@@ -109,13 +112,14 @@ class Options:
             "hdf5_dir": hdf5_dir is not None,
             "shared": shared,
             "sampler": sampler,
-            "WithoutReplacement": isinstance(sampler, WithoutReplacement),
+            **{kind.__name__: isinstance(sampler, kind) for kind in registry.SAMPLERS},
             "frame_stack": frame_stack,
             "meta_fields": meta_fields,
             "validation": validation,
         }
         self._chosen = {name for name, is_set in chosen.items() if is_set}
-        self._refuse_conflicts()
+        self.refuse_conflicts()
+        self.allows_online = not any((name, "online") in _CONFLICTS for name in self._chosen)
         if memmap:
             check_mode(memmap_mode)
             if memmap_dir is None:
@@ -127,42 +131,48 @@ class Options:
         if compression not in ((None, "gzip", "lzf") if hdf5_dir else (None,)):
             raise ValueError("compression must be 'gzip' or 'lzf', and needs an hdf5_dir.")
         if fields:
-            self._check_columns(self._fields)
+            self.check_columns(self.fields)
 
-    @property
-    def buffer_size(self) -> int:
-        return self._index.size
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values, for a pickle. Settings of a user's own class stay as they are."""
+        values = {name: getattr(self, name) for name in _PICKLED}
+        if self.sampler and type(self.sampler) in registry.SAMPLERS:
+            values["sampler"] = registry.settings_to_dict(self.sampler)
+        return values
 
-    @property
-    def n_envs(self) -> int:
-        return self._index.n_envs
+    @classmethod
+    def from_dict(cls, index: Index, values: Mapping[str, Any]) -> "Options":
+        arguments = dict(values)
+        for name in ("fields", "meta_fields"):
+            arguments[name] = as_fields(values[name])
+        if isinstance(values["sampler"], dict):
+            arguments["sampler"] = registry.settings_from_dict(values["sampler"])
+        file_per_env, ends = arguments.pop("file_per_env"), arguments.pop("prioritize_ends")
+        options = cls(index, file_per_env, **arguments)
+        options.prioritize_ends = ends
+        return options
 
-    @property
-    def obs_keys(self) -> tuple[str, ...]:
-        return self._obs_keys
-
-    @property
-    def sampler(self) -> Sampler | None:
-        """The `sampler` option: None if rows are drawn uniformly, with replacement."""
-        return self._sampler
-
-    def _refuse_conflicts(self, *also: str) -> None:
+    def refuse_conflicts(self, *also: str) -> None:
         """Refuse any pair that cannot work, among the options that are set and those in `also`."""
         for (one, other), reason in _CONFLICTS.items():
             if {one, other} <= self._chosen.union(also):
                 raise ValueError(f"{one} cannot be combined with {other}: {reason}.")
 
-    def _check_columns(self, types: Mapping[str, RowType]) -> None:
+    def check_columns(self, types: Mapping[str, RowType]) -> None:
         """Refuse columns that these options cannot work with."""
-        if self._index.by_episode:
+        if self._by_episode:
             checks.require_scalars(types, END_FLAGS, EPISODES)
-        if self._frame_stack:
+        if self.frame_stack:
             checks.require_scalars(types, ["is_first"], "frame_stack")
             checks.require(types, self.obs_keys, "frame_stack, which stacks obs_keys,")
-        if self._fields and self._fields != types:
-            raise ValueError(f"The columns {types} are not the declared fields {self._fields}.")
-        if both := types.keys() & self._meta_fields.keys():
+        if self.fields and self.fields != types:
+            raise ValueError(f"The columns {types} are not the declared fields {self.fields}.")
+        if both := types.keys() & self.meta_fields.keys():
             raise ValueError(f"{sorted(both)} cannot be both columns and meta_fields.")
+
+
+def as_fields(types: Mapping[str, RowType]) -> dict[str, Field]:
+    return {key: Field(shape, dtype) for key, (dtype, shape) in types.items()}
 
 
 def _declare(fields: Mapping[str, Field] | None, default_dtype: DTypeLike) -> dict[str, RowType]:

@@ -18,7 +18,7 @@ from gymnasium import spaces
 
 import framework
 import sheeprl_buffers
-from sheeprl_buffers import writing
+from sheeprl_buffers.snapshot import writing
 
 
 class Counting(gym.Env):

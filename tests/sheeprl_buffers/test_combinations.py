@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from sheeprl_buffers import EpisodeBuffer, Field, Prioritized, ReplayBuffer, load
-from sheeprl_buffers.sum_tree import SumTree
+from sheeprl_buffers.sampling.sum_tree import SumTree
 
 
 def episodes_of(length, count, **options):

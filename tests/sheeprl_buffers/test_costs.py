@@ -12,9 +12,8 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     SequentialReplayBuffer,
-    system,
 )
-from sheeprl_buffers.storage import Storage
+from sheeprl_buffers.storage import Storage, mapping
 from tests.sheeprl_buffers.builders import episodes, make, rows, unpadded
 
 
@@ -70,7 +69,7 @@ def test_a_row_takes_at_most_32_bytes_beyond_its_data(cls):
 @pytest.mark.skipif(not system.CAN_ADVISE, reason="needs madvise")
 def test_frames_are_prefetched_only_while_the_disk_is_being_read(monkeypatch, tmp_path):
     advised, usage = [], SimpleNamespace(ru_majflt=0, ru_inblock=1)
-    monkeypatch.setattr(system._libc, "madvise", lambda *call: advised.append(call[:2]))
+    monkeypatch.setattr(mapping._libc, "madvise", lambda *call: advised.append(call[:2]))
     monkeypatch.setattr("resource.getrusage", lambda who: usage)
     buffer = make(EnvIndependentReplayBuffer, 4, 2, tmp_path, buffer_cls=SequentialReplayBuffer)
     buffer.add({"tag": np.ones((3, 1, 1)), "rgb": np.ones((3, 1, 2**16), np.uint8)}, [1])

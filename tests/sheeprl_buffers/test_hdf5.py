@@ -39,7 +39,7 @@ def test_an_export_is_plain_and_imports_into_any_class(source, target, n_envs):
 
 
 def test_meta_fields_priorities_and_any_key_go_through_a_file(monkeypatch):
-    monkeypatch.setattr("sheeprl_buffers.blocks.BLOCK_ROWS", 2)
+    monkeypatch.setattr("sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 2)
     options = {"meta_fields": {"goal": Field(2)}, "sampler": Prioritized(alpha=1)}
     giver = make(EpisodeBuffer, 9, hdf5_dir="live", **options)
     taker = make(EpisodeBuffer, 9, **options)
@@ -71,7 +71,7 @@ def test_live_storage_compresses_owns_its_folder_and_leaves_it_clean(compression
     frames = np.ones((2000, 1, 64, 64, 3), np.uint8)
     with make(EpisodeBuffer, 2000, hdf5_dir=tmp_path, compression=compression) as buffer:
         buffer.add(episodes(*[100] * 20) | {"rgb": frames})
-        buffer._storage._file.flush()
+        buffer._core.storage._file.flush()
         assert round((tmp_path / "columns.h5").stat().st_size / frames.nbytes) == share
         assert buffer.buffer[1]["tag"][:, 0].tolist() == list(range(100, 200))
         with pytest.raises(ValueError, match="in use"):

@@ -24,9 +24,9 @@ from sheeprl_buffers import (
     NotEnoughData,
     Prioritized,
     WithoutReplacement,
-    blocks,
     load,
 )
+from sheeprl_buffers.snapshot import blocks
 from tests.sheeprl_buffers.builders import (
     CLASSES,
     FIELDS,
@@ -470,7 +470,7 @@ def test_buffer_behaves_as_lists_do(cell, examples, monkeypatch):
     if "hdf5" in cell:
         pytest.importorskip("h5py")
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 16)  # so that saves link some blocks and write others
-    monkeypatch.setattr("sheeprl_buffers.sum_tree.TOP", 2)
+    monkeypatch.setattr("sheeprl_buffers.sampling.sum_tree.TOP", 2)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     options = settings(
         max_examples=examples,

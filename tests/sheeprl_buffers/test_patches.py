@@ -12,12 +12,11 @@ from sheeprl_buffers import (
     Field,
     ReplayBuffer,
     SnapshotError,
-    blocks,
     describe,
     load,
-    manifest,
     verify,
 )
+from sheeprl_buffers.snapshot import blocks, manifest
 from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make
 
 # A 32nd of DreamerV3's row at size 200m, in blocks of as many rows as there.

@@ -18,10 +18,9 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     WithoutReplacement,
-    blocks,
     load,
-    manifest,
 )
+from sheeprl_buffers.snapshot import blocks, manifest
 from tests.sheeprl_buffers.builders import FIELDS, assert_same, episodes, make, rows, tags
 
 KINDS = {
@@ -93,14 +92,14 @@ def test_changes_before_and_during_the_write_reach_only_the_next_save(kind, max_
 def test_a_row_may_change_while_its_block_is_being_read(tmp_path, monkeypatch):
     buffer = make(ReplayBuffer, 10)
     buffer.add(episodes(10))
-    pending, read = buffer.begin_save(tmp_path), buffer._storage.read
+    pending, read = buffer.begin_save(tmp_path), buffer._core.storage.read
 
     def change_then_read(slots, keys):
-        monkeypatch.setattr(buffer._storage, "read", read)
+        monkeypatch.setattr(buffer._core.storage, "read", read)
         buffer.add(episodes(2, start=50))
         return read(slots, keys)
 
-    monkeypatch.setattr(buffer._storage, "read", change_then_read)
+    monkeypatch.setattr(buffer._core.storage, "read", change_then_read)
     pending.write()
     assert tags(load(tmp_path)) == list(range(10))
 
@@ -129,7 +128,9 @@ def test_rows_that_cannot_be_read_later_are_copied_or_written_at_once(kind, max_
     use(buffer, np.random.default_rng(0), 40)
     expected, pending = tags(buffer), buffer.begin_save(tmp_path / "a", max_bytes=max_bytes)
     assert is_written(tmp_path / "a") == (max_bytes == 100)
-    buffer._storage.read = Mock(side_effect=AssertionError("the writing thread read the storage"))
+    buffer._core.storage.read = Mock(
+        side_effect=AssertionError("the writing thread read the storage")
+    )
     pending.write()
     assert tags(load(tmp_path / "a")) == expected
 

@@ -31,7 +31,7 @@ LINEAR = Prioritized(alpha=1, beta=1)
 
 @pytest.fixture(autouse=True)
 def deep_trees(monkeypatch):
-    monkeypatch.setattr("sheeprl_buffers.sum_tree.TOP", 2)
+    monkeypatch.setattr("sheeprl_buffers.sampling.sum_tree.TOP", 2)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 

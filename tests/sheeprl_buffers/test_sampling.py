@@ -14,8 +14,8 @@ from sheeprl_buffers import (
     ReplayBuffer,
     SequentialReplayBuffer,
     WithoutReplacement,
-    draws,
 )
+from sheeprl_buffers.sampling import rejection
 from tests.sheeprl_buffers.builders import (
     CLASSES,
     DRAWS,
@@ -143,7 +143,9 @@ def test_online_serves_short_episodes_tails_and_open_episodes():
 
 def test_online_misses_no_row_of_interleaved_episodes(monkeypatch):
     # Random windows would hide the gaps, so each is the very first one.
-    monkeypatch.setattr(draws, "draw", lambda rng, pool, tests, count, _: np.zeros(count, int))
+    monkeypatch.setattr(
+        rejection, "draw", lambda rng, candidates, filters, count, _: np.zeros(count, int)
+    )
     buffer, rng, seen = make(EpisodeBuffer, 2000, 3), np.random.default_rng(0), set()
     for step in range(600):
         ended = (rng.random((1, 3)) < [0.5, 0.1, 0.01]) | (step == 599)

@@ -19,9 +19,9 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     load,
-    storage,
     sum_tree,
 )
+from sheeprl_buffers.storage import arrays
 from tests.sheeprl_buffers.builders import (
     DRAWS,
     FIELDS,
@@ -134,8 +134,8 @@ def die(*arguments):
 
 
 def die_after_one_column(buffer):
-    fill = storage.Storage.fill
-    storage.Storage.fill = lambda self, slots, data: die(fill(self, slots, {"tag": data["tag"]}))
+    fill = arrays.Storage.fill
+    arrays.Storage.fill = lambda self, slots, data: die(fill(self, slots, {"tag": data["tag"]}))
     buffer.store(tag=[98, 99], echo=np.full((2, 16), 99))
 
 

@@ -20,11 +20,10 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     SnapshotError,
-    blocks,
     load,
-    manifest,
     verify,
 )
+from sheeprl_buffers.snapshot import blocks, manifest
 from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, rows, tags
 
 

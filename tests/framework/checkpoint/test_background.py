@@ -106,7 +106,9 @@ def test_training_goes_on_during_a_save(slow_disk, monkeypatch, is_on, expected)
 @pytest.mark.parametrize("buffer", ["buffer.memmap=True", "buffer=episode", "buffer=prioritized"])
 def test_a_run_that_is_killed_during_a_save_resumes_exactly(slow_disk, monkeypatch, buffer):
     """The folder is copied as a kill would leave it: rows written, and training well past them."""
-    monkeypatch.setattr("sheeprl_buffers.blocks.BLOCK_ROWS", 16)  # so that there are patches
+    monkeypatch.setattr(
+        "sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16
+    )  # so that there are patches
     command, write = [*TINY["dreamer_v3"], *SHORT, buffer], checkpoint_folder.write
 
     def copy_and_write(path, step, *arguments):
@@ -179,7 +181,7 @@ def test_a_failure_stops_the_run_without_waiting_for_the_next_save(monkeypatch):
 
 
 def test_the_save_after_a_full_disk_is_whole(slow_disk, monkeypatch, capsys):
-    monkeypatch.setattr("sheeprl_buffers.blocks.BLOCK_ROWS", 16)
+    monkeypatch.setattr("sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16)
     expected = contents(framework.train([*TINY["dreamer_v3"], *SHORT]))
     del expected[failing := [*expected][2]]
     fail_at(monkeypatch, int(failing.removeprefix("step_")), errno.ENOSPC)

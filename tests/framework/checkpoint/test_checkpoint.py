@@ -18,7 +18,8 @@ from framework import CheckpointCallback, CheckpointError
 from framework.checkpoint import checkpoint_folder
 from framework.checkpoint.checkpoint_folder import Checkpoint
 from framework.errors import DamagedCheckpointError
-from sheeprl_buffers import ReplayBuffer, blocks
+from sheeprl_buffers import ReplayBuffer
+from sheeprl_buffers.snapshot import blocks
 from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
 from tests.toys import Counting, Saveable
 

@@ -45,6 +45,7 @@ class Buffer(Picklable, ABC):
     raises `NotEnoughData` while it has nothing to give. A method that stores keeps all or nothing,
     and takes meta fields and `_priorities` beside the columns.
 
+    >>> import numpy as np
     >>> from sheeprl_buffers import ReplayBuffer
     >>> buffer = ReplayBuffer(8, obs_keys=["state"], seed=0)
     >>> rows = {"state": [10, 11], "actions": [3, 0], "rewards": [0, 1], "is_first": [1, 0],

@@ -90,6 +90,7 @@ class ReplayBuffer(RingBuffer):
 
     With `memmap=True` the columns are scratch files in `memmap_dir`; `save` is what lasts.
 
+    >>> import numpy as np
     >>> buffer = ReplayBuffer(3, n_envs=2, seed=0)
     >>> buffer.add({"observations": np.arange(8).reshape(4, 2, 1)})
     >>> buffer["observations"][:, 0, 0]  # step i lies in slot i % 3
@@ -174,6 +175,7 @@ class ReplayBuffer(RingBuffer):
 class SequentialReplayBuffer(ReplayBuffer):
     """A `ReplayBuffer` whose `sample` draws windows, which may cross the ends of episodes.
 
+    >>> import numpy as np
     >>> buffer = SequentialReplayBuffer(8, seed=0)
     >>> buffer.add({"observations": np.arange(3).reshape(3, 1, 1)})
     >>> buffer.sample(1, sequence_length=3)["observations"][0, :, 0, 0]

@@ -9,7 +9,7 @@ from sheeprl_buffers.pickling.state import core_from_state, core_to_state
 
 
 class Picklable(CoreOwner):
-    """The state is a dict of the attributes, a subclass's included, with the core as plain values."""
+    """The state is a dict of all attributes, a subclass's too, with the core as plain values."""
 
     _core_class: type[Core]
     _not_pickled: tuple[str, ...] = ()  # the attributes that `_attach` builds around the core

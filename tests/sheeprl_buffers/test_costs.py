@@ -66,7 +66,7 @@ def test_a_row_takes_at_most_32_bytes_beyond_its_data(cls):
     assert 16 < (used - sum(column.nbytes for column in data.values())) / 50_000 <= 32
 
 
-@pytest.mark.skipif(not system.CAN_ADVISE, reason="needs madvise")
+@pytest.mark.skipif(not mapping.CAN_ADVISE, reason="needs madvise")
 def test_frames_are_prefetched_only_while_the_disk_is_being_read(monkeypatch, tmp_path):
     advised, usage = [], SimpleNamespace(ru_majflt=0, ru_inblock=1)
     monkeypatch.setattr(mapping._libc, "madvise", lambda *call: advised.append(call[:2]))

@@ -52,7 +52,7 @@ def use(buffer, rng, steps):
     """Add steps, edit rows here and there, and sample."""
     for _ in range(steps):
         buffer.add(rows(rng.integers(10**6, size=(1, 2)), terminated=rng.random((1, 2)) < 0.1))
-    ids = rng.choice(buffer._index.live_ids(), 8)
+    ids = rng.choice(buffer._core.index.live_ids(), 8)
     buffer.update(ids, {"tag": rng.integers(10**6, size=(8, 1))})
     if isinstance(buffer.sampler, Prioritized):
         buffer.update_priorities(ids, rng.random(8) + 0.1)

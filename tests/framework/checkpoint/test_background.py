@@ -108,7 +108,7 @@ def test_a_run_that_is_killed_during_a_save_resumes_exactly(slow_disk, monkeypat
     """The folder is copied as a kill would leave it: rows written, and training well past them."""
     monkeypatch.setattr(
         "sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16
-    )  # so that there are patches
+    )  # to get patches
     command, write = [*TINY["dreamer_v3"], *SHORT, buffer], checkpoint_folder.write
 
     def copy_and_write(path, step, *arguments):

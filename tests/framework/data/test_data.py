@@ -97,6 +97,7 @@ def test_minari_recovers_the_environment_with_its_settings():
     assert [recovered.step(0)[3] for _ in range(2)] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
@@ -160,16 +161,13 @@ def test_a_buffer_without_a_step_makes_no_dataset(capsys):
     assert not minari.list_local_datasets()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "env",
     [
         "env.id=tests.toys:Recall-v0 env.kwargs.observe=both env.screen_size=8 env.frame_stack=2",
         "env.id=tests.toys:Recall-v0 env.kwargs.observe=image env.grayscale=True",
-        *(
-            pytest.param(f"env.id=tests.toys:Echo-v0 env.kwargs.space={name}", marks=marks)
-            for name in AWKWARD_SPACES
-            for marks in [[pytest.mark.slow] * (name != "dict")]
-        ),
+        *(f"env.id=tests.toys:Echo-v0 env.kwargs.space={name}" for name in AWKWARD_SPACES),
     ],
 )
 def test_any_space_goes_through_minari(env):

@@ -185,7 +185,8 @@ def test_a_missing_extra_is_named_and_leaves_nothing(name, monkeypatch):
     assert not Path("a").exists()
 
 
-@pytest.mark.parametrize("stack", [pytest.param(1, marks=slow), 2])
+@slow
+@pytest.mark.parametrize("stack", [1, 2])
 def test_dreamer_shows_real_frames_above_its_predictions(stack):
     command = [*IMAGES, f"env.frame_stack={stack}"]
     run = framework.train([*command, "logger=tensorboard"])

@@ -56,6 +56,7 @@ def test_a_resume_counts_the_checkpoints_that_it_has(free):
     assert framework.train(["checkpoint.resume_from=a", "algo.total_steps=50"]) == Path("a")
 
 
+@pytest.mark.slow
 def test_the_upper_estimate_covers_what_a_run_leaves(monkeypatch):
     estimates = []
     monkeypatch.setattr(

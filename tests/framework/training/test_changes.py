@@ -60,7 +60,9 @@ def test_what_cannot_change_is_refused_by_key(trained, overrides, named):
     assert files(run) == before
 
 
-@pytest.mark.parametrize("source", ["transitions", "sequences"])
+@pytest.mark.parametrize(
+    "source", ["transitions", pytest.param("sequences", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     "change",
     [
@@ -104,6 +106,7 @@ def test_a_buffers_options_do_not_follow_it_into_another_class():
     assert (buffer["_target_"], buffer["size"]) == ("sheeprl_buffers.ReplayBuffer", 2000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["env.num_envs=3", "algo.rollout_steps=4", "buffer=sequential"])
 def test_ppo_goes_on_mid_rollout(trained, change):
     run = trained(*TINY["ppo"], "algo.normalize_rewards=True", "algo.total_steps=50")

@@ -150,7 +150,7 @@ def test_no_two_runs_ranks_or_environments_share_a_seed():
     assert derive() == derive()
 
 
-@pytest.mark.parametrize("sync", [True, False])
+@pytest.mark.parametrize("sync", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("env", ["CartPole-v1", "tests.toys:GlobalNoise-v0"])
 def test_each_environment_has_its_own_repeatable_stream(env, sync):
     def first_observations(seed):

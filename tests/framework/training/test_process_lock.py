@@ -24,6 +24,7 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(Collector, "advance", act_and_advance)
 
 
+@pytest.mark.slow
 def test_runs_in_two_threads_are_the_runs_that_they_are_alone(monkeypatch):
     alone = [framework.train([*RUN, f"seed={seed}"]) for seed in (0, 1)]
     has_come, second = threading.Event(), []

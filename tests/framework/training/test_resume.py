@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 import framework
 from framework import ConfigError
 from tests.pairwise import pairwise
-from tests.runs import ALGOS, COUNTING, ON_POLICY, TINY, differences, files, metrics, rows, steps
+from tests.runs import COUNTING, ON_POLICY, TINY, differences, files, metrics, rows, steps
 from tests.toys import signal_at
 
 slow = pytest.mark.slow
@@ -67,35 +67,32 @@ def test_algorithms_and_buffers(check_exact, algo, buffer, memmap):
     check_exact([*TINY[algo], *SHORT, f"buffer={buffer}", f"buffer.memmap={memmap}"])
 
 
+SETTINGS = [
+    ("sac", "env.frame_stack=3 env.action_repeat=2 algo.n_step=3 eval.every=50 eval.episodes=1"),
+    ("ppo", "env.sync_env=False algo.normalize_observations=True algo.normalize_rewards=True"),
+]
+MORE_SETTINGS = [
+    ("ppo", "env.id=tests.toys:Saveable-v0 env.frame_stack=2"),
+    ("ppo", "env.id=tests.toys:GlobalNoise-v0 env.kwargs.length=99 env.max_episode_steps=45"),
+    ("ppo", "env.id=tests.toys:GlobalNoise-v0 env.sync_env=False"),
+    ("ppo", "env.id=tests.toys:Layout-v0"),
+    ("ppo", f"env.wrappers=[{NORMALIZERS}]"),
+    ("ppo", "env=atari env.max_episode_steps=300"),
+    ("sac", "env.id=Ant-v5"),
+    ("dreamer_v3", "buffer=prioritized buffer.device=cpu env.frame_stack=2"),
+    ("dreamer_v3", "env.sync_env=False buffer.memmap=True"),
+    ("dreamer_v3", "env.id=tests.toys:Recall-v0 env.kwargs.observe=both"),
+]
+
+
 @pytest.mark.parametrize(
-    ("algo", "extra"),
-    [
-        ("ppo", "env.sync_env=False algo.normalize_observations=True algo.normalize_rewards=True"),
-        (
-            "sac",
-            "env.frame_stack=3 env.action_repeat=2 algo.n_step=3 eval.every=50 eval.episodes=1",
-        ),
-        pytest.param(
-            "dreamer_v3", "buffer=prioritized buffer.device=cpu env.frame_stack=2", marks=slow
-        ),
-        ("ppo", "env.id=tests.toys:Saveable-v0 env.frame_stack=2"),
-        ("ppo", "env.id=tests.toys:GlobalNoise-v0 env.kwargs.length=99 env.max_episode_steps=45"),
-        ("ppo", "env.id=tests.toys:Layout-v0"),
-        ("ppo", f"env.wrappers=[{NORMALIZERS}]"),
-        pytest.param("ppo", "env.id=tests.toys:GlobalNoise-v0 env.sync_env=False", marks=slow),
-        pytest.param("dreamer_v3", "env.sync_env=False buffer.memmap=True", marks=slow),
-        pytest.param(
-            "dreamer_v3", "env.id=tests.toys:Recall-v0 env.kwargs.observe=both", marks=slow
-        ),
-        pytest.param("sac", "env.id=Ant-v5", marks=slow),
-        pytest.param("ppo", "env=atari env.max_episode_steps=300", marks=slow),
-    ],
+    ("algo", "extra"), [*SETTINGS, *(pytest.param(*case, marks=slow) for case in MORE_SETTINGS)]
 )
 def test_other_settings_and_environments(check_exact, algo, extra):
     check_exact([*TINY[algo], *SHORT, *extra.split()])
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", [pytest.param(a, marks=[slow] * (a != "sac")) for a in TINY])
 def test_checkpointing_logging_and_evaluating_leave_no_trace(trained, algo):
     busy = "checkpoint.every=37", "logger.every=7", "eval.every=41", "eval.episodes=1"
     runs = trained(*TINY[algo], *SHORT), framework.train([*TINY[algo], *SHORT, *busy])
@@ -121,7 +118,7 @@ def test_a_finished_run_goes_on_as_if_it_had_been_longer(trained):
         ("checkpoint.replay_limit=2", "longer than checkpoint.replay_limit"),
     ],
 )
-@pytest.mark.parametrize("buffer", ["replay", "episode"])
+@pytest.mark.parametrize("buffer", ["replay", pytest.param("episode", marks=slow)])
 def test_an_episode_that_cannot_be_restored_is_truncated(capsys, override, reason, buffer):
     overrides = override, f"buffer={buffer}", "env.kwargs.length=7", "algo.total_steps=3"
     run = framework.train([*COUNTING, *overrides])
@@ -134,6 +131,7 @@ def test_an_episode_that_cannot_be_restored_is_truncated(capsys, override, reaso
     assert reason in warnings
 
 
+@slow
 @pytest.mark.parametrize(
     ("wrappers", "method"),
     [
@@ -189,6 +187,7 @@ def test_a_fork_leaves_its_parent_untouched(trained, tmp_path, how):
     assert {key.split("/")[1] for key in differences(parent, child)} == lost_history
 
 
+@slow
 def test_a_fork_can_be_resumed_from_its_first_moment(tmp_path):
     run = framework.train([*COUNTING])
     fork = [f"checkpoint.resume_from={run}", "run_dir=fork", "algo.total_steps=80"]
@@ -197,6 +196,7 @@ def test_a_fork_can_be_resumed_from_its_first_moment(tmp_path):
     assert steps(framework.train(["checkpoint.resume_from=fork", "algo.nan_at=-1"])) == [40, 80]
 
 
+@slow
 @pytest.mark.parametrize("change", ["env.num_envs=2", "checkpoint.replay_limit=0"])
 def test_a_fork_that_starts_its_episodes_anew_also_does_from_its_first_checkpoint(capsys, change):
     run = framework.train([*COUNTING, "algo.total_steps=3", "checkpoint.replay_limit=1"])
@@ -216,7 +216,7 @@ def test_a_torn_line_costs_no_other():
     assert (run / "metrics.jsonl").read_text().startswith(torn + '{"step": 50')
 
 
-@pytest.mark.parametrize("episode", [1, 3], ids=["periodic", "final"])
+@pytest.mark.parametrize("episode", [1, pytest.param(3, marks=slow)], ids=["periodic", "final"])
 def test_a_signal_does_not_wait_for_an_evaluation_and_the_resume_makes_it_up(
     monkeypatch, tmp_path, episode
 ):
@@ -239,6 +239,7 @@ def test_a_fork_does_not_overwrite_a_run():
         framework.train([f"checkpoint.resume_from={run}/checkpoints/step_20", "run_dir=a"])
 
 
+@slow
 def test_repeating_a_forks_command_continues_it_and_a_changed_one_is_refused(monkeypatch):
     command = [*COUNTING, "env.id=tests.toys:Saveable-v0"]
     run, other = (framework.train([*command, f"run_dir={name}"]) for name in "ab")

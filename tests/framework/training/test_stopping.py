@@ -60,9 +60,8 @@ def test_checkpoints_by_wall_time(a_minute_a_step):
     assert steps(run) == [15, 30, 40]
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_group_spares_the_workers(start, tmp_path, number):
     process = start(*ENDLESS, "env.sync_env=False", "env.num_envs=2")
     workers = psutil.Process(process.pid).children(recursive=True)  # with Python's own helpers

@@ -22,7 +22,7 @@ def draw(core: Core, request: Request) -> tuple[Array, Batch]:
         assert isinstance(index, EpisodeIndex)
         request.candidates = starts_favouring_ends(index, request.span)
     begins = partial(index.begins, span=request.span, pad=request.pad)
-    filters = [begins, *request.filters, *option_filters(core)]
+    filters: list[Filter] = [begins, *request.filters, *option_filters(core)]
     ids = sampler.draw(index, core.rng, request, filters)
     served = (
         core.queue.serve(index, ids, online, request.span, request.pad, filters) if online else 0

@@ -66,7 +66,7 @@ class BufferDataset(data.Dataset[Tensors]):
                 "A spawned worker would need a copy of this buffer. Build it with memmap=True or "
                 "shared=True, or start the workers with multiprocessing_context='fork'."
             )
-        return vars(self)
+        return self.__dict__
 
     def loader(
         self, batch_size: int, shuffle: bool, drop_last: bool, **options: Any

@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from sheeprl_buffers import (
     EnvIndependentReplayBuffer,
@@ -22,6 +23,11 @@ FIELDS = {
     **dict.fromkeys(["actions", "rewards"], Field(1)),
     **dict.fromkeys(["is_first", "terminated", "truncated"], Field(1, bool)),
 }
+
+
+def slow(*cases):
+    """Parameters of a test that only the full suite runs."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def make(cls, size, n_envs=1, folder=None, minimum=1, **options):

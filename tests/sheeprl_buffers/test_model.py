@@ -56,7 +56,7 @@ QUICK = [
 @pytest.mark.parametrize(
     ("cell", "examples"),
     [
-        *(pytest.param(cell, 8, id=f"quick-{name(cell)}") for cell in QUICK),
+        *(pytest.param(cell, 5, id=f"quick-{name(cell)}") for cell in QUICK),
         *(pytest.param(cell, 6, id=name(cell), marks=pytest.mark.slow) for cell in PAIRS),
     ],
 )

@@ -17,7 +17,7 @@ from sheeprl_buffers import (
     verify,
 )
 from sheeprl_buffers.snapshot import blocks, manifest
-from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make
+from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, slow
 
 # A 32nd of DreamerV3's row at size 200m, in blocks of as many rows as there.
 ROW = {"rgb": Field(384, "uint8"), "latent": Field(512, "uint8")}
@@ -63,8 +63,11 @@ def patches(path):
     return [path / "blocks" / name for each in columns for name, *_ in each.get("patches", [])]
 
 
-@pytest.mark.parametrize(("share", "saves", "bound"), [(0.01, 120, 0.02), (0.2, 20, 0.22)])
-@pytest.mark.parametrize("how", ["running", "resumed", "shared"])
+@pytest.mark.parametrize(
+    ("share", "saves", "bound"),
+    [pytest.param(0.01, 120, 0.02, marks=pytest.mark.slow), (0.2, 20, 0.22)],
+)
+@pytest.mark.parametrize("how", ["resumed", *slow("running", "shared")])
 def test_every_save_is_cheap_and_the_snapshot_stays_small(how, share, saves, bound, rng, tmp_path):
     buffer = filled(rng, shared=how == "shared")
     buffer.save(tmp_path / "0")

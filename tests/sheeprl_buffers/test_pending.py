@@ -21,7 +21,7 @@ from sheeprl_buffers import (
     load,
 )
 from sheeprl_buffers.snapshot import blocks, manifest
-from tests.sheeprl_buffers.builders import FIELDS, assert_same, episodes, make, rows, tags
+from tests.sheeprl_buffers.builders import FIELDS, assert_same, episodes, make, rows, slow, tags
 
 KINDS = {
     "ring": (ReplayBuffer, {"sampler": WithoutReplacement()}),
@@ -71,7 +71,7 @@ def is_written(path):
     return (path / manifest.FILE).exists()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*list(KINDS)[:2], *slow(*list(KINDS)[2:])])
 @pytest.mark.parametrize("max_bytes", [2**30, 600])
 def test_changes_before_and_during_the_write_reach_only_the_next_save(kind, max_bytes, tmp_path):
     buffer, rng = build(kind), np.random.default_rng(0)

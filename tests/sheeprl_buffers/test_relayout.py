@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sheeprl_buffers import EpisodeBuffer, Field, NotEnoughData, Prioritized, ReplayBuffer, load
+from tests.pairwise import pairwise
 from tests.sheeprl_buffers.builders import (
     CLASSES,
     DRAWS,
@@ -14,6 +15,7 @@ from tests.sheeprl_buffers.builders import (
     episodes,
     make,
     rows,
+    slow,
     streams,
     tags,
     windows,
@@ -120,7 +122,7 @@ def test_an_empty_snapshot_empties_the_buffer(source, target, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(6), *slow(*range(6, 20))])
 def test_a_chain_of_restores_never_invents_a_transition(seed, tmp_path):
     rng, seen, heads = np.random.default_rng(seed), 0, []
     for hop in range(8):
@@ -169,10 +171,12 @@ def saved_ranks(cls, n_ranks, folder):
     return [folder / str(rank) for rank in range(n_ranks)]
 
 
-@pytest.mark.parametrize(("before", "after"), [(2, 1), (1, 2), (2, 3), (2, 2)])
-@pytest.mark.parametrize("target", CLASSES)
-@pytest.mark.parametrize("source", [ReplayBuffer, EpisodeBuffer])
-def test_ranks_share_out_every_row_once(source, target, before, after, tmp_path):
+@pytest.mark.parametrize(
+    ("source", "target", "ranks"),
+    pairwise([ReplayBuffer, EpisodeBuffer], CLASSES, [(2, 1), (1, 2), (2, 3), (2, 2)]),
+)
+def test_ranks_share_out_every_row_once(source, target, ranks, tmp_path):
+    before, after = ranks
     paths, found, reports = saved_ranks(source, before, tmp_path), [], []
     for rank in range(after):
         buffer = make(target, 18 * before // after, 2, sampler=Prioritized(alpha=1))

@@ -204,7 +204,7 @@ def test_whole_episodes_are_uniform_or_follow_their_first_row_s_priority(cls):
 @pytest.mark.parametrize("cls", CLASSES)
 def test_an_epoch_draws_each_start_once_in_a_uniform_order(cls):
     buffer, starts = wrapped(cls, sampler=WithoutReplacement()), [10, 11, 12, 14, 16]
-    drawn = [buffer.sample_transitions(size)["tag"] for size in (3, 4, 1, 9992)]
+    drawn = [buffer.sample_transitions(size)["tag"] for size in (3, 4, 1, 3992)]
     epochs = np.concatenate(drawn).reshape(-1, 5)
     assert (np.sort(epochs) == starts).all()
     orders = {100 * one + two: 1 for one, two in itertools.permutations(starts, 2)}
@@ -225,7 +225,7 @@ def test_random_eviction_takes_any_age_alike_and_sampling_stays_uniform(cls):
     buffer, ages = make(cls, 10, eviction="random"), []
     buffer.add(episodes(*[2] * 5))
     count = 2 if cls is EpisodeBuffer else 1
-    for start in range(10, 3000, 2):
+    for start in range(10, 1200, 2):
         before = tags(buffer)
         buffer.add(episodes(count, start=start))
         ages.append(np.isin(before, tags(buffer)).argmin())

@@ -19,8 +19,8 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     load,
-    sum_tree,
 )
+from sheeprl_buffers.sampling import sum_tree
 from sheeprl_buffers.storage import arrays
 from tests.sheeprl_buffers.builders import (
     DRAWS,

@@ -24,7 +24,7 @@ from sheeprl_buffers import (
     verify,
 )
 from sheeprl_buffers.snapshot import blocks, manifest
-from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, rows, tags
+from tests.sheeprl_buffers.builders import CLASSES, assert_same, episodes, make, rows, slow, tags
 
 
 @pytest.fixture(autouse=True)
@@ -128,6 +128,7 @@ def test_flat_frames_shrink_to_a_tenth_and_noise_does_not_grow(tmp_path):
 
 
 @pytest.mark.parametrize("size", [16_000, 17_000], ids=["same layout", "another"])
+@pytest.mark.slow
 def test_saving_and_restoring_stream_and_report_progress(size, tmp_path):
     buffer, reports = filled(size=16_000, folder=tmp_path / "live"), []
     other = make(ReplayBuffer, size, folder=tmp_path / "other")
@@ -193,7 +194,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "full"), Killed()], ids=["full", "killed"])
-@pytest.mark.parametrize("target", ["old", "new"])
+@pytest.mark.parametrize("target", ["old", *slow("new")])
 def test_each_file_operation_of_a_save_may_fail(fault, target, tmp_path, monkeypatch):
     def failing(name, operation):
         def fail_in_turn(*arguments, **options):
@@ -264,7 +265,7 @@ def test_manifests_past_a_limit_are_refused_with_the_reason(text, error, reason,
         verify(tmp_path)
 
 
-@pytest.mark.parametrize("cls", [ReplayBuffer, pytest.param(EpisodeBuffer, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cls", [ReplayBuffer, *slow(EpisodeBuffer)])
 def test_mutated_bytes_give_the_right_rows_or_a_snapshot_error(cls, tmp_path):
     buffer, rng, refused = filled(cls, 50), np.random.default_rng(0), 0
     buffer.save(tmp_path)

@@ -134,7 +134,7 @@ def _read_hdf5(
     path: Path, config: EnvConfig, spaces: Spaces, scratch: Path, source: str
 ) -> Iterator[Arrays]:
     h5py = require("h5py", "hdf5", "HDF5")
-    from sheeprl_buffers import hdf5  # it imports h5py
+    from sheeprl_buffers.interop import hdf5  # it imports h5py
 
     with h5py.File(path, "r") as file:
         if "rows" not in file:

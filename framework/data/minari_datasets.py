@@ -142,7 +142,7 @@ def _open(folder: Path, spaces: Spaces, source: str) -> Any:
 
 
 def _check_stored(group: Any) -> None:
-    from sheeprl_buffers import hdf5  # it imports h5py
+    from sheeprl_buffers.interop import hdf5  # it imports h5py
 
     for member in (group[name] for name in group):
         (_check_stored if isinstance(member, Mapping) else hdf5.check_stored)(member)

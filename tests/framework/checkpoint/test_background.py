@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from sheeprl_buffers import PendingSave, ReplayBuffer
 from tests.runs import ALGOS, COUNTING, TINY, bits, differences, metrics, rows, steps
 from tests.toys import signal_at
 
+slow = pytest.mark.slow
 PATIENCE = 60  # seconds, which pass only if a test fails
 SHORT = ["algo.total_steps=200", "checkpoint.every=40", "checkpoint.keep_last=null"]
 
@@ -103,12 +105,17 @@ def test_training_goes_on_during_a_save(slow_disk, monkeypatch, is_on, expected)
     assert found == expected
 
 
-@pytest.mark.parametrize("buffer", ["buffer.memmap=True", "buffer=episode", "buffer=prioritized"])
+@pytest.mark.parametrize(
+    "buffer",
+    [
+        "buffer.memmap=True",
+        pytest.param("buffer=episode", marks=slow),
+        pytest.param("buffer=prioritized", marks=slow),
+    ],
+)
 def test_a_run_that_is_killed_during_a_save_resumes_exactly(slow_disk, monkeypatch, buffer):
     """The folder is copied as a kill would leave it: rows written, and training well past them."""
-    monkeypatch.setattr(
-        "sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16
-    )  # to get patches
+    monkeypatch.setattr("sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16)  # to get patches
     command, write = [*TINY["dreamer_v3"], *SHORT, buffer], checkpoint_folder.write
 
     def copy_and_write(path, step, *arguments):
@@ -124,12 +131,14 @@ def test_a_run_that_is_killed_during_a_save_resumes_exactly(slow_disk, monkeypat
     assert differences(straight, framework.train(["checkpoint.resume_from=killed"])) == []
 
 
+@slow
 def test_a_run_that_really_is_killed_resumes_exactly(start, tmp_path):
     command = [*TINY["dreamer_v3"], "buffer.memmap=True", "checkpoint.every=10"]
     command.append("algo.anneal_lr=False")  # as total_steps changes
     process = start(*command, "run_dir=run", "algo.total_steps=1e7")
     while steps(tmp_path / "run")[-1] < 60 or not any(tmp_path.glob("run/*/.partial_*")):
         assert process.poll() is None
+        time.sleep(0.001)
     process.kill()
     process.wait()
     total = f"algo.total_steps={steps(tmp_path / 'run')[-1] + 50}"
@@ -182,10 +191,10 @@ def test_a_failure_stops_the_run_without_waiting_for_the_next_save(monkeypatch):
 
 def test_the_save_after_a_full_disk_is_whole(slow_disk, monkeypatch, capsys):
     monkeypatch.setattr("sheeprl_buffers.snapshot.blocks.BLOCK_ROWS", 16)
-    expected = contents(framework.train([*TINY["dreamer_v3"], *SHORT]))
+    expected = contents(framework.train(command := [*COUNTING, *SHORT, "buffer.size=120"]))
     del expected[failing := [*expected][2]]
     fail_at(monkeypatch, int(failing.removeprefix("step_")), errno.ENOSPC)
-    assert contents(framework.train([*TINY["dreamer_v3"], *SHORT])) == expected
+    assert contents(framework.train(command)) == expected
     assert capsys.readouterr().err.count("no space to save a checkpoint") == 1
 
 
@@ -237,7 +246,7 @@ def test_no_worker_is_forked_in_the_middle_of_a_save(slow_disk, checkpoints):
     os.waitpid(child, 0)
 
 
-@pytest.mark.parametrize("fault", ["ENOSPC", pytest.param("EIO", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fault", ["ENOSPC", pytest.param("EIO", marks=slow)])
 def test_one_ranks_failure_is_that_of_all(fault, capfd):
     agent = "algo._target_=tests.toys.FailingDiskAgent", f"algo.fault={fault}"
     command = [*COUNTING, *agent, "fabric.devices=2", "checkpoint.every=10", "run_dir=a"]

@@ -23,6 +23,9 @@ from sheeprl_buffers.snapshot import blocks
 from tests.runs import COUNTING, TINY, differences, metrics, rows, steps
 from tests.toys import Counting, Saveable
 
+SAC = [*TINY["sac"], "algo.total_steps=80", "checkpoint.every=40"]
+TWO_SAVES = [*COUNTING, "checkpoint.every=20"]
+
 
 @pytest.fixture
 def fabric():
@@ -131,8 +134,8 @@ def test_a_failure_or_a_kill_at_any_file_operation_leaves_the_old_or_the_new(
     assert outcomes == {"old", "new"}
 
 
-def test_every_file_has_a_checksum():
-    checkpoint = framework.train(COUNTING) / "checkpoints" / "step_40"
+def test_every_file_has_a_checksum(trained):
+    checkpoint = trained(*COUNTING) / "checkpoints" / "step_40"
     rng = np.random.default_rng(0)
     for path in sorted(path for path in checkpoint.rglob("*") if path.is_file()):
         whole = path.read_bytes()
@@ -147,14 +150,13 @@ def test_every_file_has_a_checksum():
 
 
 @pytest.mark.parametrize("name", ["state.pt", "checkpoint.json", "buffer_0/manifest.json"])
-def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(capsys, name):
-    command = [*TINY["sac"], "algo.total_steps=80", "checkpoint.every=40"]
-    run = framework.train(command)
+def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(trained, capsys, name):
+    run = trained(*SAC, to="damaged")
     (run / "checkpoints" / "step_80" / name).write_text("junk")
     assert framework.train([f"checkpoint.resume_from={run}"]) == run
     assert "step_80 is damaged" in capsys.readouterr().err
     assert (run / "checkpoints" / "damaged_step_80_0" / name).read_text() == "junk"
-    assert differences(run, framework.train(command)) == []
+    assert differences(run, trained(*SAC)) == []
 
 
 def damage_rows(checkpoint, rank=0):
@@ -175,14 +177,14 @@ def blocks_read(monkeypatch):
 
 
 @pytest.mark.parametrize("script", ["ours", "another"])
-def test_a_resume_reads_the_buffer_once(fabric, blocks_read, monkeypatch, script):
-    run = framework.train([*TINY["sac"], "algo.total_steps=40"])
-    manifest = json.loads((run / "checkpoints/step_40/buffer_0/manifest.json").read_text())
+def test_a_resume_reads_the_buffer_once(trained, fabric, blocks_read, monkeypatch, script):
+    run = trained(*SAC)
+    manifest = json.loads((run / "checkpoints/step_80/buffer_0/manifest.json").read_text())
     blocks_read.clear()
     if script == "ours":
         # A save would check a few blocks.
         monkeypatch.setattr("framework.training.run.Run.save", lambda *_, **__: None)
-        framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=42"])
+        framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=82"])
     else:
         CheckpointCallback(run / "checkpoints").restore(fabric, {}, ReplayBuffer(60, 2))
     named = Counter(name for column in manifest["columns"] for name in column["blocks"])
@@ -199,7 +201,7 @@ def test_a_resume_reads_the_buffer_once(fabric, blocks_read, monkeypatch, script
     ],
 )
 def test_damage_that_shows_in_the_restore_also_means_the_one_before(capfd, extra, total):
-    command = [*TINY["sac"], "algo.total_steps=80", "checkpoint.every=40", extra]
+    command = [*SAC, extra]
     run, longer = framework.train(command), f"algo.total_steps={total}"
     damage_rows(run / "checkpoints" / "step_80", rank=int("devices" in extra))
     assert framework.train([f"checkpoint.resume_from={run}", longer]) == run
@@ -210,8 +212,8 @@ def test_damage_that_shows_in_the_restore_also_means_the_one_before(capfd, extra
     assert differences(run, framework.train([*command, longer])) == []
 
 
-def test_a_fork_of_a_damaged_run_takes_the_one_before_each_time():
-    run = framework.train([*COUNTING, "checkpoint.every=20"])
+def test_a_fork_of_a_damaged_run_takes_the_one_before_each_time(trained):
+    run = trained(*TWO_SAVES)
     damage_rows(run / "checkpoints" / "step_40")
     command = [f"checkpoint.resume_from={run}", "run_dir=fork", "algo.total_steps=30"]
     assert steps(framework.train(command)) == steps(framework.train(command)) == [20, 30]
@@ -228,8 +230,8 @@ def test_another_script_also_gets_the_one_before_damaged_rows(fabric, tmp_path):
     assert (tmp_path / "damaged_step_2_0").exists()
 
 
-def test_a_passing_read_error_in_the_rows_does_not_roll_the_run_back(monkeypatch):
-    run, read = framework.train([*COUNTING, "checkpoint.every=20"]), Path.read_bytes
+def test_a_passing_read_error_in_the_rows_does_not_roll_the_run_back(trained, monkeypatch):
+    run, read = trained(*TWO_SAVES), Path.read_bytes
 
     def stale(path):
         if path.match("step_40/buffer_0/blocks/*"):
@@ -242,19 +244,19 @@ def test_a_passing_read_error_in_the_rows_does_not_roll_the_run_back(monkeypatch
     assert steps(run) == [20, 40]
 
 
-def test_a_passing_read_error_does_not_roll_the_run_back(monkeypatch):
+def test_a_passing_read_error_does_not_roll_the_run_back(trained, monkeypatch):
     def stale(path):
         raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
 
-    run = framework.train([*COUNTING, "checkpoint.every=20"])
+    run = trained(*TWO_SAVES)
     monkeypatch.setattr(checkpoint_folder, "_file_checksum", stale)
     with pytest.raises(CheckpointError, match=r"Cannot read .*step_40"):
         framework.train([f"checkpoint.resume_from={run}"])
     assert steps(run) == [20, 40]
 
 
-def test_a_run_whose_every_buffer_is_damaged_can_go_on_without():
-    run = framework.train(COUNTING)
+def test_a_run_whose_every_buffer_is_damaged_can_go_on_without(trained):
+    run = trained(*COUNTING)
     (run / "checkpoints/step_40/buffer_0/manifest.json").unlink()
     command = [f"checkpoint.resume_from={run}", "algo.total_steps=50"]
     with pytest.raises(CheckpointError, match=r"buffer\.checkpoint=False resumes without it"):
@@ -272,7 +274,7 @@ def test_with_no_whole_checkpoint_auto_does_not_start_over():
 def test_a_newer_format_is_refused_and_not_taken_for_damage(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint_folder, "FORMAT", 2)
-        run = framework.train([*COUNTING, "checkpoint.every=20"])
+        run = framework.train(TWO_SAVES)
     with pytest.raises(CheckpointError, match="format 2, and this release reads up to 1"):
         framework.train([f"checkpoint.resume_from={run}"])
     assert steps(run) == [20, 40]

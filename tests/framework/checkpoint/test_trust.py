@@ -1,6 +1,5 @@
 """Someone else's run cannot run its own code, unless the user says so."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -39,14 +38,11 @@ def forget():
         del sys.modules[name]
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    return framework.train([*COUNTING, f"run_dir={tmp_path_factory.mktemp('trained')}"])
-
-
 @pytest.fixture
 def run(trained, tmp_path):
-    shutil.copytree(trained, tmp_path / "theirs")
+    path = list(sys.path)
+    trained(*COUNTING, to="theirs")
+    sys.path[:] = path  # training puts the current folder there
     write_code(tmp_path / "theirs/extra.py", tmp_path)
     return tmp_path / "theirs"
 

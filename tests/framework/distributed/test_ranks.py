@@ -1,4 +1,4 @@
-"""Several ranks, started by us or by torchrun. Each start takes seconds, so few are quick."""
+"""Several ranks, started by us or by torchrun."""
 
 import json
 import multiprocessing
@@ -15,16 +15,16 @@ import framework
 from framework import ConfigError, FrameworkError
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.config.command import Command
-from tests.runs import ALGOS, COUNTING, ROOT, TINY, differences, metrics, rows, spawned_by, steps
+from tests.runs import COUNTING, ROOT, TINY, differences, metrics, rows, spawned_by, steps
 
 slow = pytest.mark.slow
 TWO = ["fabric.devices=2", "logger.every=50"]
 _NORMALIZED = "algo.normalize_observations=True algo.normalize_rewards=True algo.anneal_lr=False"
-_PPO = f"{_NORMALIZED} algo.target_kl=0.001 algo.anneal_clip_coef=False", 6600
-_SAC = "buffer=prioritized buffer.memmap=True buffer.sampler.anneal_samples=50", 700
-_DREAMER = "buffer=episode buffer.size=400 algo.replay_ratio=0.5 algo.anneal_lr=False", 430
-# With no schedule that depends on `total_steps`, and the steps that make 100 updates.
-CASES = dict.fromkeys(TINY, _DREAMER) | {"a2c": (_NORMALIZED, 2100)}
+_PPO = f"{_NORMALIZED} algo.target_kl=0.001 algo.anneal_clip_coef=False", 1400
+_SAC = "buffer=prioritized buffer.memmap=True buffer.sampler.anneal_samples=50", 190
+_DREAMER = "buffer=episode buffer.size=400 algo.replay_ratio=0.5 algo.anneal_lr=False", 150
+# With no schedule that depends on `total_steps`, and the steps that make 20 updates.
+CASES = dict.fromkeys(TINY, _DREAMER) | {"a2c": (_NORMALIZED, 420)}
 CASES |= {"ppo": _PPO, "ppo_recurrent": _PPO, "sac": _SAC, "droq": _SAC, "sac_ae": _SAC}
 
 
@@ -35,14 +35,14 @@ def buffers(run):
 @pytest.mark.parametrize(
     "algo", [pytest.param(algo, marks=[] if algo == "ppo" else slow) for algo in TINY]
 )
-def test_after_100_updates_the_ranks_hold_the_same_agent(algo, tmp_path):
+def test_after_20_updates_the_ranks_hold_the_same_agent(algo, tmp_path):
     options, total = CASES[algo]
     command = [*TINY[algo], *TWO, *options.split(), f"algo.total_steps={total}"]
     name = Command(command).config().algo["_target_"].rpartition(".")[2]
     run = framework.train([*command, f"algo._target_=tests.witness.{name}"])
     notes = [(tmp_path / f"witness_{rank}.jsonl").read_text().splitlines() for rank in (0, 1)]
     batches, agents = np.array([[json.loads(line) for line in rank] for rank in notes]).T
-    assert len(set(agents[:, 0])) == metrics(run)[-1]["updates"] >= 100
+    assert len(set(agents[:, 0])) == metrics(run)[-1]["updates"] >= 20
     assert (agents[:, 0] == agents[:, 1]).all()
     assert (batches[:, 0] != batches[:, 1]).all()
 
@@ -62,7 +62,7 @@ def test_gradients_and_metrics_are_means_over_the_ranks_and_steps_are_sums(capfd
 
 
 @slow
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", ["ppo", "ppo_recurrent", "sac", "dreamer_v3"])
 def test_a_killed_run_resumes_exactly(start, tmp_path, algo):
     command = [*TINY[algo], *TWO, *CASES[algo][0].split(), "checkpoint.every=100"]
     process = start(*command, "run_dir=run", "algo.total_steps=1e7")

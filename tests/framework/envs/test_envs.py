@@ -35,9 +35,18 @@ def test_minus_one_and_one_are_the_bounds_and_choices_count_from_the_start():
     assert (decoded["a"], decoded["b"].tolist()) == (7, [2, 5, 6])
 
 
-@pytest.mark.parametrize("name", AWKWARD_SPACES)
+# The Dreamers share their action heads, so they take the spaces in turn.
 @pytest.mark.parametrize(
-    "algo", ["ppo", *(pytest.param(f"dreamer_v{n}", marks=pytest.mark.slow) for n in (1, 2, 3))]
+    ("algo", "name"),
+    [
+        *(("ppo", name) for name in AWKWARD_SPACES),
+        *(
+            pytest.param(f"dreamer_v{n}", name, marks=pytest.mark.slow)
+            for i, name in enumerate(AWKWARD_SPACES)
+            for n in (1, 2, 3)
+            if name == "tuple" or i % 3 == n - 1
+        ),
+    ],
 )
 def test_any_space_trains_and_its_policy_loads_without_the_environment(algo, name):
     env = "env.id=tests.toys:Echo-v0", f"env.kwargs.space={name}", "dry_run=True"

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -24,12 +23,15 @@ from tests.runs import COUNTING, TINY, differences, rows, steps
 from tests.toys import Counting, Saveable
 
 HERE = "tests.framework.envs.test_hangs"
-STUCK = [f"env.id={HERE}:Stuck-v0", "env.stop_timeout=1"]
+STUCK = [f"env.id={HERE}:Stuck-v0", "env.stop_timeout=0.5"]
 RUN = [*COUNTING, *STUCK, "run_dir=run"]
 RESUME = ["checkpoint.resume_from=run"]
-TIMEOUT = "env.timeout=1"
+TIMEOUT = "env.timeout=0.5"
+# A pause of this process also halts its watchdog, and a pause of a child does not.
+PATIENT = ["env.timeout=1", "env.stop_timeout=1"]
+IN_WORKERS = ["env.sync_env=False", *PATIENT]
+PLACES = [pytest.param([], id="in_process"), pytest.param(IN_WORKERS, id="in_workers")]
 slow = pytest.mark.slow
-PLACES = ["env.sync_env=True", "env.sync_env=False"]
 
 
 class Stuck(Saveable):
@@ -72,7 +74,7 @@ class Stuck(Saveable):
         if self.stops and self.how != "native":
             os.kill(self.stops, signal.SIGTERM)
         if self.how == "server":
-            server = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            server = subprocess.Popen(["sleep", "600"])
             Path("server").write_text(str(server.pid))
         if self.how in ("native", "holding_the_gil"):
             libc = (ctypes.CDLL if self.how == "native" else ctypes.PyDLL)(None)
@@ -103,7 +105,7 @@ gym.register("Slow-v0", Slow)
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(watchdog, "_SECONDS_PER_CHECK", 0.05)
+    monkeypatch.setattr(watchdog, "_SECONDS_PER_CHECK", 0.025)
     yield
     assert multiprocessing.active_children() == []
 
@@ -132,9 +134,10 @@ def counted(n_rows):
 @pytest.mark.parametrize(("method", "n_rows"), [("step", 4), ("reset", 6)])
 def test_a_timeout_names_the_environment_and_loses_only_its_episode(place, method, n_rows, capsys):
     step = 3 * (n_rows - 1)
-    message = rf"(?s)Environment \d \(.*Stuck-v0\) hung.*env.timeout=1 .*checkpoint at step {step},"
+    limit = f"env.timeout={1 if place else 0.5}"
+    message = rf"(?s)Environment \d \(.*Stuck-v0\) hung.*{limit} .*checkpoint at step {step},"
     with pytest.raises(FrameworkError, match=message) as caught:
-        train(method, TIMEOUT, place, "env.num_envs=3")
+        train(method, TIMEOUT, *place, "env.num_envs=3")
     assert steps(Path("run")) == [step]
     hung = int(str(caught.value).split()[1])
     run = framework.train([*RESUME, "env.timeout=null"])
@@ -160,7 +163,7 @@ def test_an_environment_that_hung_keeps_what_the_checkpoint_before_held():
 def test_a_slow_step_is_waited_for_as_long_as_the_setting_says(limit, is_cut, monkeypatch, capsys):
     def stop_and_dawdle(self, action):
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(1.5)
+        time.sleep(60 if is_cut else 0.7)
         return Saveable.step(self, action)
 
     monkeypatch.setattr(Stuck, "step", stop_and_dawdle)
@@ -183,9 +186,12 @@ def test_a_step_that_was_taken_before_another_environment_hung_is_not_lost(monke
     assert streams(framework.train(RESUME))[:10] == counted(10)
 
 
-@pytest.mark.parametrize("place", [*PLACES, "actors.count=1 +env.kwargs.how=holding_the_gil"])
+IN_AN_ACTOR = ["actors.count=1", "+env.kwargs.how=holding_the_gil", *PATIENT]
+
+
+@pytest.mark.parametrize("place", [*PLACES, pytest.param(IN_AN_ACTOR, id="actor", marks=slow)])
 def test_a_signal_stops_a_run_that_hangs(place, capsys):
-    (step,) = stopped("step", "env.num_envs=2", *place.split())
+    (step,) = stopped("step", "env.num_envs=2", *place, "env.timeout=null")
     out, err = capsys.readouterr()
     assert f"Stopped by SIGTERM, with a checkpoint at step {step}." in out
     assert "Stuck-v0) hung: it did not answer" in err
@@ -206,7 +212,7 @@ def test_an_agent_trains_on_after_a_hang(algo, after):
 def test_max_time_stops_a_run_that_hangs_and_ends_its_simulator(monkeypatch, capsys):
     monotonic = time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 1e5 * Path("server").exists())
-    run = train("step", "max_time=10h", "env.sync_env=False", "+env.kwargs.how=server")
+    run = train("step", "max_time=10h", *IN_WORKERS, "env.timeout=null", "+env.kwargs.how=server")
     out, err = capsys.readouterr()
     assert "Stopped by max_time, with a checkpoint at step 3." in out
     assert "Environment 0 " in err
@@ -218,7 +224,7 @@ def test_max_time_stops_a_run_that_hangs_and_ends_its_simulator(monkeypatch, cap
 
 def test_a_worker_that_holds_the_gil_is_ended():
     with pytest.raises(FrameworkError, match=r"(?s)Environment 0 .* hung.*a checkpoint at step"):
-        train("step", TIMEOUT, "env.sync_env=False", "+env.kwargs.how=holding_the_gil")
+        train("step", *IN_WORKERS, "+env.kwargs.how=holding_the_gil")
 
 
 def test_a_hang_leaves_the_exact_checkpoint_of_its_step_alone():
@@ -247,13 +253,13 @@ def test_the_eval_command_times_out(capsys):
     run = framework.train([*RUN, TIMEOUT])
     Path("step").touch()
     assert main(["eval", str(run)]) == 1
-    assert "env.timeout=1" in capsys.readouterr().err
+    assert TIMEOUT in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(("method", "doing"), [("state_dict", "saved"), ("close", "closed")])
 def test_a_hang_at_the_very_end_is_a_warning(place, method, doing, capsys):
-    assert steps(train(method, TIMEOUT, place, "algo.total_steps=7")) == [7]
+    assert steps(train(method, TIMEOUT, *place, "algo.total_steps=7")) == [7]
     err = capsys.readouterr().err
     assert "Environment 0 " in err
     assert f"being {doing}" in err
@@ -266,7 +272,7 @@ def test_a_signal_ends_a_hang_in_the_constructor():
 
 @pytest.mark.parametrize("place", PLACES)
 def test_a_hang_in_a_resume_leaves_the_checkpoint(place):
-    before = runs.files(framework.train([*RUN, TIMEOUT, place]) / "checkpoints")
+    before = runs.files(framework.train([*RUN, TIMEOUT, *place]) / "checkpoints")
     Path("load_state_dict").touch()
     with pytest.raises(FrameworkError, match=r"Environment 0 .* hung"):
         framework.train([*RESUME, "algo.total_steps=50"])
@@ -275,7 +281,7 @@ def test_a_hang_in_a_resume_leaves_the_checkpoint(place):
 
 def test_a_replay_may_take_longer_than_a_step_may(capsys):
     slowly = f"env.id={HERE}:Slow-v0", "+env.kwargs.length=20", "algo.total_steps=7"
-    framework.train([*RUN, *slowly, TIMEOUT, "env.sync_env=False"])
+    framework.train([*RUN, *slowly, *IN_WORKERS])
     Path("slow").touch()
     framework.train([*RESUME, "algo.total_steps=8"])
     assert "restored by replaying" in capsys.readouterr().out
@@ -287,10 +293,11 @@ def test_the_watchdog_leaves_the_signals_as_it_found_them():
     assert (signal.getsignal(signal.SIGVTALRM), signal.set_wakeup_fd(-1)) == (handler, -1)
 
 
+@slow
 def test_native_code_that_never_returns_still_gives_an_exact_checkpoint():
     Path("evaluation").touch()
     command = [*TINY["ppo"], *STUCK, *EVALUATED, "algo.total_steps=80", "+env.kwargs.how=native"]
-    process = runs.start(*command, TIMEOUT, "run_dir=run")
+    process = runs.start(*command, *PATIENT, "run_dir=run")
     try:
         err = process.communicate(timeout=300)[1]
     finally:
@@ -321,7 +328,7 @@ def test_a_signal_is_heard_from_inside_native_code():
 @slow
 def test_all_ranks_are_saved_when_one_hangs():
     with pytest.raises(FrameworkError, match=r"(?s)Environment 0 of rank \d .* step 6,") as caught:
-        train("step", "env.timeout=2", "fabric.devices=2")
+        train("step", *PATIENT, "fabric.devices=2")
     hung = int(str(caught.value).split()[4])
     run = framework.train(RESUME)
     assert streams(run, 1 - hung)[:12] == counted(12)

@@ -75,7 +75,10 @@ def low_limits(monkeypatch):
 
 @pytest.mark.usefixtures("short_replays", "low_limits")
 @pytest.mark.parametrize("source", [*hidden_sources.RESTORABLE, *hidden.OWN])
-@pytest.mark.parametrize(("name", "made"), [("Prize", "at reset"), ("Forgetful", "at once")])
+@pytest.mark.parametrize(
+    ("name", "made"),
+    [("Prize", "at reset"), pytest.param("Forgetful", "at once", marks=pytest.mark.slow)],
+)
 def test_plain_state_is_put_back(source, name, made):
     check_exact(toy(name, sources=[source], made=made), stop=89)
 
@@ -96,6 +99,7 @@ def test_a_number_from_a_source_that_cannot_be_read_is_named():
     assert said.how.startswith("Prize.prize may differ")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("low_limits")
 def test_no_resume_is_both_inexact_and_quiet(monkeypatch):
     rng, outcomes = random.Random(0), []

@@ -323,7 +323,6 @@ def test_every_experiment_takes_updates_on_its_real_environment(name):
 
 @slow
 def test_an_older_atari_id_is_found():
-    pytest.importorskip("ale_py")
     process = start("exp=ppo", "env=atari", "env.id=Pong-v4", "algo.total_steps=8", *QUIET)
     process.communicate(timeout=120)
     assert process.returncode == 0

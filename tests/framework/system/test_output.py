@@ -15,7 +15,7 @@ import pytest
 
 import framework
 from framework.system.output import guarding_output
-from tests.runs import COUNTING, ROOT, steps
+from tests.runs import COUNTING, ROOT, start, steps
 from tests.toys import Counting, signal_at
 
 ENDLESS = [*COUNTING, "algo.total_steps=1e7", "run_dir=run"]
@@ -66,7 +66,7 @@ def test_a_stop_is_saved_and_reported_without_standard_output(fault, broken, cap
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("in_process", [True, False])
+@pytest.mark.parametrize("in_process", [True, pytest.param(False, marks=slow)])
 def test_an_environment_may_print_to_no_avail(fault, in_process, broken, talkative, monkeypatch):
     streams = broken(fault), broken(fault)
     with monkeypatch.context() as patch:
@@ -110,7 +110,7 @@ with guarding_output(), open("data", "w"):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("SIGINT", []),
+        pytest.param("SIGINT", [], marks=slow),
         pytest.param("SIGHUP", ["env.sync_env=False"], marks=slow),
         pytest.param("SIGTERM", ["fabric.devices=2"], marks=slow),
         pytest.param("SIGHUP", ["fabric.devices=2"], marks=slow),
@@ -120,19 +120,14 @@ with guarding_output(), open("data", "w"):
 )
 def test_a_signal_that_also_ends_tee_leaves_a_checkpoint(name, words):
     number, run = signal.Signals[name], Path("run/seed0" if "-m" in words else "run")
-    command = [sys.executable, "-m", "framework", *ENDLESS, "checkpoint.every=1e7", *words]
+    command = [*ENDLESS, "checkpoint.every=1e7", *words]
     with ExitStack() as stack:
         tee = subprocess.Popen(
             ["tee"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
         )
         stack.enter_context(tee)
-        env, pipes = (
-            os.environ | {"PYTHONPATH": str(ROOT)},
-            dict.fromkeys(("stdout", "stderr"), tee.stdin),
-        )
-        process = stack.enter_context(
-            subprocess.Popen(command, env=env, process_group=tee.pid, **pipes)
-        )
+        process = start(*command, process_group=tee.pid, stdout=tee.stdin, stderr=tee.stdin)
+        stack.enter_context(process)
         stack.callback(process.kill)
         while not ((run / "metrics.jsonl").exists() and (run / "metrics.jsonl").stat().st_size):
             assert process.poll() is None
@@ -146,14 +141,12 @@ def test_a_signal_that_also_ends_tee_leaves_a_checkpoint(name, words):
 def test_an_actors_environment_may_print_to_no_avail(broken):
     Path("loud.py").write_text("from tests import toys\nprint('a banner', flush=True)")
     words = *COUNTING, "env.id=loud:Counting-v0", "actors.count=1", "run_dir=run"
-    env, full = os.environ | {"PYTHONPATH": str(ROOT)}, broken("full disk")
-    subprocess.run([sys.executable, "-m", "framework", *words], env=env, stdout=full, check=True)
+    assert start(*words, stdout=broken("full disk"), stderr=None).wait(timeout=120) == 0
     assert steps(Path("run"))[-1] >= 40
 
 
 @slow
 def test_a_sweep_runs_all_its_jobs_without_output(broken):
-    command = [sys.executable, "-m", "framework", "-m", *COUNTING, "seed=0,1", "run_dir=out"]
-    env, full = os.environ | {"PYTHONPATH": str(ROOT)}, broken("full disk")
-    subprocess.run(command, env=env, stdout=full, stderr=full, check=True)
+    words, full = ("-m", *COUNTING, "seed=0,1", "run_dir=out"), broken("full disk")
+    assert start(*words, stdout=full, stderr=full).wait(timeout=120) == 0
     assert [steps(run) for run in Path("out").iterdir()] == [[40], [40]]

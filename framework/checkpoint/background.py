@@ -12,7 +12,7 @@ from lightning_fabric import Fabric
 from torch import Tensor
 
 from framework.checkpoint import checkpoint_folder
-from framework.checkpoint.callback import CheckpointCallback, agreeing, together
+from framework.checkpoint.callback import CheckpointCallback, failing_together, sharing_failure
 from framework.distributed.ranks import Ranks
 from framework.state import plain
 from framework.system import capacity
@@ -37,7 +37,9 @@ class BackgroundCheckpoints(CheckpointCallback):
         self._fabric, self.step = fabric, 0
         # In a group of their own, the writers' messages cannot cross those of training.
         writers = Ranks(fabric.global_rank, fabric.world_size)
-        self._with_other_writers = partial(agreeing, lambda failure: writers.highest(failure)[0])
+        self._with_other_writers = partial(
+            sharing_failure, lambda failure: writers.highest(failure)[0]
+        )
         self._thread = futures.ThreadPoolExecutor(1, "checkpoint")
         self._writing: futures.Future[None] | None = None
         self._rows: PendingSave | None = None
@@ -67,7 +69,7 @@ class BackgroundCheckpoints(CheckpointCallback):
         free, encoded, is_copied = capacity.free_memory() // fabric.world_size, {}, True
         try:
             folder = self._make_partial(fabric, step)
-            with together(fabric):
+            with failing_together(fabric):
                 if fabric.is_global_zero:
                     encoded = checkpoint_folder.encode(state)
                     if is_copied := _count_bytes(encoded) <= free // 2:

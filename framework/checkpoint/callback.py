@@ -19,7 +19,7 @@ from framework.checkpoint.checkpoint_folder import (
     newest_whole,
     step_of,
 )
-from framework.distributed.ranks import talk
+from framework.distributed.ranks import call_collective
 from framework.errors import (
     CheckpointError,
     DamagedCheckpointError,
@@ -32,7 +32,7 @@ from sheeprl_buffers.system import sync_folder
 
 log = logging.getLogger(__name__)
 
-_NOT_THE_SYSTEMS = 2**16  # in place of an errno
+_NO_ERRNO = 2**16  # stands for a failure that is no OSError
 
 
 class CheckpointCallback:
@@ -65,10 +65,10 @@ class CheckpointCallback:
         step = int(step)
         try:
             partial = self._make_partial(fabric, step)
-            with together(fabric):
+            with failing_together(fabric):
                 if buffer is not None:
                     self._save_buffer(fabric, buffer, partial)
-            with together(fabric):
+            with failing_together(fabric):
                 if fabric.is_global_zero:
                     buffers = 0 if buffer is None else fabric.world_size
                     encoded = checkpoint_folder.encode(state)
@@ -86,7 +86,7 @@ class CheckpointCallback:
         Values of `state` that have a `load_state_dict` are loaded, tensors are overwritten in
         place, and the others are replaced. Another number of ranks shares out the buffers' rows.
         """
-        with together(fabric):
+        with failing_together(fabric):
             if fabric.is_global_zero:
                 self.tidy()
         paths = list_checkpoints(self.folder)
@@ -134,7 +134,7 @@ class CheckpointCallback:
         elif buffer is not None:
             log.warning("%s holds no buffer, so none is restored.", checkpoint.path)
         fabric.barrier()
-        with together(fabric):
+        with failing_together(fabric):
             if fabric.is_global_zero:
                 self.set_aside(after=checkpoint.step)
         for key, value in state.items():
@@ -149,7 +149,7 @@ class CheckpointCallback:
     def _make_partial(self, fabric: Fabric, step: int) -> Path:
         """The folder that a checkpoint is written to."""
         partial = self.folder / f".partial_step_{step}"
-        with together(fabric):
+        with failing_together(fabric):
             if fabric.is_global_zero:
                 self.tidy()
                 partial.mkdir(parents=True)
@@ -198,18 +198,18 @@ def restore_buffer(fabric: Fabric, checkpoint: Checkpoint, buffer: Buffer) -> No
         raise UnreadableBufferError(reason or f"Another rank cannot read {checkpoint.path}.")
 
 
-def together(fabric: Fabric) -> AbstractContextManager[None]:
+def failing_together(fabric: Fabric) -> AbstractContextManager[None]:
     """Waits for all ranks on leaving. If one fails they all raise, so that none waits forever.
 
     An error of the system, such as a full disk, is the same on all, so that they react alike.
     """
-    return agreeing(lambda failure: _highest(fabric, failure))
+    return sharing_failure(lambda failure: _highest(fabric, failure))
 
 
 @contextmanager
-def agreeing(highest: Callable[[int], int]) -> Iterator[None]:
-    """`together`, among the ranks over which `highest` takes a number's maximum."""
-    failure = _NOT_THE_SYSTEMS
+def sharing_failure(highest: Callable[[int], int]) -> Iterator[None]:
+    """`failing_together`, among the ranks over which `highest` takes a number's maximum."""
+    failure = _NO_ERRNO
     try:
         yield
         failure = 0
@@ -218,7 +218,7 @@ def agreeing(highest: Callable[[int], int]) -> Iterator[None]:
         raise
     finally:
         failure = highest(failure)
-    if failure == _NOT_THE_SYSTEMS:
+    if failure == _NO_ERRNO:
         raise LostRankError("Another rank failed to write its part of the checkpoint.")
     if failure:
         raise OSError(failure, f"{os.strerror(failure)} on another rank")
@@ -227,4 +227,4 @@ def agreeing(highest: Callable[[int], int]) -> Iterator[None]:
 def _highest(fabric: Fabric, value: int) -> int:
     if fabric.world_size == 1:
         return value
-    return int(talk(fabric.all_reduce, torch.tensor(value), reduce_op="max"))
+    return int(call_collective(fabric.all_reduce, torch.tensor(value), reduce_op="max"))

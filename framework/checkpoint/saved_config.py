@@ -8,7 +8,7 @@ import torch
 
 from framework.agent import Agent, make_agent
 from framework.checkpoint.checkpoint_folder import Checkpoint
-from framework.checkpoint.trust import BUILT, refuse_untrusted
+from framework.checkpoint.trust import TARGET_GROUPS, refuse_untrusted
 from framework.config.command import Command
 from framework.config.nested import flatten
 from framework.config.schema import Config
@@ -45,7 +45,10 @@ class Change(NamedTuple):
 
 
 def resumed_config(
-    checkpoint: Checkpoint, source: str | Path, command: Command, builds: Collection[str] = BUILT
+    checkpoint: Checkpoint,
+    source: str | Path,
+    command: Command,
+    builds: Collection[str] = TARGET_GROUPS,
 ) -> Config:
     """The saved config with the command's overrides.
 

@@ -19,7 +19,7 @@ from framework.config.targets import find_targets, locate, search_current_folder
 from framework.errors import ConfigError
 from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
 
-BUILT = ("algo", "env", "buffer")  # the groups that can name a `_target_`
+TARGET_GROUPS = ("algo", "env", "buffer")  # the groups that can name a `_target_`
 _BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,
@@ -50,7 +50,9 @@ def refuse_untrusted(
 
 def trusting_overrides(config: Config, run: Path) -> list[str]:
     """What a later command needs to build all of this run."""
-    names = dict([*_in_folders(config, BUILT, {run.resolve()}), *_calls(config, BUILT)])
+    names = dict(
+        [*_in_folders(config, TARGET_GROUPS, {run.resolve()}), *_calls(config, TARGET_GROUPS)]
+    )
     return [f"{key}={name}" for key, name in names.items()]
 
 

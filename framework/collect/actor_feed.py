@@ -16,7 +16,7 @@ from framework.collect.actor_process import Order, Pause, Report, act_for_learne
 from framework.collect.rollout import BufferedRollout
 from framework.collect.store import Store
 from framework.config.schema import Config
-from framework.distributed.processes import Child, dismiss, listen
+from framework.distributed.processes import Child, poll_children, shut_down
 from framework.envs.definitions import WithDefinitions
 from framework.envs.protocol import Restored
 from framework.envs.watchdog import HangError, HangGuard
@@ -133,7 +133,7 @@ class ActorFeed:
         return results
 
     def close(self) -> None:
-        dismiss(self._actors, patience=5)
+        shut_down(self._actors, patience=5)
 
     def _share_weights(self) -> bool:
         is_due = self._updates_unshared >= self._config.refresh_every
@@ -147,7 +147,7 @@ class ActorFeed:
 
     def _listen(self, actors: list[_Actor]) -> Any:
         """Queues reports, notes failures, and returns any other message."""
-        for actor, message in listen(actors).items():
+        for actor, message in poll_children(actors).items():
             if isinstance(message, Report):
                 self._reports.append((actor, message))
             elif isinstance(message, FrameworkError):

@@ -10,7 +10,7 @@ from framework.agent import Rollouts, Tensors, make_agent
 from framework.collect.collector import Collector
 from framework.collect.store import ReplayStore, Rows
 from framework.config.schema import Config
-from framework.distributed.processes import Line
+from framework.distributed.processes import Channel
 from framework.envs.factory import make_envs
 from framework.envs.protocol import Restored
 from framework.envs.watchdog import HangGuard
@@ -58,7 +58,7 @@ class _SharedStore(ReplayStore):
 
 
 def act_for_learner(
-    line: Line,
+    channel: Channel,
     config: Config,
     spaces: Any,
     guards: dict[int, HangGuard],
@@ -76,7 +76,7 @@ def act_for_learner(
         store = _SharedStore(buffer, envs, stacked=isinstance(agent.learns_from, Rollouts))
         collector = Collector(environments, agent, store, device, Stopwatch())
         rows_left, version, report = 0, 0, Report()
-        for message in iter(line.receive, None):
+        for message in iter(channel.receive, None):
             if isinstance(message, Order):
                 if message.version != version:
                     agent.load_state_dict(weights, strict=False)  # they are only the tensors
@@ -84,17 +84,17 @@ def act_for_learner(
                 agent.progress = message.progress
             else:
                 if report.rows:
-                    line.send(report)
+                    channel.send(report)
                 rows_left, report = 0, Report()
-                line.send(_load(collector, message.state) if message.state else _save(collector))
-            while rows_left and not line.pipe.poll():
+                channel.send(_load(collector, message.state) if message.state else _save(collector))
+            while rows_left and not channel.pipe.poll():
                 before = collector.step
                 report.episodes += collector.advance()
                 collector.act_and_store(message.at_random)
                 report.steps += collector.step - before
                 report.rows, report.version, rows_left = report.rows + 1, version, rows_left - 1
                 if not rows_left or report.rows >= message.report_every:
-                    line.send(report)
+                    channel.send(report)
                     report = Report()
 
 

@@ -18,7 +18,13 @@ from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from torch import distributed
 
 from framework.config.schema import FabricConfig
-from framework.distributed.processes import Child, Death, Line, dismiss, listen
+from framework.distributed.processes import (
+    Channel,
+    Child,
+    ProcessDiedError,
+    poll_children,
+    shut_down,
+)
 from framework.errors import ConfigError, FrameworkError, LostRankError
 from framework.system.signals import StopRequest
 
@@ -82,30 +88,35 @@ def run_ranks(count: int, work: Work, stop: StopRequest) -> None:
     ranks: list[Child] = []
     outcomes: dict[Child, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
-        meeting, deadline = Path(folder, "ranks").as_uri(), math.inf
+        rendezvous, deadline = Path(folder, "ranks").as_uri(), math.inf
         try:
-            ranks.extend(Child(f"Rank {i}", _rank, i, count, meeting, work) for i in range(count))
+            ranks.extend(
+                Child(f"Rank {i}", _rank, i, count, rendezvous, work) for i in range(count)
+            )
             while (running := set(ranks) - outcomes.keys()) and time.monotonic() < deadline:
                 for rank in running:
                     if stop.received and rank.process.is_alive():
                         os.kill(rank.process.pid, stop.received)
-                outcomes |= listen(running)
+                outcomes |= poll_children(running)
                 if any(isinstance(outcome, FrameworkError) for outcome in outcomes.values()):
                     deadline = min(deadline, time.monotonic() + _SECONDS_TO_CLEAN_UP)
         finally:
-            dismiss(ranks, _SECONDS_TO_CLEAN_UP if len(outcomes) == count else 0)
+            shut_down(ranks, _SECONDS_TO_CLEAN_UP if len(outcomes) == count else 0)
     if errors := [outcome for outcome in outcomes.values() if isinstance(outcome, FrameworkError)]:
         # A death causes errors in the other ranks, and any failure makes them lose touch.
-        raise min(errors, key=lambda e: (not isinstance(e, Death), isinstance(e, LostRankError)))
+        raise min(
+            errors,
+            key=lambda e: (not isinstance(e, ProcessDiedError), isinstance(e, LostRankError)),
+        )
     stop.received = stop.received or max(outcomes.values())
 
 
-def _rank(line: Line, index: int, count: int, meeting: str, work: Work) -> None:
+def _rank(channel: Channel, index: int, count: int, rendezvous: str, work: Work) -> None:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
     backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-    distributed.init_process_group(backend, meeting, rank=index, world_size=count)
-    work(line.stop)
-    line.send(line.stop.received)
+    distributed.init_process_group(backend, rendezvous, rank=index, world_size=count)
+    work(channel.stop)
+    channel.send(channel.stop.received)

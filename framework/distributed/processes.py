@@ -21,11 +21,11 @@ from framework.system.signals import STOP_SIGNALS, StopRequest
 AnyChild = TypeVar("AnyChild", bound="Child")
 
 
-class Death(FrameworkError):
-    """A process ended without a word."""
+class ProcessDiedError(FrameworkError):
+    """A child process ended without sending a result."""
 
 
-class Line:
+class Channel:
     """Sends by value, where `multiprocessing` would only lend tensors while the sender lives."""
 
     def __init__(self, pipe: multiprocessing.connection.Connection) -> None:
@@ -44,8 +44,8 @@ class Line:
             return None
 
 
-class Child(Line):
-    """A process that runs `work(line, *arguments)`, where `line` is its end of this line.
+class Child(Channel):
+    """A process that runs `work(channel, *arguments)`, where `channel` is its end of this channel.
 
     Neither CUDA nor torch's threads survive a fork, so only work that needs neither `may_fork`.
     """
@@ -60,11 +60,11 @@ class Child(Line):
         self.process = context.Process(target=_serve, args=(name, theirs, work, arguments))
         if context.get_start_method() != "fork" and os.name == "posix":
             multiprocessing.resource_tracker.ensure_running()  # starting it lets signals through
-        _hold_signals(True)  # until the child has handlers, which may be seconds away
+        _block_signals(True)  # until the child has handlers, which may be seconds away
         try:
             self.process.start()
         finally:
-            _hold_signals(False)
+            _block_signals(False)
             theirs.close()
 
     def kill(self) -> None:
@@ -77,14 +77,14 @@ class Child(Line):
             self.process.kill()
         self.process.join(timeout=1)  # not even that ends a read from a lost network disk
 
-    def death(self) -> Death:
+    def died_error(self) -> ProcessDiedError:
         self.process.join(timeout=5)
         code = self.process.exitcode
         cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
-        return Death(f"{self.name} died with exit code {code}{cause}.")
+        return ProcessDiedError(f"{self.name} died with exit code {code}{cause}.")
 
 
-def listen(children: Collection[AnyChild]) -> dict[AnyChild, Any]:
+def poll_children(children: Collection[AnyChild]) -> dict[AnyChild, Any]:
     """The next message of each child that has one within a moment.
 
     That of a child that has failed or died is a `FrameworkError`.
@@ -93,11 +93,14 @@ def listen(children: Collection[AnyChild]) -> dict[AnyChild, Any]:
     messages = dict.fromkeys(child for child in children if not child.process.is_alive())
     ready = multiprocessing.connection.wait([child.pipe for child in children], timeout=0.1)
     messages |= {child: child.receive() for child in children if child.pipe in ready}
-    return {child: child.death() if said is None else said for child, said in messages.items()}
+    return {
+        child: child.died_error() if message is None else message
+        for child, message in messages.items()
+    }
 
 
-def dismiss(
-    children: Collection[Child], patience: float, gives_up: Callable[[], bool] = bool
+def shut_down(
+    children: Collection[Child], patience: float, should_give_up: Callable[[], bool] = bool
 ) -> list[Child]:
     """Hang up, and wait this many seconds for them to exit. Kills and returns the others."""
     for child in children:
@@ -106,8 +109,8 @@ def dismiss(
             child.pipe.close()
     deadline = time.monotonic() + patience
     for child in children:
-        while child.process.is_alive() and time.monotonic() < deadline and not gives_up():
-            child.process.join(0.1)  # it may not notice the exit, for the reason in `listen`
+        while child.process.is_alive() and time.monotonic() < deadline and not should_give_up():
+            child.process.join(0.1)  # it may not notice the exit, for the reason in `poll_children`
     late = [child for child in children if child.process.is_alive()]
     for child in late:
         child.kill()
@@ -120,22 +123,24 @@ def _serve(name: str, pipe: Any, work: Callable[..., None], arguments: Any) -> N
     multiprocessing.set_start_method(None, force=True)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     signal.set_wakeup_fd(-1)  # a fork would tell the parent's watchdog of its own signals
-    line = Line(pipe)
-    line.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
-    _hold_signals(False)
+    channel = Channel(pipe)
+    channel.stop.__enter__()  # never left, so that a late signal cannot cut the exit short
+    _block_signals(False)
     try:
         with guarding_output():
-            work(line, *arguments)
+            work(channel, *arguments)
     except FrameworkError as error:
-        line.send(error)
+        channel.send(error)
     except Exception as error:
         summary = f"{name} raised {type(error).__name__}: {error}".splitlines()[0]
-        line.send(FrameworkError(f"{summary}\n{traceback.format_exc().rstrip()}"))
+        channel.send(FrameworkError(f"{summary}\n{traceback.format_exc().rstrip()}"))
 
 
-def _hold_signals(are_held: bool) -> None:
+def _block_signals(are_blocked: bool) -> None:
     if os.name == "posix":
-        signal.pthread_sigmask(signal.SIG_BLOCK if are_held else signal.SIG_UNBLOCK, STOP_SIGNALS)
+        signal.pthread_sigmask(
+            signal.SIG_BLOCK if are_blocked else signal.SIG_UNBLOCK, STOP_SIGNALS
+        )
 
 
 def _exit_with_parent() -> None:

@@ -32,7 +32,7 @@ class Ranks:
         """Replace each tensor with its mean over the ranks, in one message."""
         if self.count > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
-            talk(distributed.all_reduce, flat)
+            call_collective(distributed.all_reduce, flat)
             means = flat.div_(self.count).split([tensor.numel() for tensor in tensors])
             for tensor, mean in zip(tensors, means, strict=True):
                 tensor.copy_(mean.view(tensor.shape))
@@ -43,13 +43,13 @@ class Ranks:
             return tensor
         tensor = tensor.detach().contiguous()
         parts = [torch.empty_like(tensor) for _ in range(self.count)]
-        talk(distributed.all_gather, parts, tensor)
+        call_collective(distributed.all_gather, parts, tensor)
         return torch.cat(parts, dim)
 
-    def follow_first(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite each tensor with rank 0's."""
         for tensor in tensors if self.count > 1 else ():
-            talk(distributed.broadcast, tensor.detach(), 0)
+            call_collective(distributed.broadcast, tensor.detach(), 0)
 
     def add_up(self, count: int) -> int:
         return count if self.count == 1 else self._reduce([count], distributed.ReduceOp.SUM)[0]
@@ -62,7 +62,7 @@ class Ranks:
         """Each rank's `value`."""
         values = [value] * self.count
         if self.count > 1:
-            talk(distributed.all_gather_object, values, value, group=self._cpus)
+            call_collective(distributed.all_gather_object, values, value, group=self._cpus)
         return values
 
     def barrier(self) -> None:
@@ -70,11 +70,11 @@ class Ranks:
 
     def _reduce(self, values: Sequence[int], how: Any) -> list[int]:
         tensor = torch.tensor(values, dtype=torch.int64)
-        talk(distributed.all_reduce, tensor, how, self._cpus)
+        call_collective(distributed.all_reduce, tensor, how, self._cpus)
         return tensor.tolist()
 
 
-def talk(collective: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def call_collective(collective: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Make a call in which all ranks take part."""
     try:
         return collective(*arguments, **options)

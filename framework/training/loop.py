@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from framework.checkpoint.callback import together
+from framework.checkpoint.callback import failing_together
 from framework.checkpoint.checkpoint_folder import list_checkpoints, step_of
 from framework.envs.watchdog import HangError, rescuing
 from framework.errors import ActorError, CheckpointError, ConfigError, FrameworkError
@@ -102,7 +102,7 @@ class Loop:
         run = self._run
         self._finish_checkpoint()
         with _saving(run.step, must_succeed):
-            with together(run.fabric):
+            with failing_together(run.fabric):
                 if self._metrics_log:
                     self._metrics_log.sync()
             run.save(in_background=self._config.checkpoint.background and not must_succeed)

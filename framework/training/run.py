@@ -50,7 +50,7 @@ def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent
             raise ConfigError(f"'{key}': {type(agent).__name__} needs fresh rows.")
         if config.offline:  # each step is one update of all ranks
             agent.learns_from = replace(replay, replay_ratio=ranks.count, learning_starts=0)
-    ranks.follow_first([*agent.parameters(), *agent.buffers()])
+    ranks.broadcast([*agent.parameters(), *agent.buffers()])
     if config.actors.count:
         transfer.check_device(config.actors.device, "actors.device")
     return agent, BufferPlan(config, agent, device)

@@ -6,7 +6,13 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from framework.config.schema import Config
-from framework.distributed.processes import Child, Death, Line, dismiss, listen
+from framework.distributed.processes import (
+    Channel,
+    Child,
+    ProcessDiedError,
+    poll_children,
+    shut_down,
+)
 from framework.envs.definitions import WithDefinitions
 from framework.envs.implementations.stream_batch import (
     Results,
@@ -51,7 +57,7 @@ class WorkerEnvs(StreamBatch):
         guard = HangGuard("A worker", remote=True)
         guard.begin()
         seconds = _SECONDS_TO_CLOSE_IF_BUSY if self._busy else _SECONDS_TO_CLOSE
-        killed = dismiss(workers, seconds, lambda: bool(guard.hang))
+        killed = shut_down(workers, seconds, lambda: bool(guard.hang))
         guard.end()
         if not self._busy:
             for worker in killed:
@@ -84,18 +90,22 @@ class WorkerEnvs(StreamBatch):
             for worker in [worker for worker, i in self._busy.items() if self._guards[i].hang]:
                 worker.kill()
                 del self._busy[worker]
-            for worker, result in listen(self._busy).items():
-                if isinstance(result, Death):  # its report must not wait for a slow worker
+            for worker, result in poll_children(self._busy).items():
+                if isinstance(
+                    result, ProcessDiedError
+                ):  # its report must not wait for a slow worker
                     raise result
                 results[i := self._busy.pop(worker)] = result
                 self._guards[i].end()
 
 
-def _serve_stream(line: Line, config: Config, index: int, rank: int, guard: HangGuard) -> None:
+def _serve_stream(
+    channel: Channel, config: Config, index: int, rank: int, guard: HangGuard
+) -> None:
     """Run in a worker: call each method that the parent sends, until the parent hangs up."""
     with closing(make_stream(config, index, rank, guard)) as stream:
-        for method, arguments in iter(line.receive, None):
-            line.send(method(stream, *arguments))
+        for method, arguments in iter(channel.receive, None):
+            channel.send(method(stream, *arguments))
 
 
 def _confirm_ready(_: Stream) -> bool:

@@ -20,7 +20,7 @@ from framework.collect.collector import Collector
 from framework.distributed.cluster import lone_fabric
 from framework.system import capacity
 from sheeprl_buffers import PendingSave, ReplayBuffer
-from tests.runs import ALGOS, COUNTING, TINY, bits, differences, metrics, rows, steps
+from tests.runs import COUNTING, TINY, bits, differences, metrics, rows, steps
 from tests.toys import signal_at
 
 slow = pytest.mark.slow
@@ -85,7 +85,10 @@ def contents(run):
     }
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(
+    "algo",
+    ["ppo", *(pytest.param(algo, marks=slow) for algo in ("ppo_recurrent", "sac", "p2e_dv3"))],
+)
 def test_each_checkpoint_is_the_one_that_waiting_would_give(slow_disk, algo):
     command = [*TINY[algo], *SHORT]
     late, at_once = (

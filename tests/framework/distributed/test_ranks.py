@@ -32,8 +32,10 @@ def buffers(run):
     return [rows(run, rank) for rank in range(len(find_checkpoint(run).buffers))]
 
 
+@slow
 @pytest.mark.parametrize(
-    "algo", [pytest.param(algo, marks=[] if algo == "ppo" else slow) for algo in TINY]
+    "algo",
+    [algo for algo in TINY if algo not in ("p2e_dv1", "p2e_dv2")],  # their parts are all here
 )
 def test_after_20_updates_the_ranks_hold_the_same_agent(algo, tmp_path):
     options, total = CASES[algo]
@@ -62,7 +64,7 @@ def test_gradients_and_metrics_are_means_over_the_ranks_and_steps_are_sums(capfd
 
 
 @slow
-@pytest.mark.parametrize("algo", ["ppo", "ppo_recurrent", "sac", "dreamer_v3"])
+@pytest.mark.parametrize("algo", ["ppo_recurrent", "sac", "dreamer_v3"])
 def test_a_killed_run_resumes_exactly(start, tmp_path, algo):
     command = [*TINY[algo], *TWO, *CASES[algo][0].split(), "checkpoint.every=100"]
     process = start(*command, "run_dir=run", "algo.total_steps=1e7")

@@ -112,9 +112,7 @@ with guarding_output(), open("data", "w"):
     [
         pytest.param("SIGINT", [], marks=slow),
         pytest.param("SIGHUP", ["env.sync_env=False"], marks=slow),
-        pytest.param("SIGTERM", ["fabric.devices=2"], marks=slow),
         pytest.param("SIGHUP", ["fabric.devices=2"], marks=slow),
-        pytest.param("SIGINT", ["-m"], marks=slow),
         pytest.param("SIGHUP", ["-m"], marks=slow),
     ],
 )

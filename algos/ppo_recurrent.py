@@ -36,6 +36,7 @@ class RecurrentPPO(PPO):
 
     settings: Settings
     allows_graphs = True
+    _n_envs = 0  # in the latest rollout, which may be longer than `rollout_steps`
     renamed_methods: ClassVar = {"remember": "unroll_gru"}
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
@@ -66,6 +67,10 @@ class RecurrentPPO(PPO):
         encoded = super().rollout_features(rollout)
         return self.unroll_gru(encoded, rollout["memory"][0], rollout["is_first"])
 
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        self._n_envs = batch["rewards"].shape[1]
+        return super().update(batch)
+
     def prepare(self, rollout: Tensors) -> Tensors:
         carried = {key: rollout[key][:-1].flatten(0, 1) for key in ("memory", "is_first")}
         return super().prepare(rollout) | carried
@@ -73,8 +78,9 @@ class RecurrentPPO(PPO):
     def order(self, n_steps: int, device: torch.device) -> Tensor:
         """Shuffles whole sequences. A minibatch is `[length, sequences]`, flattened."""
         s, length = self.settings, self.settings.per_rank_sequence_length
-        steps = torch.arange(n_steps, device=device).view(s.rollout_steps, -1)
-        steps = F.pad(steps, (0, 0, 0, -s.rollout_steps % length), value=n_steps)
+        n_envs = self._n_envs or n_steps // s.rollout_steps
+        steps = torch.arange(n_steps, device=device).view(-1, n_envs)
+        steps = F.pad(steps, (0, 0, 0, -len(steps) % length), value=n_steps)
         sequences = steps.unflatten(0, (-1, length)).mT.flatten(0, 1)
         chosen = shuffled(len(sequences), s.per_rank_batch_size // length, s.update_epochs, device)
         return F.pad(sequences, (0, 0, 0, 1), value=n_steps)[chosen].mT.flatten(1)

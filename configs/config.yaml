@@ -23,14 +23,20 @@ algo:
 
 env:
   id: ??? # a Gymnasium id; module:Name-v0 imports the module first
+  vector: False # True: the id's own batched simulator, with num_envs members
+  make: null # in place of id, {_target_: module.factory}; a factory that takes num_envs is batched
   kwargs: {} # for the environment's constructor
   wrappers: [] # each {_target_: module.Class, argument: value}, innermost first
   num_envs: 1 # on each rank
   sync_env: True # False: one subprocess for each environment
+  workers: auto # with sync_env=False, the processes that share out the environments
+  autoreset_mode: null # of a batched simulator: next_step, same_step or disabled; null: as it says
+  single_instance: False # True: evaluate on the batched simulator that trains, and try no second
   timeout: 600 # seconds that an environment's step or reset may take; null: no limit
   stop_timeout: 15 # the same, once a signal or max_time has asked the run to stop
   action_repeat: 1 # a step repeats its action this often, and sums the rewards
   max_episode_steps: null # the time limit, before action repeat; null: the environment's own
+  action_bounds: null # [low, high] for continuous actions, each a number or a list; null: the space's
   pixels: False # observe the rendered frame, as `rgb`
   screen_size: null # resize images to this square
   grayscale: False

@@ -26,6 +26,10 @@ class Rollouts:
     """Learn from the latest `steps` steps of each environment: `[steps + 1, n_envs, ...]` rows.
 
     The last row opens the next rollout. No step starts at the last row of an episode.
+
+    A batched simulator that resets in the step that ends an episode adds a row for each reset, so
+    its rollouts are longer. They are padded with episodes of one row, where `_mask` `[rows,
+    n_envs]` is false.
     """
 
     steps: int

@@ -13,6 +13,7 @@ from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.checkpoint.saved_config import resumed_config
 from framework.collect.player import Player
 from framework.config.command import Command
+from framework.envs.protocol import Columns
 from framework.errors import FrameworkError
 from framework.spaces import Spaces
 from framework.state import randomness
@@ -55,6 +56,13 @@ class Policy:
         out: Any = create_empty_array(self.action_space, n_envs)
         return concatenate(self.action_space, self._act(observations, is_first), out)
 
+    def act_on_rows(self, rows: Columns) -> Any:
+        """The agent's flat actions for preprocessed rows, which hold `is_first` `[n_envs, 1]`."""
+        self._player = self._player or Player(self.agent, len(rows["is_first"]), self._device)
+        self._player.observe(rows)
+        with self._generators:
+            return self._player.act(self._explore).actions
+
     def state_dict(self) -> dict[str, torch.Tensor]:
         """The agent's weights and normalization statistics."""
         state = self.agent.state_dict()
@@ -72,9 +80,7 @@ class Policy:
             )
         processed = [spaces.preprocess(observation) for observation in observations]
         rows = {key: np.array([item[key] for item in processed]) for key in spaces.observations}
-        self._player.observe(rows | {"is_first": first})
-        with self._generators:
-            actions = self._player.act(self._explore).actions
+        actions = self.act_on_rows(rows | {"is_first": first})
         for key, array in (rows | {"actions": actions}).items():
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise FrameworkError(f"The policy has no valid action: '{key}' is NaN or infinite.")

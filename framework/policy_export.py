@@ -18,7 +18,6 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
-from PIL import Image
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
@@ -26,16 +25,12 @@ from framework.agent import Agent, Tensors
 from framework.checkpoint.run_folder import write_whole
 from framework.errors import ConfigError, FrameworkError, require
 from framework.policy import Policy, load_policy
-from framework.spaces.actions import Actions, scale_of
-from framework.spaces.observations import LUMA, Leaf, is_image, walk
+from framework.spaces.batched import ARRAY_SPACES, action_decoders, observation_encoders
+from framework.spaces.observations import Leaf, is_image, walk
 from framework.system.display import table
 
-Convert = Callable[[Tensor], Tensor]
 Step = Callable[[Tensors], Tensors]
 
-_BOX = Image.Resampling.BOX
-_CATEGORICAL = spaces.Discrete | spaces.MultiDiscrete
-_SUPPORTED = spaces.Box | spaces.MultiBinary | _CATEGORICAL
 _TOLERANCE = 1e-3  # as a share of an output's largest value, or of 1 if that is more
 # The `is_first` of each step that is checked. Tracing has two environments.
 _IS_FIRST_TO_CHECK = [[1], [0], [1, 1, 1], [0, 0, 0], [0, 1, 0], [0, 0, 0], [0, 0, 0]]
@@ -85,37 +80,25 @@ class _PolicyGraph(nn.Module):
         super().__init__()
         self.act = agent.act  # not the module, so that weights that only train stay behind
         self.n_frames, preprocess = agent.spaces.frame_stack, agent.spaces.preprocess
-        self.n_continuous = agent.spaces.actions.n_continuous
         self.initial_state = {
             key: tensor.detach() for key, tensor in agent.initial_state(1).items()
         }
 
+        self.encoders = {
+            key: {_name("observation", path): encode for path, encode in encoders.items()}
+            for key, encoders in observation_encoders(preprocess).items()
+        }
         self.input_leaves: dict[str, Leaf] = {}  # by the name of the input
-        self.encoders: dict[str, dict[str, Convert]] = {}
         self.memory = {f"state/{key}": tensor for key, tensor in self.initial_state.items()}
         for key, (path, space) in preprocess.leaves.items():
-            parts = {
-                _name("observation", part_path): (part_path, leaf)
-                for part_path, leaf in walk(space, path)
-            }
-            self.input_leaves |= parts
-            self.encoders[key] = {
-                name: _image_encoder(leaf, preprocess.size, preprocess.grayscale)
-                if is_image(leaf)
-                else _vector_encoder(name, leaf)
-                for name, (_, leaf) in parts.items()
-            }
+            self.input_leaves |= {_name("observation", part[0]): part for part in walk(space, path)}
             if self.n_frames > 1:
                 shape = 1, *agent.spaces.observations[key]
                 dtype = torch.uint8 if is_image(space) else torch.float32
                 self.memory[f"frames/{key}"] = torch.zeros(shape, dtype=dtype)
 
-        self.decoders = {}
-        offsets = {True: 0, False: self.n_continuous}  # continuous values come before choices
-        for path, space in walk(agent.spaces.action_space):
-            is_box, size = isinstance(space, spaces.Box), Actions(space).size
-            self.decoders[_name("action", path)] = _action_decoder(space, offsets[is_box])
-            offsets[is_box] += size
+        decoders = action_decoders(agent.spaces.action_space)
+        self.decoders = {_name("action", path): decode for path, decode in decoders.items()}
 
     def make_inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
         """Batches the observations, and adds zeros for the memory."""
@@ -150,80 +133,6 @@ class _PolicyGraph(nn.Module):
 
 def _name(root: str, path: tuple[Any, ...]) -> str:
     return "/".join(map(str, (root, *path)))
-
-
-def _vector_encoder(name: str, space: gym.Space[Any]) -> Convert:
-    """Makes a function that flattens an observation to floats, with choices one-hot."""
-    if not isinstance(space, _SUPPORTED):
-        raise ConfigError(
-            f"An exported policy takes only arrays, and '{name}' is {space}. Convert it with a "
-            "wrapper in 'env.wrappers', or leave it out with 'env.obs_keys', and train again."
-        )
-    if not isinstance(space, _CATEGORICAL):
-        return lambda values: values[..., None].flatten(1).float()
-    counts = Actions(space).categories
-    owners = torch.tensor([i for i, count in enumerate(counts) for _ in range(count)])
-    options = torch.cat([torch.arange(count) for count in counts])
-    options += torch.tensor(space.start).long().ravel()[owners]
-    return lambda values: (values[..., None].flatten(1).long()[:, owners] == options).float()
-
-
-def _image_encoder(space: gym.Space[Any], size: int | None, grayscale: bool) -> Convert:
-    """Makes a function that resizes and greys an image as training did, with channels last."""
-    shape = space.shape or ()
-    frame = shape[-3:] if len(shape) > 2 else (1, *shape)
-    channel_axis = -3 if frame[0] < min(frame[1:]) else -1
-    height, width = frame[1:] if channel_axis == -3 else frame[:2]
-    n_frames, luma = shape[0] if len(shape) == 4 else 1, torch.tensor(LUMA)
-    resize = _resizer(height, width, size) if size else nn.Identity()
-
-    def convert(image: Tensor) -> Tensor:
-        planes = resize(image.reshape(-1, n_frames, *frame).movedim(channel_axis, 2).float())
-        if grayscale and planes.shape[2] > 1:
-            planes = (planes[:, :, :3] * luma[:, None, None]).sum(2, keepdim=True).round()
-        return planes.flatten(1, 2).movedim(1, -1).to(torch.uint8)
-
-    return convert
-
-
-def _resizer(height: int, width: int, size: int) -> Convert:
-    """Makes a function that resizes images as Pillow does.
-
-    Pillow rounds after each axis, and which one it takes first depends on its version.
-    """
-    across, down = _box_filter(width, size), _box_filter(height, size)
-    orders: list[Convert] = [lambda x: down(across(x).mT).mT, lambda x: across(down(x.mT).mT)]
-    noise = np.random.default_rng(0).integers(256, size=(16, height, width), dtype=np.uint8)
-    wanted = torch.tensor(np.array([Image.fromarray(x).resize((size, size), _BOX) for x in noise]))
-    return min(orders, key=lambda resize: resize(torch.tensor(noise).float()).ne(wanted).sum())
-
-
-def _box_filter(length: int, size: int) -> Convert:
-    """Averages along the last axis as Pillow does, with 22 bits after the point."""
-    identity = Image.fromarray(np.eye(length, dtype=np.float32))
-    covers = torch.tensor(np.asarray(identity.resize((size, length), _BOX))).sign()
-    weights = (2**22 / covers.sum(0).double()).round().int()
-    return lambda planes: (((planes @ covers).int() * weights + 2**21) // 2**22).float()
-
-
-def _action_decoder(space: gym.Space[Any], start: int) -> Convert:
-    """Makes a function from the agent's flat actions, from `start` on, to members of `space`."""
-    actions, shape = Actions(space), space.shape or ()
-    part, lowest = slice(start, start + actions.size), actions.decode(np.zeros(actions.size))
-    dtype = torch.tensor(lowest).dtype
-    if not isinstance(space, spaces.Box):
-        first, last = torch.tensor(lowest).long().ravel(), torch.tensor(actions.categories) - 1
-        return lambda action: (
-            (action[:, part].long().clamp(min=0).minimum(last) + first).to(dtype).view(-1, *shape)
-        )
-    precision = np.promote_types(lowest.dtype, np.float32)  # not every runtime has float64
-    centre, radius, low, high = torch.tensor(np.array(scale_of(space), precision))
-
-    def decode(action: Tensor) -> Tensor:
-        scaled = (centre + radius * action[:, part]).maximum(low).minimum(high)
-        return (scaled if dtype.is_floating_point else scaled.round()).to(dtype).view(-1, *shape)
-
-    return decode
 
 
 def _trace(graph: _PolicyGraph, agent: Agent, inputs: Tensors) -> ExportedProgram:
@@ -301,7 +210,7 @@ def _sample_observations(policy: Policy, count: int, rng: np.random.Generator) -
         if isinstance(space, spaces.Box) and space.dtype != np.uint8:  # its bounds may be vast
             return rng.normal(0, 2, space.shape).clip(space.low, space.high).astype(space.dtype)
         space.seed(int(rng.integers(2**31)))
-        return space.sample() if isinstance(space, _SUPPORTED) else None
+        return space.sample() if isinstance(space, ARRAY_SPACES) else None
 
     return [sample(policy.observation_space) for _ in range(count)]
 

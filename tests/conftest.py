@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import os
 import shutil
 import signal
@@ -90,3 +91,14 @@ def trained(tmp_path, tmp_path_factory):
         return shutil.copytree(run, tmp_path / (to or name), symlinks=True)
 
     return trained
+
+
+@pytest.fixture
+def noted():
+    """The batches that a `Noting` agent gets. The counting simulators begin anew."""
+    from tests.simulators import Many, Noting, One
+
+    One.members = itertools.count()
+    Many.alive.clear()
+    Noting.batches.clear()
+    return Noting.batches

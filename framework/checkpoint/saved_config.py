@@ -11,20 +11,13 @@ from framework.checkpoint.checkpoint_folder import Checkpoint
 from framework.checkpoint.trust import TARGET_GROUPS, refuse_untrusted
 from framework.config.command import Command
 from framework.config.nested import flatten
-from framework.config.schema import Config
+from framework.config.schema import HOW_ENVS_RUN, Config
 from framework.config.targets import find_targets
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 from framework.state import randomness
 
-_NOT_ABOUT_SPACES = (
-    "env.num_envs",
-    "env.sync_env",
-    "env.timeout",
-    "env.stop_timeout",
-    "env.info_keys",
-    "env.capture_video",
-)
+_NOT_ABOUT_SPACES = ("env.num_envs", *HOW_ENVS_RUN)
 # Configs that were stored before these keys existed stand for these values.
 _LATER_KEYS = {
     "deterministic": True,
@@ -32,6 +25,9 @@ _LATER_KEYS = {
     "checkpoint.background": True,
     "env.timeout": 600,
     "env.stop_timeout": 15,
+    "env.vector": False,
+    "env.workers": "auto",
+    "env.single_instance": False,
 }
 
 

@@ -1,6 +1,7 @@
 """The `eval` command: measures the return of a saved policy."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 from framework.cli.console import messages_on_stderr
@@ -32,26 +33,32 @@ def evaluate_checkpoint(path: str, command: Command, options: EvalOptions) -> st
     from framework.agent import make_agent
     from framework.checkpoint.checkpoint_folder import find_checkpoint
     from framework.checkpoint.saved_config import refuse_misfit, resumed_config
+    from framework.envs.batched.make import is_batched
     from framework.envs.make import read_spaces
     from framework.envs.watchdog import Watchdog
     from framework.policy import Policy, progress_at
+    from framework.training.batched_evaluation import opened_simulator
     from framework.training.evaluation import evaluate
 
     checkpoint = find_checkpoint(path, with_buffers=False)
     config = resumed_config(checkpoint, path, command, builds=["algo", "env"])
     torch.set_num_threads(config.num_threads)
-    agent = make_agent(config.algo, read_spaces(config.env)).eval()
-    state = checkpoint.state()
-    refuse_misfit(checkpoint, state, config, agent)
-    agent.load_state_dict(state["agent"])
-    agent.progress = progress_at(checkpoint.step, agent)
-
     episodes = options.episodes or config.eval.episodes or 20
     seed = config.eval.seed if options.seed is None else options.seed
     settings = EvalConfig(None, episodes, seed, config.eval.max_episode_steps)
     video = Path(options.video).expanduser() if options.video else None
-    with Watchdog(config.env):
-        scores = evaluate(Policy(agent, options.deterministic, seed), config.env, settings, video)
+    with Watchdog(config.env), ExitStack() as stack:
+        simulator = None
+        if is_batched(config.env):  # it may allow no second instance to show its spaces
+            opening = opened_simulator(config.env, settings, torch.device("cpu"), bool(video))
+            simulator = stack.enter_context(opening)
+        spaces = simulator.spaces if simulator else read_spaces(config.env)
+        agent, state = make_agent(config.algo, spaces).eval(), checkpoint.state()
+        refuse_misfit(checkpoint, state, config, agent)
+        agent.load_state_dict(state["agent"])
+        agent.progress = progress_at(checkpoint.step, agent)
+        policy = Policy(agent, options.deterministic, seed)
+        scores = evaluate(policy, config.env, settings, video, simulator=simulator)
     if not options.json:
         return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
     record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}

@@ -3,11 +3,12 @@
 import dataclasses
 import logging
 import shlex
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import torch
 
+from framework.agent import read_settings
 from framework.checkpoint import run_folder
 from framework.checkpoint.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
 from framework.cli.sweep_launcher import FINISHED, Job, launch
@@ -15,6 +16,7 @@ from framework.config.command import Command
 from framework.config.grid import Grid
 from framework.config.schema import Config
 from framework.distributed.ranks import Ranks
+from framework.envs.batched.make import is_batched
 from framework.errors import ConfigError, FrameworkError, UnavailableError
 from framework.system import display
 from framework.system.signals import StopRequest
@@ -88,7 +90,10 @@ def _config(command: Command) -> Config:
 def _check_by_building(config: Config, runs_elsewhere: bool) -> None:
     """Builds a job's parts once, so that a wrong setting shows before any job starts."""
     try:
-        try_parts(config, torch.device("cpu"), Ranks())
+        if is_batched(config.env):  # it may need a GPU, and allow one instance in a process's life
+            read_settings(config.algo)
+        else:
+            try_parts(config, torch.device("cpu"), Ranks(), ExitStack())
     except Exception as error:  # a cluster's login node may lack what its workers have
         is_excused = runs_elsewhere and isinstance(error, UnavailableError)
         if isinstance(error, ConfigError) and not is_excused:

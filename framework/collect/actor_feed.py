@@ -18,7 +18,7 @@ from framework.collect.store import Store
 from framework.config.schema import Config
 from framework.distributed.processes import Child, poll_children, shut_down
 from framework.envs.definitions import WithDefinitions
-from framework.envs.protocol import Restored
+from framework.envs.protocol import Episodes, Restored
 from framework.envs.watchdog import HangError, HangGuard
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
@@ -70,13 +70,13 @@ class ActorFeed:
     def start_at(self, step: int) -> None:
         self.step = step
 
-    def advance(self) -> list[dict[str, float]]:
+    def advance(self) -> Episodes:
         self._raise_failure()
         while not self._reports and any(actor.rows_ordered for actor in self._actors):
             self._listen(self._actors)
             self._raise_failure()
         if not self._reports:
-            return []
+            return {}
         actor, report = self._reports.popleft()
         actor.rows_ordered -= report.rows
         actor.rows_missing -= report.rows
@@ -119,7 +119,7 @@ class ActorFeed:
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         for steps, episodes in state["uncounted"]:
-            self._reports.append((self._actors[0], Report(0, steps, episodes, 0)))
+            self._reports.append((self._actors[0], Report(0, steps, _by_metric(episodes), 0)))
         results = []
         for actor, share, saved in zip(self._actors, self._shares, state["actors"], strict=True):
             if saved is None:
@@ -173,6 +173,14 @@ class ActorFeed:
                 if isinstance(actor.error, HangError):
                     raise actor.error
                 raise ActorError(text if text.startswith(name) else f"{name} failed: {text}")
+
+
+def _by_metric(episodes: Episodes | list[dict[str, float]]) -> Episodes:
+    """Older checkpoints have a dict for each episode."""
+    if isinstance(episodes, dict):
+        return episodes
+    keys = dict.fromkeys(key for episode in episodes for key in episode)
+    return {key: [episode[key] for episode in episodes if key in episode] for key in keys}
 
 
 def _room_for_weights(agent: Agent) -> Tensors:

@@ -12,7 +12,7 @@ from framework.collect.store import ReplayStore, Rows
 from framework.config.schema import Config
 from framework.distributed.processes import Channel
 from framework.envs.factory import make_envs
-from framework.envs.protocol import Restored
+from framework.envs.protocol import Episodes, Restored, join_episodes
 from framework.envs.watchdog import HangGuard
 from framework.report.metrics import Stopwatch
 from framework.spaces import Spaces
@@ -36,7 +36,7 @@ class Report:
 
     rows: int = 0
     steps: int = 0
-    episodes: list[dict[str, float]] = field(default_factory=list)
+    episodes: Episodes = field(default_factory=dict)
     version: int = 0
 
 
@@ -89,7 +89,7 @@ def act_for_learner(
                 channel.send(_load(collector, message.state) if message.state else _save(collector))
             while rows_left and not channel.pipe.poll():
                 before = collector.step
-                report.episodes += collector.advance()
+                report.episodes = join_episodes(report.episodes, collector.advance())
                 collector.act_and_store(message.at_random)
                 report.steps += collector.step - before
                 report.rows, report.version, rows_left = report.rows + 1, version, rows_left - 1

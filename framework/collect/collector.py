@@ -1,21 +1,19 @@
 """The feed that steps the environments and lets the agent act, in this process."""
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from framework.agent import Agent
-from framework.collect.player import Player
+from framework.collect.finite import FiniteCheck
+from framework.collect.player import Decision, Player
 from framework.collect.store import Rows, Store
 from framework.device.transfer import wait_for
-from framework.envs.protocol import Envs, Restored
+from framework.envs.protocol import Columns, Envs, Episodes, Restored
 from framework.envs.watchdog import HangError
-from framework.errors import ConfigError, FrameworkError
+from framework.errors import ConfigError
 from framework.report.metrics import Stopwatch
-from framework.spaces.observations import Arrays
 
 _HUNG = -(2**40)  # in place of a rank's count of transitions, so that the sum tells the others
 
@@ -30,21 +28,22 @@ class Collector:
         self._envs, self._agent, self._store = envs, agent, store
         self._device, self._watch = device, watch
         self._player = Player(agent, len(envs.indices), device)
-        self._rows: Arrays = {}  # the newest, without their actions
-        self._actions = np.zeros((len(envs.indices), agent.spaces.actions.size), np.float32)
+        self._finite = FiniteCheck(envs.indices)
+        self._rows: Columns = {}  # the newest, without their actions
+        self._last_rows: Columns | None = None  # that came with them
+        self._actions: Any = np.zeros((len(envs.indices), agent.spaces.actions.size), np.float32)
 
     def start_at(self, step: int) -> None:
         self.step = step
 
-    def advance(self) -> list[dict[str, float]]:
-        """Take the pending actions. Returns the metrics of the episodes that ended.
+    def advance(self) -> Episodes:
+        """Take the pending actions. Returns the episodes that ended.
 
         If an environment hangs, every rank raises, and can still be saved at the step before.
         """
         ranks, hang = self._agent.ranks, None
         try:
-            rows, episodes = self._envs.step(self._actions)
-            transitions = len(self._actions) - int(np.count_nonzero(rows["is_first"]))
+            rows, transitions, episodes, last_rows = self._envs.step(self._actions)
         except HangError as error:
             transitions, hang = _HUNG, error
         if (transitions := ranks.add_up(transitions)) < 0:
@@ -52,17 +51,24 @@ class Collector:
                 self._envs.undo_step()
             raise next(filter(None, ranks.gather(hang)))
         self.step += transitions
-        self._refuse_non_finite(rows, "Environment {env} returned")
-        self._rows = rows
+        self._finite.confirm()  # of the step before, which the device has long finished
+        for checked in filter(None, (last_rows, rows)):
+            self._finite.check(checked, "Environment {env} returned", self.step)
+        self._rows, self._last_rows = rows, last_rows
         self._player.observe(rows)
         return episodes
 
     def act_and_store(self, at_random: bool) -> None:
-        wait_for(self._device)  # acting would, and that time is the last update's
+        if not isinstance(self._rows["is_first"], torch.Tensor):
+            wait_for(self._device)  # acting would, and that time is the last update's
         self._watch.lap("update")
         rows = self._act(at_random)
+        if self._last_rows:
+            rows = rows._replace(last=self._complete(self._last_rows, rows))
         self._watch.lap("act")
         self._store.add(rows)
+        if self._store.is_full:
+            self._finite.confirm()
         self._watch.lap("store")
 
     def after_updates(self, count: int) -> None:
@@ -70,6 +76,7 @@ class Collector:
         self._watch.lap("act")
 
     def state_dict(self) -> dict[str, Any]:
+        self._finite.confirm()
         own = {"actor": self._player.state_dict(), "actions": self._actions}
         return self._envs.state_dict() | own
 
@@ -84,26 +91,28 @@ class Collector:
     def _act(self, at_random: bool = False) -> Rows:
         """Choose the actions that the next `advance` takes. An episode's last row gets zeros."""
         rows, decision = self._rows, self._player.act(explore=True)
-        actions = decision.actions
-        if at_random:
-            actions = self._agent.spaces.actions.from_uniform(np.random.random(actions.shape))
-        self._refuse_non_finite({"actions": actions}, "For environment {env}, the agent returned")
+        actions = self._random_like(decision.actions) if at_random else decision.actions
+        source = "For environment {env}, the agent returned"
+        self._finite.check({"actions": actions}, source, self.step)
         if clash := rows.keys() & decision.extras.keys():
             raise ConfigError(f"The agent stores {sorted(clash)}, and so does the environment.")
-        self._actions = np.where(rows["terminated"] | rows["truncated"], np.float32(0), actions)
+        ended = rows["terminated"] | rows["truncated"]
+        if isinstance(actions, torch.Tensor):
+            self._actions = actions.masked_fill(ended, 0)
+        else:
+            self._actions = np.where(ended, np.float32(0), actions)
         return Rows(rows | {"actions": self._actions}, self._player.stacks, decision)
 
-    def _refuse_non_finite(self, rows: Arrays, source: str) -> None:
-        for key, array in rows.items():
-            if array.dtype.kind == "f" and not _is_finite(array):
-                env = self._envs.indices[np.argwhere(~np.isfinite(array))[0, 0]]
-                raise FrameworkError(
-                    f"{source.format(env=env)} NaN or infinity in '{key}' at step {self.step}. "
-                    "No checkpoint holds it."
-                )
+    def _random_like(self, actions: Any) -> Any:
+        layout = self._agent.spaces.actions
+        if not isinstance(actions, torch.Tensor):
+            return layout.from_uniform(np.random.random(actions.shape))
+        n, uniform = layout.n_continuous, torch.rand_like(actions)
+        counts = torch.tensor(layout.categories).to(actions.device, non_blocking=True)
+        return torch.cat([2 * uniform[:, :n] - 1, (uniform[:, n:] * counts).floor()], 1)
 
-
-def _is_finite(array: NDArray[np.float32]) -> bool:
-    if array.size > 32:
-        return bool(np.isfinite(array).all())
-    return math.isfinite(sum(array.ravel().tolist()))  # for a few numbers, Python is quicker
+    def _complete(self, last_rows: Columns, after: Rows) -> Rows:
+        """Give last rows the columns that the rows `after` them have."""
+        stacks, extras = self._player.look_back(last_rows, with_extras=bool(after.decision.extras))
+        actions = torch.zeros_like(self._actions)
+        return Rows(last_rows | {"actions": actions}, stacks, Decision(actions, {}, extras))

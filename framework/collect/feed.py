@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from framework.envs.protocol import Restored
+from framework.envs.protocol import Episodes, Restored
 
 
 class Feed(Protocol):
@@ -19,8 +19,8 @@ class Feed(Protocol):
     def start_at(self, step: int) -> None:
         """Go on counting from the step of a checkpoint."""
 
-    def advance(self) -> list[dict[str, float]]:
-        """Step the environments. Returns the metrics of each episode that has ended."""
+    def advance(self) -> Episodes:
+        """Step the environments. Returns the episodes that have ended."""
 
     def act_and_store(self, at_random: bool) -> None:
         """Choose the actions for the rows that `advance` brought, and store those rows."""
@@ -46,9 +46,9 @@ class OfflineFeed:
     def start_at(self, step: int) -> None:
         self.step = step
 
-    def advance(self) -> list[dict[str, float]]:
+    def advance(self) -> Episodes:
         self.step += 1
-        return []
+        return {}
 
     def act_and_store(self, at_random: bool) -> None: ...
 

@@ -2,20 +2,19 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from framework.agent import Agent, Tensors
+from framework.device.transfer import is_remote, may_have_any, where_rows
+from framework.envs.protocol import Columns
 from framework.errors import FrameworkError
 from framework.spaces.frames import stack_for_acting
-from framework.spaces.observations import Arrays
 
 
 class Decision(NamedTuple):
     """What an agent made of one step. Every value is `[n_envs, ...]`."""
 
-    actions: NDArray[np.float32]
+    actions: Any  # float32, of the same kind as the rows and on their device
     observation: Tensors  # as the agent saw it, on its device
     extras: Tensors  # the columns that the agent wants stored
 
@@ -31,27 +30,42 @@ class Player:
         self.agent, self.n_envs, self._device = agent, n_envs, device
         self._keys = (*agent.spaces.observations, "is_first")
         self._state = self._state_before = self._initial_state()
-        self._rows: Arrays = {}
-        self.stacks: Arrays = {}
+        self._rows: Columns = {}
+        self.stacks: Columns = {}
+        self._stacks_before: Columns = {}
 
-    def observe(self, rows: Arrays) -> None:
+    def observe(self, rows: Columns) -> None:
         """Take in the next row of each environment: its observations and `is_first`."""
-        self.stacks = stack_for_acting(self.agent.spaces, self.stacks, rows)
-        self._rows, self._state_before = rows | self.stacks, self._state
+        self._stacks_before, self._state_before = self.stacks, self._state
+        self.stacks = self._stacked(rows)
+        self._rows = rows | self.stacks
 
     def act(self, explore: bool) -> Decision:
         """Act on the latest rows. A second call chooses anew, as if it were the first."""
-        rows, state = self._rows, self._state_before
+        decision, self._state = self._decide(self._rows, explore)
+        return decision
+
+    def look_back(self, rows: Columns, with_extras: bool) -> tuple[Columns, Tensors]:
+        """The stacks and extra columns of rows that came just before the latest, and are done."""
+        stacks = self._stacked(rows)
+        return stacks, self._decide(rows | stacks, explore=True)[0].extras if with_extras else {}
+
+    def _stacked(self, rows: Columns) -> Columns:
+        spaces = self.agent.spaces
+        return stack_for_acting(spaces, self._stacks_before, rows, is_remote(rows["is_first"]))
+
+    def _decide(self, rows: Columns, explore: bool) -> tuple[Decision, Tensors]:
+        state, is_first = self._state_before, rows["is_first"]
+        are_tensors = isinstance(is_first, torch.Tensor)
+        convert: Any = torch.as_tensor if are_tensors else torch.from_numpy  # twice as quick
         with torch.inference_mode():
-            # Twice as quick as `to_tensors`, which also has to take tensors.
-            observation = {key: torch.from_numpy(rows[key]).to(self._device) for key in self._keys}
-            if state and rows["is_first"].any():
-                first = observation["is_first"]
+            observation = {key: convert(rows[key]).to(self._device) for key in self._keys}
+            if state and may_have_any(is_first):
                 state = {
-                    key: torch.where(first.view(-1, *[1] * (fresh.ndim - 1)), fresh, state[key])
+                    key: where_rows(observation["is_first"], fresh, state[key])
                     for key, fresh in self._initial_state().items()
                 }
-            actions, self._state, extras = self.agent.act(dict(observation), state, explore)
+            actions, state, extras = self.agent.act(dict(observation), state, explore)
         expected = (self.n_envs, self.agent.spaces.actions.size)
         if actions.shape != expected:
             raise FrameworkError(
@@ -59,7 +73,9 @@ class Player:
                 f"{tuple(actions.shape)}, and {expected} is needed: "
                 "[environments, spaces.actions.size]."
             )
-        return Decision(actions.float().numpy(force=True), observation, extras)
+        actions = actions.float()
+        chosen = actions.to(is_first.device) if are_tensors else actions.numpy(force=True)
+        return Decision(chosen, observation, extras), state
 
     def state_dict(self) -> dict[str, Any]:
         state = {key: tensor.cpu() for key, tensor in self._state.items()}
@@ -71,4 +87,4 @@ class Player:
 
     def _initial_state(self) -> Tensors:
         state = self.agent.initial_state(self.n_envs)
-        return {key: tensor.detach().to(self._device) for key, tensor in state.items()}
+        return {key: t.detach().to(self._device, non_blocking=True) for key, t in state.items()}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from framework.agent import Tensors
 from framework.collect.store import Rows
-from framework.device.transfer import to_arrays, upload
+from framework.device.transfer import storable, to_arrays, upload
 from framework.errors import FrameworkError
 from framework.spaces.observations import Arrays
 from sheeprl_buffers import Buffer
@@ -18,9 +18,9 @@ from sheeprl_buffers import Buffer
 class Rollout:
     """Writes rows in place into the tensors that the update will get.
 
-    What acting has put on an accelerator stays there: the observations and the agent's extras.
-    The other columns, and all of them on the CPU, are filled through NumPy, which takes a tenth
-    of the time for each write. The buffer holds rows only for a checkpoint's sake.
+    A batched simulator's rows stay where they are, and so does what acting has put on an
+    accelerator: the observations and the agent's extras. Other columns are filled through NumPy,
+    which takes a tenth of the time for each write. The buffer holds rows only for checkpoints.
 
     Attributes:
         n_rows: Of each environment, in a full rollout.
@@ -40,14 +40,14 @@ class Rollout:
     def add(self, rows: Rows) -> None:
         values: dict[str, Any] = rows.columns | rows.stacks
         _, observation, extras = rows.decision
-        if not self._is_on_host:
-            values = {key: _storable(extra) for key, extra in extras.items()} | values | observation
+        if not self._is_on_host or rows.are_tensors:
+            values = {key: storable(extra) for key, extra in extras.items()} | values | observation
         elif extras:
             values = to_arrays(extras) | values
         if not self._filled:
             self._begin(values)
         if extras or len(values) != len(self._columns):
-            self._check_fit(values)
+            refuse_misfit(self._columns, values, self._buffer.n_envs)
         for key, column in self._columns.items():
             column[self._filled] = values[key]
         self._filled += 1
@@ -60,6 +60,12 @@ class Rollout:
     def after_updates(self, act_again: Callable[[], Rows]) -> None:
         """The last row opens the next rollout, so the new policy chooses its action."""
         self.add(act_again())
+
+    def truncate_episodes(self) -> None:
+        if self._filled:
+            newest = {key: column[self._filled - 1] for key, column in self._columns.items()}
+            newest["truncated"] |= ~newest["terminated"]
+            newest["actions"][...] = 0
 
     def write_to_buffer(self) -> None:
         if self._filled:
@@ -74,11 +80,8 @@ class Rollout:
     def _begin(self, values: dict[str, Any]) -> None:
         """Each rollout gets new memory, as an agent may keep an earlier one."""
         restored, self._restored = self._restored, {}
-        if restored and restored.keys() != values.keys():
-            raise FrameworkError(
-                f"The saved rollout has the columns {sorted(restored)}, and the agent now stores "
-                f"{sorted(values)}. With buffer.checkpoint=False, a resume begins a new rollout."
-            )
+        if restored:
+            refuse_other_columns(restored, values)
         for key, value in values.items():
             is_tensor, shape = isinstance(value, Tensor), (self.n_rows, *value.shape)
             self._columns[key] = (
@@ -87,17 +90,6 @@ class Rollout:
             if (rows := restored.get(key)) is not None:
                 self._filled = len(rows)
                 self._columns[key][: len(rows)] = torch.from_numpy(rows) if is_tensor else rows
-
-    def _check_fit(self, values: dict[str, Any]) -> None:
-        """Writing in place would broadcast a wrong shape without a word."""
-        shapes = {key: tuple(value.shape) for key, value in values.items()}
-        needed = {key: (self._buffer.n_envs, *c.shape[2:]) for key, c in self._columns.items()}
-        for key in (key for key in shapes | needed if shapes.get(key) != needed.get(key)):
-            raise FrameworkError(
-                f"The agent stores '{key}' as {shapes.get(key, 'nothing')}, and the rollout needs "
-                f"{needed.get(key, 'nothing')}. Each call of act must return the same extra "
-                "columns, as [environments, ...]."
-            )
 
 
 class BufferedRollout(Rollout):
@@ -119,9 +111,32 @@ class BufferedRollout(Rollout):
         self._buffer.clear()
         super().after_updates(act_again)
 
+    def truncate_episodes(self) -> None:
+        self._buffer.truncate_episodes()
+
     def write_to_buffer(self) -> None: ...
 
     def read_from_buffer(self) -> None: ...
+
+
+def refuse_other_columns(saved: dict[str, Any], values: dict[str, Any]) -> None:
+    if saved.keys() != values.keys():
+        raise FrameworkError(
+            f"The saved rollout has the columns {sorted(saved)}, and the agent now stores "
+            f"{sorted(values)}. With buffer.checkpoint=False, a resume begins a new rollout."
+        )
+
+
+def refuse_misfit(columns: dict[str, Any], values: dict[str, Any], n_envs: int) -> None:
+    """Writing in place would broadcast a wrong shape without a word."""
+    shapes = {key: tuple(value.shape) for key, value in values.items()}
+    needed = {key: (n_envs, *column.shape[2:]) for key, column in columns.items()}
+    for key in (key for key in shapes | needed if shapes.get(key) != needed.get(key)):
+        raise FrameworkError(
+            f"The agent stores '{key}' as {shapes.get(key, 'nothing')}, and the rollout needs "
+            f"{needed.get(key, 'nothing')}. Each call of act must return the same extra "
+            "columns, as [environments, ...]."
+        )
 
 
 def _read(buffer: Buffer) -> Arrays:
@@ -130,8 +145,3 @@ def _read(buffer: Buffer) -> Arrays:
         key: rows.reshape(buffer.n_envs, -1, *rows.shape[1:]).swapaxes(0, 1).copy()
         for key, rows in (buffer.get_all_rows() if buffer.n_stored else {}).items()
     }
-
-
-def _storable(tensor: Tensor) -> Tensor:
-    """A snapshot has no bfloat16, and a resumed rollout must be of the same type."""
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach()

@@ -114,6 +114,7 @@ class Command:
         if "_target_" not in convert(dict, values.get("algo", {}), "algo"):
             experiments = ", ".join(self.files.options("exp"))
             raise ConfigError(f"Choose an experiment with exp=NAME: {experiments}.")
+        self._choose_id_or_factory(values["env"])
         return Config.from_dict(resolve(values))
 
     def named_code(self) -> list[Any]:
@@ -135,6 +136,17 @@ class Command:
             if not is_about_env and key not in _EVAL_KEYS:
                 raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
         return options
+
+    def _choose_id_or_factory(self, env: dict[str, Any]) -> None:
+        """An environment that the command names replaces the factory of a file or a checkpoint."""
+        if not (isinstance(env, dict) and env.get("make")):
+            return
+        names_factory = any(key.startswith("env.make") for key in self.edits)
+        chosen = self.files.inherited("env", self.choices["env"]) if "env" in self.choices else {}
+        if not names_factory and ("env.id" in self.edits or (chosen and not chosen.get("make"))):
+            env["make"] = None
+        elif env.get("id") == "???":
+            env["id"] = None
 
     def _add_edit(self, edit: _Override) -> None:
         """Adds an edit, which replaces the key's earlier ones back to the last removal."""

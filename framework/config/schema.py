@@ -9,6 +9,7 @@ from framework.config.checks import Count, Natural, Positive, Repeats, Rule, at_
 from framework.errors import ConfigError
 
 _MAX_PROCESSES = 1024  # of one kind, on one machine
+_PAIR = Rule("a pair, [low,high]", lambda value: len(value) == 2)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,24 @@ class EnvConfig:
     capture_video: bool
     timeout: Positive | None = 600
     stop_timeout: Positive | None = 15
+    vector: bool = False
+    make: dict[str, Any] | None = None
+    workers: Annotated[Count, at_most(_MAX_PROCESSES)] | Literal["auto"] = "auto"
+    autoreset_mode: Literal["next_step", "same_step", "disabled"] | None = None
+    single_instance: bool = False
+    action_bounds: Annotated[list[float | list[float]], _PAIR] | None = None
+
+
+#: The keys that say how environments are run and watched, and leave them the same environments.
+HOW_ENVS_RUN = (
+    "env.sync_env",
+    "env.workers",
+    "env.single_instance",
+    "env.timeout",
+    "env.stop_timeout",
+    "env.info_keys",
+    "env.capture_video",
+)
 
 
 @dataclass(frozen=True)
@@ -157,7 +176,8 @@ class Config:
             evaluation["episodes"] = (
                 0 if values.get("offline") and not evaluation.get("every") else 20
             )
-        return build(Config, values | {"buffer": buffer, "max_time": max_time, "eval": evaluation})
+        derived = {"buffer": buffer, "max_time": max_time, "eval": evaluation}
+        return build(Config, values | derived | {"env": _named_after_factory(values.get("env"))})
 
     def to_dict(self) -> dict[str, Any]:
         values = dataclasses.asdict(self)
@@ -169,6 +189,17 @@ class Config:
         values = self.to_dict()
         values["run_dir"] = values["checkpoint"]["resume_from"] = None
         return values
+
+
+def _named_after_factory(env: Any) -> Any:
+    """With `env.make`, the factory's name is the id, so that folders and messages show it."""
+    if not isinstance(env, dict) or env.get("make") is None:
+        return env
+    if not (isinstance(env["make"], dict) and "_target_" in env["make"]):
+        raise ConfigError("'env.make' needs a _target_, as in env.make._target_=module.factory.")
+    if env["make"].get("num_envs", env.get("num_envs")) != env.get("num_envs"):
+        raise ConfigError("'env.make.num_envs' differs from env.num_envs. Set only the latter.")
+    return env | {"id": str(env["make"]["_target_"])}
 
 
 def _seconds(duration: Any) -> Any:

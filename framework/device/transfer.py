@@ -25,6 +25,11 @@ def to_tensors(arrays: Mapping[str, Any], device: torch.device) -> Tensors:
     return {key: torch.as_tensor(array, device=device) for key, array in arrays.items()}
 
 
+def storable(tensor: torch.Tensor) -> torch.Tensor:
+    """A snapshot has no bfloat16, and a resumed row must be of the type that it was."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach()
+
+
 def to_arrays(tensors: Tensors) -> Arrays:
     return {
         key: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
@@ -66,6 +71,21 @@ def download(tensors: Tensors, device: torch.device) -> Callable[[], Arrays]:
 def is_asynchronous(device: torch.device) -> bool:
     """Whether the device is still at work long after a call has returned."""
     return device.type == "cuda"
+
+
+def is_remote(array: Any) -> bool:
+    """Whether reading an array or tensor would make the host wait for a device."""
+    return isinstance(array, torch.Tensor) and is_asynchronous(array.device)
+
+
+def may_have_any(flags: Any) -> bool:
+    """Whether a flag is set, or else they are on a device that we would have to wait for."""
+    return is_remote(flags) or bool(flags.any())
+
+
+def where_rows(mask: torch.Tensor, chosen: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+    """The rows of `chosen` where a `mask` of `[n, 1]` is set, and of `others` elsewhere."""
+    return torch.where(mask.view(-1, *[1] * (others.ndim - 1)), chosen, others)
 
 
 def wait_for(device: torch.device) -> None:

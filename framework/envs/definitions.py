@@ -51,8 +51,9 @@ class WithDefinitions:
         module, _, env_id = self._config.env.id.rpartition(":")
         spec = gym.registry.get(env_id) if module in ("", _MAIN) else None
         targets = [str(target) for _, target in find_targets(self._config.to_dict())]
-        if spec and isinstance(spec.entry_point, str):
-            targets.append(spec.entry_point.replace(":", "."))
+        for entry_point in (spec.entry_point, spec.vector_entry_point) if spec else ():
+            if isinstance(entry_point, str):
+                targets.append(entry_point.replace(":", "."))
         main = vars(sys.modules[_MAIN])
         objects = {name: main[name] for name in list(main) if f"{_MAIN}.{name}" in targets}
         try:

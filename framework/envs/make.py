@@ -1,15 +1,15 @@
 """Builds one Gymnasium environment from its config."""
 
+import importlib.util
 import inspect
 import json
 import logging
 import re
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
@@ -21,6 +21,7 @@ from framework.config.targets import (
     find_targets,
     import_module,
     instantiate,
+    locate,
     make_findable,
     parameters,
 )
@@ -47,14 +48,22 @@ _WRAPPED: weakref.WeakValueDictionary[int, CheckResults] = weakref.WeakValueDict
 
 def make_env(config: EnvConfig, render: bool = False) -> Env:
     """Build an environment with its wrappers. It gives the raw observations that a policy takes."""
-    spec = _find_spec(config.id)
+    spec = find_spec(config)
+    if spec.entry_point is None:
+        raise ConfigError(f"{config.id} exists only as a batched simulator. Set env.vector=True.")
+    for wrapper in spec.additional_wrappers:
+        make_findable(wrapper.entry_point.partition(":")[0])
+    creator = load_creator(spec.entry_point)
+    arguments = creator_arguments(creator, config, render or config.pixels, spec.kwargs)
+    if config.make:
+        spec = replace(spec, entry_point=_returning_one_env(creator, config.id))
     try:
         env = gym.make(
             spec,
             max_episode_steps=-1,  # ours is added below
             # The checker warns about style; what would harm a run is checked on every step.
             disable_env_checker=True,
-            **_arguments(spec, config, render or config.pixels),
+            **arguments,
         )
         _refuse_if_in_use(env, config)
         env = _WRAPPED[id(env.unwrapped)] = _wrap(env, config, spec)
@@ -69,6 +78,18 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
     except gym.error.DependencyNotInstalled as error:
         raise ConfigError(f"{config.id} needs another package: {error}") from None
     return env
+
+
+def _returning_one_env(factory: Callable[..., Any], name: str) -> Callable[..., Env]:
+    def make(**arguments: Any) -> Env:
+        if not isinstance(env := factory(**arguments), gym.Env):
+            raise ConfigError(
+                f"'env.make': {name} made a {type(env).__name__}, and no gymnasium.Env. A factory "
+                "of a batched simulator must take num_envs."
+            )
+        return env
+
+    return make
 
 
 def _refuse_if_in_use(env: Env, config: EnvConfig) -> None:
@@ -129,9 +150,11 @@ def spec_as_json(config: EnvConfig) -> str:
     Raises:
         ConfigError: No spec can describe it.
     """
+    if config.make or config.vector:
+        raise ConfigError("The run has env.make or env.vector.")
     if config.wrappers or config.action_repeat > 1 or config.pixels:
         raise ConfigError("The run has env.wrappers, env.action_repeat or env.pixels.")
-    spec = _find_spec(config.id)
+    spec = find_spec(config)
     kwargs = spec.kwargs | config.kwargs
     restored = json.loads(json.dumps(kwargs, default=lambda _: None, skipkeys=True))
     if any(find_targets(kwargs)) or repr(restored) != repr(kwargs):  # arrays have no plain `==`
@@ -155,12 +178,16 @@ def _importable_name(creator: Any) -> str:
     return f"{module}:{name}"
 
 
-def _find_spec(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
+def find_spec(config: EnvConfig) -> EnvSpec:
+    """The registered spec of `env.id`, or one made up for the factory in `env.make`."""
+    if config.make:
+        return EnvSpec(config.id, locate(config.make["_target_"], "env.make._target_"))
+    module, _, name = config.id.rpartition(":")
     load_suite(name)
     if module:
         import_module(module, "env.id")
-    if name not in gym.registry and re.fullmatch(r"\w+-v[04]", name) and find_spec("ale_py"):
+    is_like_atari = name not in gym.registry and re.fullmatch(r"\w+-v[04]", name)
+    if is_like_atari and importlib.util.find_spec("ale_py"):
         import_module("ale_py", "env.id")  # its older ids, such as Pong-v4, look like any other
     if name not in gym.registry:
         family = re.split("[-_]", name)[0] + "_"  # few enough to be listed, such as dmc/walker_
@@ -170,27 +197,33 @@ def _find_spec(env_id: str) -> EnvSpec:
     return gym.registry[name]
 
 
-def _arguments(spec: EnvSpec, config: EnvConfig, render: bool) -> dict[str, Any]:
-    creator: Any = spec.entry_point
-    for entry_point in creator, *(wrapper.entry_point for wrapper in spec.additional_wrappers):
-        if isinstance(entry_point, str):
-            make_findable(entry_point.partition(":")[0])
-    if isinstance(creator, str):
-        creator = load_env_creator(creator)
+def load_creator(entry_point: Any) -> Any:
+    """The class or function that an entry point names, which may be in the current folder."""
+    if isinstance(entry_point, str):
+        make_findable(entry_point.partition(":")[0])
+        entry_point = load_env_creator(entry_point)
     _quieten_simulators()
-    arguments = instantiate(config.kwargs, "env.kwargs")
+    return entry_point
+
+
+def creator_arguments(
+    creator: Any, config: EnvConfig, render: bool, given: Collection[str]
+) -> dict[str, Any]:
+    """The checked arguments in `env.kwargs` and `env.make`. The caller passes those in `given`."""
+    own = {name: value for name, value in (config.make or {}).items() if name != "_target_"}
+    arguments = instantiate(config.kwargs, "env.kwargs") | instantiate(own, "env.make")
     if render:
         if not _can_render(creator):
             raise ConfigError(
                 f"{config.id} cannot render to 'rgb_array', which pixels and videos need."
             )
         arguments["render_mode"] = "rgb_array"
-    given = spec.kwargs.keys() - arguments.keys()
+    key = "env.make" if config.make and not config.kwargs else "env.kwargs"
     try:
-        return check_arguments(creator, arguments, "env.kwargs", given=given)
+        return check_arguments(creator, arguments, key, given={*given} - arguments.keys())
     except ConfigError as error:
         hint = "To remove a key that the experiment set for its own environment: '~env.kwargs.KEY'."
-        raise ConfigError(f"{error} {hint}" if arguments else str(error)) from None
+        raise ConfigError(f"{error} {hint}" if config.kwargs else str(error)) from None
 
 
 def _can_render(creator: Any) -> bool:

@@ -3,10 +3,33 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+#: A batch of rows. Plain environments give NumPy arrays, and a batched simulator gives tensors.
+Columns = dict[str, Any]
+#: For each metric, such as `episode/return`, its values in some episodes that have ended.
+Episodes = dict[str, list[float]]
 
-from framework.spaces.observations import Arrays
+
+def join_episodes(earlier: Episodes, later: Episodes) -> Episodes:
+    return {key: earlier.get(key, []) + later.get(key, []) for key in earlier | later}
+
+
+class Step(NamedTuple):
+    """One step of all environments. Its arrays are the caller's to keep.
+
+    Attributes:
+        rows: Each preprocessed observation as `[n_envs, ...]`, `rewards` as float32 `[n_envs, 1]`,
+            and `is_first`, `terminated` and `truncated` as bool `[n_envs, 1]`. There are no
+            actions yet.
+        transitions: How many environments took their action, and were not reset instead.
+        episodes: Those that have ended. On an accelerator, they are reported one step late.
+        last_rows: Only if `Envs.gives_last_rows`. For each environment whose row here is
+            terminated or truncated, that row comes before the one in `rows`. Ignore the others.
+    """
+
+    rows: Columns
+    transitions: int
+    episodes: Episodes
+    last_rows: Columns | None = None
 
 
 class Restored(NamedTuple):
@@ -34,24 +57,23 @@ class Envs(Protocol):
     """A batch of `n_envs` environments, which turns a batch of actions into a batch of rows.
 
     There is no `reset`: an environment's first step, and its step after an episode's last row,
-    ignore the action and return the row of a reset. So each step gives one row for each.
+    ignore the action and return the row of a reset. So each step gives one row to act on for each.
     """
 
     @property
     def indices(self) -> Sequence[int]:
         """The `n_envs` numbers that these environments have among all of their rank's."""
 
-    def step(self, actions: NDArray[np.float32]) -> tuple[Arrays, list[dict[str, float]]]:
+    @property
+    def gives_last_rows(self) -> bool:
+        """Whether an episode's last row and the next one's first come in the same step."""
+
+    def step(self, actions: Any) -> Step:
         """Step every environment once.
 
         Args:
-            actions: The agent's flat vectors, `[n_envs, spaces.actions.size]`.
-
-        Returns:
-            The rows, and the metrics of each episode that has just ended, such as
-            `episode/return`. The rows hold each preprocessed observation as `[n_envs, ...]`,
-            `rewards` as float32 `[n_envs, 1]`, and `is_first`, `terminated` and `truncated` as
-            bool `[n_envs, 1]`. They have no actions yet, and their arrays are the caller's to keep.
+            actions: The agent's flat vectors, `[n_envs, spaces.actions.size]`, of the same kind
+                as the last rows.
 
         Raises:
             HangError: An environment did not answer in time. The steps that the others took are

@@ -29,8 +29,8 @@ from framework.state.stateful import list_briefly
 _ADVICE = "Giving them state_dict and load_state_dict avoids this"
 
 
-class Step(NamedTuple):
-    """One environment's part of a row, without the action that is yet to be chosen."""
+class Row(NamedTuple):
+    """One environment's row, without the action that is yet to be chosen."""
 
     observation: Arrays
     reward: float
@@ -74,13 +74,13 @@ class Stream:
         self._next_life: Arrays | None = None  # opens the next episode, while the game goes on
         self._replay = ReplayLog()
 
-    def step(self, action: NDArray[np.float32]) -> Step:
+    def step(self, action: NDArray[np.float32]) -> Row:
         """Take `action`, or ignore it and reset if the last row ended an episode."""
         if self._ended:
             return self._reset()
         if self._next_life is not None:
             observation, self._next_life = self._next_life, None
-            return Step(observation, 0.0, True, False, False, {})
+            return Row(observation, 0.0, True, False, False, {})
         decoded = self.spaces.actions.decode(action)
         raw, reward, terminated, truncated, info = self._env_step(decoded)
         reward, self._ended = as_number(reward, "reward"), bool(terminated or truncated)
@@ -89,7 +89,7 @@ class Stream:
         observation = self.spaces.preprocess(raw)
         if info.get(LIFE_LOST) and not self._ended:
             terminated, self._next_life = True, observation
-        step = Step(observation, reward, False, bool(terminated), bool(truncated), metrics)
+        step = Row(observation, reward, False, bool(terminated), bool(truncated), metrics)
         if self._layers.needs_replay and self._length <= self._replay_limit:
             replay = self._replay
             replay.actions += action.tobytes()
@@ -157,7 +157,7 @@ class Stream:
 
         return call
 
-    def _reset(self) -> Step:
+    def _reset(self) -> Row:
         is_first = self._seed is not None
         if self._layers.needs_replay:
             self._prepare_replay()
@@ -165,7 +165,7 @@ class Stream:
         self._seed, self._ended, self._length = None, False, 0
         if is_first and self._attributes:
             self._attributes.note_first_reset()
-        step = Step(self.spaces.preprocess(raw), 0.0, True, False, False, {})
+        step = Row(self.spaces.preprocess(raw), 0.0, True, False, False, {})
         self._replay.add_to_digest(step.observation, 0.0, False, False)
         return step
 

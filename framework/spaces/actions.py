@@ -103,6 +103,34 @@ class Actions:
         return decode
 
 
+def with_bounds(space: gym.Space[Any], low: Any, high: Any) -> gym.Space[Any]:
+    """`space` with each `Box` narrowed to `env.action_bounds`."""
+    if not Actions(space).n_continuous:
+        raise ConfigError(f"'env.action_bounds' is for continuous actions, and these are {space}.")
+
+    def narrowed(part: gym.Space[Any]) -> gym.Space[Any]:
+        if isinstance(part, spaces.Dict):
+            return spaces.Dict([(key, narrowed(item)) for key, item in part.items()])
+        if isinstance(part, spaces.Tuple):
+            return spaces.Tuple(map(narrowed, part))
+        return _narrowed_box(part, low, high) if isinstance(part, spaces.Box) else part
+
+    return narrowed(space)
+
+
+def _narrowed_box(box: spaces.Box, low: Any, high: Any) -> spaces.Box:
+    if any(np.ndim(bound) and len(bound) != box.low.size for bound in (low, high)):
+        raise ConfigError(
+            f"'env.action_bounds': a list needs one number for each of the {box.low.size} values "
+            f"of {box}."
+        )
+    low = np.maximum(box.low, np.resize(low, box.shape)).astype(box.dtype)
+    high = np.minimum(box.high, np.resize(high, box.shape)).astype(box.dtype)
+    if (low > high).any() or (low == high).all():
+        raise ConfigError(f"'env.action_bounds' leaves nothing of {box}. Give [low,high].")
+    return spaces.Box(low, high, dtype=box.low.dtype.type)
+
+
 def scale_of(box: spaces.Box) -> tuple[NDArray[np.float64], ...]:
     """The centre and radius that 0 and 1 stand for, then the lowest and highest values, flat."""
     low, high = box.low.ravel().astype(np.float64), box.high.ravel().astype(np.float64)

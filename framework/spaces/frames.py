@@ -3,31 +3,42 @@
 So four grey frames `[84, 84, 1]` make `[84, 84, 4]`, and two vectors `[3]` make `[6]`.
 """
 
+from typing import Any
+
 import numpy as np
+import torch
 from torch import Tensor
 
-from framework.spaces.observations import Arrays
 from framework.spaces.spaces import Spaces
 
+Frames = dict[str, Any]  # arrays or tensors
 
-def stack_for_acting(spaces: Spaces, stacks: Arrays, rows: Arrays) -> Arrays:
+
+def stack_for_acting(
+    spaces: Spaces, stacks: Frames, rows: Frames, is_remote: bool = False
+) -> Frames:
     """Each observation's stack `[n_envs, ...]` once the frame in `rows` has joined `stacks`.
 
     An episode's first frame fills its stack. Without stacking, the result is empty.
+    `is_remote` says that the rows are on an accelerator, where picking some would wait for it.
     """
     if spaces.frame_stack == 1:
         return {}
-    pushed, is_first = {}, rows["is_first"][:, 0]
+    pushed, is_first, depth = {}, rows["is_first"][:, 0], (spaces.frame_stack,)
+    xp: Any = torch if isinstance(is_first, Tensor) else np
     for key in spaces.observations:
         frame = rows[key]
         if key not in stacks:
-            pushed[key] = np.tile(frame, spaces.frame_stack)
+            pushed[key] = xp.tile(frame, depth)
             continue
         # One flat copy moves every frame down, far faster than slices of the last axis.
-        stack = pushed[key] = np.roll(stacks[key], -frame.shape[-1])
+        stack = xp.roll(xp.asarray(stacks[key], device=frame.device), -frame.shape[-1])
         stack[..., -frame.shape[-1] :] = frame
-        if is_first.any():
-            stack[is_first] = np.tile(frame[is_first], spaces.frame_stack)
+        if is_remote:
+            stack = frame.tile(depth).where(is_first.view(-1, *[1] * (frame.ndim - 1)), stack)
+        elif is_first.any():
+            stack[is_first] = xp.tile(frame[is_first], depth)
+        pushed[key] = stack
     return pushed
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from framework.config.schema import EnvConfig
-from framework.spaces.actions import Actions
+from framework.spaces.actions import Actions, with_bounds
 from framework.spaces.observations import Observations
 
 
@@ -23,6 +23,8 @@ class Spaces:
     def __init__(
         self, observation_space: gym.Space[Any], action_space: gym.Space[Any], config: EnvConfig
     ) -> None:
+        if config.action_bounds:
+            action_space = with_bounds(action_space, *config.action_bounds)
         self.observation_space, self.action_space = observation_space, action_space
         self.frame_stack = config.frame_stack
         self.preprocess = Observations(observation_space, config)

@@ -25,10 +25,10 @@ DEFAULT_SIZE = 1_000_000
 class BufferPlan:
     """Everything about a run's buffer that can be known before a file exists."""
 
-    def __init__(self, config: Config, agent: Agent, device: torch.device) -> None:
+    def __init__(self, config: Config, agent: Agent, device: torch.device, is_ragged: bool) -> None:
         self._config, self._agent = config, agent
         self.cls: Any = buffer_class(config)  # each subclass has a constructor of its own
-        self.rows = _count_rows(self.cls, config, agent)  # on each rank
+        self.rows = _count_rows(self.cls, config, agent, is_ragged)  # on each rank
         row = self.blank_row = _blank_row(agent, device)
         self.n_bytes = self.rows * sum(column.nbytes for column in row.values())
         self._options = _options(config, agent)
@@ -94,7 +94,7 @@ def _options(config: Config, agent: Agent) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
+def _count_rows(cls: type[Buffer], config: Config, agent: Agent, is_ragged: bool) -> int:
     learns_from, name = agent.learns_from, type(agent).__name__
     n_envs = config.env.num_envs * config.fabric.world_size
     if isinstance(learns_from, Rollouts):
@@ -103,7 +103,7 @@ def _count_rows(cls: type[Buffer], config: Config, agent: Agent) -> int:
                 f"{name} learns from the latest steps of every environment, in order, and "
                 f"{cls.__name__} keeps and drops whole episodes. Use buffer=replay."
             )
-        least = default = (learns_from.steps + 1) * n_envs
+        least = default = (learns_from.steps + 1) * n_envs * (2 if is_ragged else 1)
     else:
         least = (learns_from.length if isinstance(learns_from, Sequences) else 2) * n_envs
         least += (config.env.frame_stack - 1) * n_envs

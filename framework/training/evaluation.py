@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
 from framework.config.schema import EnvConfig, EvalConfig
+from framework.envs.batched.simulator import Simulator
 from framework.envs.make import opened_env
 from framework.envs.restore.layer_state import seed_spaces
 from framework.envs.watchdog import HangGuard
@@ -17,6 +19,7 @@ from framework.envs.wrappers import Env
 from framework.errors import FrameworkError
 from framework.policy import Policy
 from framework.state import randomness
+from framework.training.batched_evaluation import AfterStep, play_batch
 
 log = logging.getLogger(__name__)
 
@@ -51,29 +54,45 @@ def evaluate(
     config: EvalConfig,
     video: Path | None = None,
     must_stop: Callable[[], bool] = bool,
+    simulator: Simulator | None = None,
 ) -> Scores:
-    """Play episode `i` from `reset(seed=config.seed + i)`. No global generator is disturbed."""
-    scores, guard = Scores([], []), HangGuard("The evaluation's environment")
+    """Play in an environment of its own, or in `simulator`. No global generator is disturbed."""
+    guard, film = HangGuard("The evaluation's environment"), _Film(video)
+
+    def after_step(env: Any, is_filmed: bool) -> None:
+        if must_stop():
+            raise Interrupted
+        if is_filmed and film.has_room:
+            frame = guard.call(env.render)
+            film.add(frame[0] if simulator else frame, env.metadata.get("render_fps") or 30)
+
     with randomness.preserved():
         randomness.seed(config.seed)
-        with opened_env(env_config, video is not None, guard) as env:
-            seed_spaces(env, config.seed)
-            for i in range(config.episodes):
-                frames, length = [], 0
-                for length in _play(policy, env, guard, config.seed + i, config.max_episode_steps):
-                    if must_stop():
-                        raise Interrupted
-                    if video and i == 0 and length < _MAX_VIDEO_FRAMES:
-                        frame = Image.fromarray(np.asarray(guard.call(env.render)))
-                        frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
-                scores.returns.append(env.get_wrapper_attr("episode_score"))
-                scores.lengths.append(length)
-                if video and frames:
-                    _save_gif(video, frames, env.metadata.get("render_fps") or 30)
+        if simulator:
+            scores = Scores(*play_batch(policy, simulator, config, guard, after_step))
+        else:
+            with opened_env(env_config, video is not None, guard) as env:
+                scores = _play_in_turn(policy, env, config, guard, after_step)
+    film.save()
     if not np.isfinite(scores.returns).all():
         raise FrameworkError("The environment returned NaN or infinity in 'rewards' in evaluation.")
     if config.max_episode_steps in scores.lengths:
         log.warning("Episodes were cut at eval.max_episode_steps=%d.", config.max_episode_steps)
+    return scores
+
+
+def _play_in_turn(
+    policy: Policy, env: Env, config: EvalConfig, guard: HangGuard, after_step: AfterStep
+) -> Scores:
+    """Play episode `i` from `reset(seed=config.seed + i)`."""
+    scores = Scores([], [])
+    seed_spaces(env, config.seed)
+    for i in range(config.episodes):
+        length = 0
+        for length in _play(policy, env, guard, config.seed + i, config.max_episode_steps):  # noqa: B007
+            after_step(env, i == 0)
+        scores.returns.append(env.get_wrapper_attr("episode_score"))
+        scores.lengths.append(length)
     return scores
 
 
@@ -89,10 +108,29 @@ def _play(policy: Policy, env: Env, guard: HangGuard, seed: int, max_steps: int)
             return
 
 
-def _save_gif(path: Path, frames: list[Image.Image], fps: float) -> None:
-    duration = max(1000 / fps, 20)  # a GIF's shortest, in milliseconds
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        frames[0].save(path, save_all=True, append_images=frames[1:], duration=duration, loop=0)
-    except OSError as error:
-        log.warning("The video could not be written to %s: %s", path, error)
+class _Film:
+    """The frames of a GIF, which is written to `path` if there is one."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._fps = path, 30.0
+        self._frames: list[Image.Image] = []
+
+    @property
+    def has_room(self) -> bool:
+        return self._path is not None and len(self._frames) < _MAX_VIDEO_FRAMES
+
+    def add(self, pixels: Any, fps: float) -> None:
+        frame = Image.fromarray(np.asarray(pixels.cpu() if torch.is_tensor(pixels) else pixels))
+        self._frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
+        self._fps = fps
+
+    def save(self) -> None:
+        if not (self._path and self._frames):
+            return
+        first, *rest = self._frames
+        duration = max(1000 / self._fps, 20)  # a GIF's shortest, in milliseconds
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            first.save(self._path, save_all=True, append_images=rest, duration=duration, loop=0)
+        except OSError as error:
+            log.warning("The video could not be written to %s: %s", self._path, error)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from framework.distributed.ranks import Ranks
+from framework.envs.protocol import Episodes
 from framework.errors import FrameworkError
 
 _MAX_PENDING = 10_000  # updates whose metrics stay on the device, however rarely a run logs
@@ -26,9 +27,10 @@ class IntervalMetrics:
         self._sums: Sums = {}
         self._pending: list[tuple[int, list[str], torch.Tensor]] = []  # a step, names and values
 
-    def add_episode(self, metrics: Mapping[str, float]) -> None:
-        for key, value in metrics.items():
-            _add(self._sums, key, value)
+    def add_episodes(self, episodes: Episodes) -> None:
+        for key, values in episodes.items():
+            total, count = self._sums.get(key, (0.0, 0))
+            self._sums[key] = sum(values, total), count + len(values)
 
     def add_update(self, metrics: Mapping[str, Any], step: int) -> None:
         numbers = {key: _number(key, metric) for key, metric in metrics.items()}

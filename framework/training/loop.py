@@ -12,6 +12,8 @@ from typing import Any
 
 from framework.checkpoint.callback import failing_together
 from framework.checkpoint.checkpoint_folder import list_checkpoints, step_of
+from framework.config.schema import EvalConfig
+from framework.envs.batched.simulator import Simulator
 from framework.envs.watchdog import HangError, rescuing
 from framework.errors import ActorError, CheckpointError, ConfigError, FrameworkError
 from framework.policy import Policy, progress_at
@@ -19,6 +21,7 @@ from framework.report.metrics import MetricsLog
 from framework.state import randomness
 from framework.system.display import TrainingProgress
 from framework.system.signals import StopRequest
+from framework.training.batched_evaluation import second_or_borrowed
 from framework.training.evaluation import Interrupted, Scores, evaluate
 from framework.training.run import Run
 
@@ -135,20 +138,21 @@ class Loop:
         run, config = self._run, self._config
         first_step, last = run.step, False
         while not last:
-            before = run.step
+            before, updates = run.step, run.learner.updates
             self._iterate(progress)
             step = run.step
             if step == before:  # all environments reset; a step has one line, and one folder
                 continue
+            is_due = partial(self._is_due, before, run.learner.updates > updates)
             if before == first_step:
                 run.check_savable()
             finished = self.is_finished()
-            if finished or _is_crossed(config.logger.every, before, step):
+            if finished or is_due(config.logger.every):
                 self._write_metrics()
             every = config.logger.pictures_every
-            if every and (finished or _is_crossed(every, before, step)):
+            if every and (finished or is_due(every)):
                 self._write_pictures()
-            if _is_crossed(config.eval.every, before, step) and not finished:
+            if is_due(config.eval.every) and not finished:
                 self.evaluate()
             must_stop, is_checkpoint_old, has_save_failed = self._poll_ranks()
             if has_save_failed:
@@ -156,17 +160,23 @@ class Loop:
             last = finished or must_stop
             progress.show(step, last=last)
             run.watch.lap("log")
-            if last or is_checkpoint_old or _is_crossed(config.checkpoint.every, before, step):
+            if last or is_checkpoint_old or is_due(config.checkpoint.every):
                 self.checkpoint(must_succeed=last)
+
+    def _is_due(self, before: int, has_updated: bool, every: int | None) -> bool:
+        """An interval within a batched simulator's rollout comes once, after the update."""
+        if every and every < self._run.shortest_interval:
+            return has_updated
+        return _is_crossed(every, before, self._run.step)
 
     def _iterate(self, progress: TrainingProgress) -> None:
         """Step the environments, act, store the rows, and make the updates that are due."""
         run, feed = self._run, self._run.feed
         episodes = feed.advance()
         run.watch.lap("env")
-        for episode in episodes:
-            run.metrics.add_episode(episode)
-            progress.returns.append(episode["episode/return"])
+        if episodes:
+            run.metrics.add_episodes(episodes)
+            progress.returns.extend(episodes["episode/return"])
         feed.act_and_store(at_random=run.source.acts_at_random(feed.step))
         if updates := run.learner.learn(feed.step):
             feed.after_updates(updates)
@@ -193,13 +203,15 @@ class Loop:
         settings = dataclasses.replace(config.eval, episodes=1) if config.dry_run else config.eval
         run.agent.progress = progress_at(run.step, run.agent)
         try:
-            scores = evaluate(
-                Policy(run.agent, seed=settings.seed),
-                config.env,
-                settings,
-                video if config.env.capture_video else None,
-                self._stop.is_requested,
-            )
+            with self._simulator_to_evaluate_on(settings) as simulator:
+                scores = evaluate(
+                    Policy(run.agent, seed=settings.seed),
+                    config.env,
+                    settings,
+                    video if config.env.capture_video else None,
+                    self._stop.is_requested,
+                    simulator,
+                )
         finally:
             run.learner.set_progress(run.step)
         if config.eval.every:
@@ -207,6 +219,19 @@ class Loop:
                 run.keep_if_best(scores.summary()["mean"])
         metrics.write(run.step, scores.metrics())
         return scores
+
+    @contextmanager
+    def _simulator_to_evaluate_on(self, settings: EvalConfig) -> Iterator[Simulator | None]:
+        run = self._run
+        if not run.batched:
+            yield None
+            return
+        try:
+            with second_or_borrowed(run.batched, run.config.env, settings, run.fabric.device) as it:
+                yield it
+        finally:
+            if run.batched.needs_reset and not run.config.offline:
+                run.source.store.truncate_episodes()
 
     def _write_metrics(self) -> None:
         run = self._run

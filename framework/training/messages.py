@@ -49,6 +49,7 @@ def summary(run: Run) -> str:
     n_ranks, n_actors = run.ranks.count, run.config.actors.count
     on_each = f", on each of {n_ranks} ranks" * (n_ranks > 1)
     where = ", in subprocesses" * (not env.sync_env) + f", by {n_actors} actor(s)" * (n_actors > 0)
+    where += ", batched" * bool(run.batched)
     where += ", never stepped" * run.config.offline
     place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
     device = f"{run.fabric.device}" + " in bfloat16" * (
@@ -63,6 +64,19 @@ def summary(run: Run) -> str:
         "Run folder": run.folder,
     }
     return display.table(rows)
+
+
+def note_short_intervals(run: Run) -> None:
+    """Say which intervals are shorter than a rollout. Only `logger.every` is often so."""
+    config = run.config
+    intervals = {"checkpoint.every": config.checkpoint.every, "eval.every": config.eval.every}
+    for key, every in intervals.items():
+        if every and every < run.shortest_interval:
+            log.warning(
+                "%s=%s is less than a rollout of %s steps, so one follows each update. That may "
+                "take much of the run's time.",
+                *(key, f"{every:_}", f"{run.shortest_interval:,}"),
+            )
 
 
 def warn_of_idle_keys(config: Config) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from framework.agent import Rollouts
 from framework.checkpoint.callback import restore_buffer
 from framework.checkpoint.checkpoint_folder import Checkpoint
+from framework.config.schema import HOW_ENVS_RUN
 from framework.data import loading
 from framework.device import exactness
 from framework.envs.protocol import Restored
@@ -15,15 +16,10 @@ from framework.training.run import Run
 
 log = logging.getLogger(__name__)
 
-# Changing any other `env` key makes other environments, which cannot take over the open episodes.
-_HARMLESS_ENV_KEYS = (
-    "env.sync_env",
-    "env.info_keys",
-    "env.capture_video",
-    "env.timeout",
-    "env.stop_timeout",
+# With one of these changed, the saved rollout has another shape, or may have another layout.
+_ROLLOUT_KEYS = re.compile(
+    r"env\.(num_envs|vector|make|autoreset_mode)|algo\.rollout_steps|actors\.count|.* of ranks"
 )
-_ROLLOUT_KEYS = {"env.num_envs", "algo.rollout_steps", "actors.count", "the number of ranks"}
 # With one of these changed, a batch that was sampled ahead may have another shape or other rows.
 _BATCH_KEYS = re.compile(
     r"algo\.(?!total_steps|graphs|compile|replay_ratio)|buffer\.(?!memmap|checkpoint|device)"
@@ -80,13 +76,15 @@ def load_data(run: Run) -> None:
 def _env_changes(run: Run, n_ranks: int) -> list[str]:
     """What the command has changed that keeps the saved environments from going on."""
     changes = run.start.changes
-    found = [key for key in changes if key.startswith("env.") and key not in _HARMLESS_ENV_KEYS]
+    found = [key for key in changes if key.startswith("env.") and key not in HOW_ENVS_RUN]
     found += changes.keys() & {"actors.count"}
     return found + ["the number of ranks"] * (n_ranks != run.ranks.count)
 
 
 def _resume_buffer(run: Run, checkpoint: Checkpoint, changed: list[str]) -> None:
     is_rollout = isinstance(run.agent.learns_from, Rollouts)
+    is_new_simulator = run.batched and "env.id" in changed
+    has_new_layout = is_new_simulator or any(map(_ROLLOUT_KEYS.match, changed))
     if not checkpoint.buffers:
         run.source.begin_warm_up(run.step)
         log.warning(
@@ -95,7 +93,7 @@ def _resume_buffer(run: Run, checkpoint: Checkpoint, changed: list[str]) -> None
         )
         if run.config.buffer.load_from:
             load_data(run)
-    elif is_rollout and (run.config.actors.count or _ROLLOUT_KEYS.intersection(changed)):
+    elif is_rollout and (run.config.actors.count or has_new_layout):
         log.info("A new rollout begins, in place of the unfinished one.")
     else:
         _restore_buffer(run, checkpoint)

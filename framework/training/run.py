@@ -22,7 +22,8 @@ from framework.config.schema import Config
 from framework.device import exactness, transfer
 from framework.distributed.cluster import lone_fabric
 from framework.distributed.ranks import Ranks
-from framework.envs.factory import make_envs
+from framework.envs.factory import make_batched_envs, make_envs
+from framework.envs.implementations.batched import BatchedEnvs
 from framework.envs.make import read_spaces
 from framework.envs.protocol import Envs
 from framework.errors import CheckpointError, ConfigError, FrameworkError
@@ -36,11 +37,20 @@ from framework.training.sources import make_source
 from framework.training.start import Start
 
 
-def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent, BufferPlan]:
-    """Build the agent and plan its buffer, which shows whether they suit the environment."""
+def try_parts(
+    config: Config, device: torch.device, ranks: Ranks, stack: ExitStack
+) -> tuple[Agent, BufferPlan, BatchedEnvs | None]:
+    """Build the agent and plan its buffer, which shows whether they suit the environment.
+
+    A batched simulator may allow no second instance, so the one that shows its spaces is kept.
+    """
     seed = randomness.derive(config.seed, "globals", rank=ranks.index)
     randomness.seed(seed)
-    spaces = read_spaces(config.env, render=config.env.capture_video)
+    batched = make_batched_envs(config, ranks.index, device)
+    if batched:
+        spaces = stack.enter_context(closing(batched)).simulator.spaces
+    else:
+        spaces = read_spaces(config.env, render=config.env.capture_video)
     randomness.seed(seed)  # whatever the environment drew
     agent = make_agent(config.algo, spaces).to(device).eval()
     agent.ranks, agent.rows_lag = ranks, config.actors.count > 0
@@ -53,16 +63,20 @@ def try_parts(config: Config, device: torch.device, ranks: Ranks) -> tuple[Agent
     ranks.broadcast([*agent.parameters(), *agent.buffers()])
     if config.actors.count:
         transfer.check_device(config.actors.device, "actors.device")
-    return agent, BufferPlan(config, agent, device)
+    is_ragged = bool(batched and batched.gives_last_rows)
+    return agent, BufferPlan(config, agent, device, is_ragged), batched
 
 
 class Run:
     """One rank's parts of a run. All ranks must make each call but `keep_if_best`.
 
     Attributes:
+        batched: The environments, if they are a batched simulator, which evaluation may borrow.
         feed: Puts rows into the source's store.
         source: Makes batches of them.
         learner: Updates the agent on those.
+        shortest_interval: The steps of a batched simulator's rollout, within which the weights
+            stay as they are, so that there is nothing new to log, evaluate or save. Otherwise 0.
         owes_evaluation: A signal does not wait for an evaluation, so the resume makes it up.
     """
 
@@ -73,7 +87,7 @@ class Run:
         keep_last = config.checkpoint.keep_last
         self.checkpoints = BackgroundCheckpoints(folder / CHECKPOINTS, keep_last, fabric)
         seen = list_checkpoints(self.checkpoints.folder)
-        self.agent, self.plan = try_parts(config, fabric.device, ranks)
+        self.agent, self.plan, self.batched = try_parts(config, fabric.device, ranks, stack)
         self._start_state = self._read_start_state()
         envs = self._start_envs(stack)  # before any lock is taken, which workers would inherit
         self._claim_folder(seen, stack)
@@ -82,12 +96,17 @@ class Run:
         stack.enter_context(self.checkpoints)  # so that a save ends before the buffer is closed
         self.watch = Stopwatch()
         self.metrics = IntervalMetrics(defers=transfer.is_asynchronous(fabric.device))
-        self.source = make_source(config, self.agent, self.buffer, fabric.device, self.watch)
+        is_ragged = bool(envs and envs.gives_last_rows)
+        self.source = make_source(
+            config, self.agent, self.buffer, fabric.device, self.watch, is_ragged
+        )
         self.feed = stack.enter_context(closing(self._make_feed(envs)))
         self.learner = Learner(self.agent, self.source, fabric, self.metrics, self.watch)
         self.trainables = Trainables(self.agent)
         self.conditions = exactness.conditions(config, fabric)
         self.owes_evaluation = False
+        has_rollouts = self.batched and not isinstance(self.agent.learns_from, Replay)
+        self.shortest_interval = self.source.first_update_step if has_rollouts else 0
 
     @property
     def step(self) -> int:
@@ -170,6 +189,8 @@ class Run:
         """This process's own environments, unless actors have them or there are none."""
         if self.config.actors.count or self.config.offline:
             return None
+        if self.batched:
+            return self.batched
         envs = make_envs(self.config, range(self.config.env.num_envs), self.ranks.index)
         return stack.enter_context(closing(envs))
 

@@ -101,7 +101,8 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         if loop.is_finished():
             if run.learner.updates == 0 and ranks.index == 0:
                 log.warning("The run ended before its first update, so the agent is untrained.")
-            run.feed.close()  # some simulators allow only so many instances
+            if not run.batched:  # which the evaluation may have to borrow
+                run.feed.close()  # some simulators allow only so many instances
             if scores := loop.evaluate():
                 log.info("%s", scores)
             if metrics and not run.config.dry_run:
@@ -159,6 +160,7 @@ def _begin(run: Run, arguments: Sequence[str]) -> None:
         restore.load_data(run)  # before the summary names a folder: refused data leaves none
     log.info("%s", messages.summary(run))
     messages.warn_of_idle_keys(run.config)
+    messages.note_short_intervals(run)
     if start.resumes:
         log.info("%s from %s.", "Forking" if start.is_fork else "Resuming", start.resumes.path)
         messages.list_changes(start)

@@ -1,4 +1,4 @@
-"""One file for each implementation of `Envs`. Add another here, and pick it in `envs/factory.py`.
+"""One file for each implementation of `Envs`. A new simulator needs none: see `envs/suites`.
 
 It may import all of `envs` but `factory`.
 """

@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from framework.config.schema import Config
-from framework.envs.protocol import Restored
+from framework.envs.protocol import Episodes, Restored, Step
 from framework.envs.stream import Stream, without_episode
 from framework.envs.watchdog import HangError, HangGuard
-from framework.spaces.observations import Arrays
 from framework.state import randomness
 
 log = logging.getLogger(__name__)
@@ -24,13 +23,15 @@ Results = dict[int, Any]  # by the position of a stream in its batch
 class StreamBatch(ABC):
     """Implements `Envs` with one stream for each environment. A subclass says where they run."""
 
+    gives_last_rows = False
+
     def __init__(self, indices: Sequence[int], guards: Sequence[HangGuard]) -> None:
         self.indices, self._guards = indices, guards
         self._pending_steps: Results = {}  # taken already, for the next `step` to return
         self._last_steps: Results = {}
         self._last_saved: Sequence[dict[str, Any]] = [{}] * len(indices)
 
-    def step(self, actions: NDArray[np.float32]) -> tuple[Arrays, list[dict[str, float]]]:
+    def step(self, actions: NDArray[np.float32]) -> Step:
         steps = self._pending_steps
         self._call_streams(Stream.step, steps, actions)
         self._last_steps, self._pending_steps = steps, {}
@@ -39,7 +40,11 @@ class StreamBatch(ABC):
         rows["rewards"] = np.array(rewards, np.float32)[:, None]
         columns = np.array(flags)[..., None]
         rows["is_first"], rows["terminated"], rows["truncated"] = columns[0], columns[1], columns[2]
-        return rows, [episode for episode in metrics if episode]
+        episodes: Episodes = {}
+        for episode in filter(None, metrics):
+            for key, value in episode.items():
+                episodes.setdefault(key, []).append(value)
+        return Step(rows, flags[0].count(False), episodes)
 
     def undo_step(self) -> None:
         self._pending_steps = self._last_steps

@@ -17,12 +17,20 @@ __all__ = ["Source", "make_source"]
 
 
 def make_source(
-    config: Config, agent: Agent, buffer: Buffer, device: torch.device, watch: Stopwatch
+    config: Config,
+    agent: Agent,
+    buffer: Buffer,
+    device: torch.device,
+    watch: Stopwatch,
+    is_ragged: bool = False,
 ) -> Source:
-    """The source of what `agent.learns_from` describes."""
+    """The source of what `agent.learns_from` describes.
+
+    With `is_ragged`, some environments may add two rows in one step.
+    """
     match agent.learns_from:
         case Rollouts() as rollouts:
-            return RolloutSource(rollouts, config, agent, buffer, device, watch)
+            return RolloutSource(rollouts, config, agent, buffer, device, watch, is_ragged)
         case Sequences() as sequences:
             return SequenceSource(sequences, config, agent, buffer, device, watch)
         case transitions:

@@ -69,7 +69,8 @@ class ReplaySource(ABC, Generic[AnyReplay]):
         device: torch.device,
         watch: Stopwatch,
     ) -> None:
-        self.replay, self.buffer, self.store = replay, buffer, ReplayStore(buffer)
+        self.replay, self.buffer = replay, buffer
+        self.store = ReplayStore(buffer, is_on_device=bool(config.buffer.device))
         self._agent, self._device, self._watch = agent, device, watch
         self._dry_run, self._lags = config.dry_run, transfer.is_asynchronous(device)
         self._schedule = Schedule()

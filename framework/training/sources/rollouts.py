@@ -6,9 +6,11 @@ from typing import Any
 import torch
 
 from framework.agent import Agent, Rollouts, Tensors
+from framework.collect.ragged_rollout import RaggedRollout
 from framework.collect.rollout import BufferedRollout, Rollout
 from framework.config.schema import Config
 from framework.device.transfer import wait_for
+from framework.errors import ConfigError
 from framework.report.metrics import Stopwatch
 from sheeprl_buffers import Buffer, EnvIndependentReplayBuffer, ReplayBuffer, SequentialReplayBuffer
 
@@ -26,10 +28,20 @@ class RolloutSource:
         buffer: Buffer,
         device: torch.device,
         watch: Stopwatch,
+        is_ragged: bool,
     ) -> None:
-        needs_buffer = config.actors.count or type(buffer) not in _KEEP_ROWS_AS_GIVEN
-        kind = BufferedRollout if needs_buffer else Rollout
-        self.store = kind(buffer, rollouts.steps + 1, device)
+        is_own_class, n_rows = type(buffer) not in _KEEP_ROWS_AS_GIVEN, rollouts.steps + 1
+        self.store: Rollout | RaggedRollout
+        if is_ragged and is_own_class:
+            raise ConfigError(
+                f"{config.env.id} resets a member in the step that ends its episode. Its rollouts "
+                f"cannot pass through {type(buffer).__name__}, so use buffer=replay."
+            )
+        if is_ragged:
+            self.store = RaggedRollout(buffer, n_rows, device, agent.ranks)
+        else:
+            kind = BufferedRollout if config.actors.count or is_own_class else Rollout
+            self.store = kind(buffer, n_rows, device)
         self.first_update_step = rollouts.steps * buffer.n_envs * agent.ranks.count
         self._total_steps, self._device, self._watch = agent.settings.total_steps, device, watch
 

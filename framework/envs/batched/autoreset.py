@@ -1,0 +1,120 @@
+"""Turns the steps of a batched simulator into rows, in each of the three autoreset modes.
+
+An action earns a reward and ends an episode at the observation F. The next episode starts at S.
+
+| Mode | The step that ends it returns | S comes from | Rows |
+|---|---|---|---|
+| Next-step | F | the next step, which ignores the action | One in each step |
+| Same-step | S, with F in `info` | that step | Two at once |
+| Disabled | F | a reset of those members | Two at once |
+"""
+
+import logging
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium.vector import AutoresetMode
+from torch import Tensor
+
+from framework.device.transfer import may_have_any, where_rows
+from framework.envs.batched.simulator import Result, Simulator, Tensors
+
+log = logging.getLogger(__name__)
+
+_FINAL_KEYS = ("final_obs", "final_observation")
+
+
+class Outcome(NamedTuple):
+    """One step of all members. See `protocol.Step` for the rows."""
+
+    rows: Tensors
+    last_rows: Tensors | None
+    #: For statistics, each `[num_envs, 1]`: `scores`, whether the episode `ended`, and `info/KEY`.
+    episode: Tensors
+
+
+class Autoreset:
+    """Follows the members of a simulator from one episode to the next."""
+
+    def __init__(self, simulator: Simulator, warns: bool = True) -> None:
+        self._simulator = simulator
+        self._ended = torch.empty(0)  # in the next-step mode, whose next row is a first one
+        self._observation: Tensors = {}  # in the same-step mode, to stand in for a lost final one
+        self._watches_for_loss = warns
+
+    def reset(self, seed: int) -> Tensors:
+        """The first row of each member."""
+        simulator = self._simulator
+        self._observation = simulator.reset(seed)
+        no = torch.zeros(simulator.num_envs, 1, dtype=torch.bool, device=simulator.device)
+        self._ended = no
+        return _rows(self._observation, no.float(), ~no, no, no)
+
+    def step(self, actions: Tensor) -> Outcome:
+        result = self._simulator.step(actions)
+        episode = self._simulator.read_info(result.info)
+        if self._simulator.mode is AutoresetMode.NEXT_STEP:
+            rows = self._next_step_rows(result)
+            scores = result.scores.masked_fill(rows["is_first"], 0)
+            return Outcome(rows, None, episode | {"scores": scores, "ended": self._ended})
+        ended = result.terminated | result.truncated
+        episode |= {"scores": result.scores, "ended": ended}
+        return Outcome(*self._same_step_rows(result, ended), episode)
+
+    def state_dict(self) -> dict[str, Any]:
+        needs_observation = self._simulator.mode is AutoresetMode.SAME_STEP
+        return {"ended": self._ended, "observation": self._observation if needs_observation else {}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = self._simulator.device
+        self._ended = state["ended"].to(device)
+        self._observation = {key: value.to(device) for key, value in state["observation"].items()}
+
+    def _next_step_rows(self, result: Result) -> Tensors:
+        is_first, has_acted = self._ended, ~self._ended
+        terminated, truncated = result.terminated & has_acted, result.truncated & has_acted
+        self._ended = terminated | truncated
+        rewards = result.rewards.masked_fill(is_first, 0)
+        return _rows(result.observation, rewards, is_first, terminated, truncated)
+
+    def _same_step_rows(self, result: Result, ended: Tensor) -> tuple[Tensors, Tensors | None]:
+        """The rows to act on, and the last rows that come before them."""
+        no, last_rows, observation = torch.zeros_like(ended), None, result.observation
+        is_disabled = self._simulator.mode is AutoresetMode.DISABLED
+        if ended.any() if is_disabled else may_have_any(ended):
+            if is_disabled:
+                final, first = observation, self._simulator.reset_members(ended[:, 0])
+                observation = _where(ended, first, final)
+            else:
+                final = _where(ended, self._final_observation(result, ended), observation)
+            last_rows = _rows(final, result.rewards, no, result.terminated, result.truncated)
+        self._observation = observation
+        return _rows(observation, result.rewards.masked_fill(ended, 0), ended, no, no), last_rows
+
+    def _final_observation(self, result: Result, ended: Tensor) -> Tensors:
+        for key in _FINAL_KEYS:
+            if (final := result.info.get(key)) is not None:
+                self._watches_for_loss = False
+                return self._simulator.read_final(final, ended, result.observation)
+        # This waits for the device, but only until the first episode has ended.
+        if self._watches_for_loss and ended.any():
+            self._watches_for_loss = False
+            log.warning(
+                "%s resets a member in the step that ends its episode, and gives no "
+                "info['final_obs']. The observation before it stands in for the final one, so the "
+                "value at a time limit is approximate, and a world model learns one false "
+                "transition in each episode.",
+                self._simulator.name,
+            )
+        return self._observation
+
+
+def _rows(
+    observation: Tensors, rewards: Tensor, is_first: Tensor, terminated: Tensor, truncated: Tensor
+) -> Tensors:
+    flags = {"is_first": is_first, "terminated": terminated, "truncated": truncated}
+    return observation | {"rewards": rewards} | flags
+
+
+def _where(mask: Tensor, chosen: Tensors, others: Tensors) -> Tensors:
+    return {key: where_rows(mask, chosen[key], others[key]) for key in others}

@@ -122,6 +122,21 @@ class Restorable(Many):
         self.flags.copy_(state["flags"])
 
 
+class Pushing(Restorable):
+    """Its actions are unbounded, and it draws from `np_random`."""
+
+    single_action_space = gym.spaces.Box(-np.inf, np.inf, (2,))
+    pushes: ClassVar = []
+
+    def reset(self, *, seed=None, options=None):
+        VectorEnv.reset(self, seed=seed)
+        return super().reset(options=options)
+
+    def step(self, actions):
+        self.pushes.append(actions)
+        return super().step(actions.sum(1) + self.np_random.random())
+
+
 def only_one(num_envs, restorable=False, mode="same_step"):
     """As Isaac Lab, it allows one instance in the life of a process."""
     if Many.alive:

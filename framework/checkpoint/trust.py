@@ -24,7 +24,8 @@ _BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,
     r"buffer\.sampler": (Prioritized, WithoutReplacement),
-    r"env\.wrappers\.\d+": gym.Wrapper,
+    r"env\.make": (gym.Env, gym.vector.VectorEnv),
+    r"env\.wrappers\.\d+": (gym.Wrapper, gym.vector.VectorWrapper),
 }
 
 

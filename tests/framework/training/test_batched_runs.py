@@ -2,40 +2,21 @@
 
 import json
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import framework
 from framework.cli import main
+from framework.config.command import Command
 from framework.device import transfer
-from tests import simulators
 from tests.runs import ALGOS, TINY, differences, halfway, metrics, rows, steps
-from tests.simulators import MODES, NOTING, Many, length_of, made_by
+from tests.simulators import MODES, NOTING, Many, Pushing, length_of, made_by
+
+pytestmark = pytest.mark.usefixtures("noted")
 
 SAVES = ["algo.total_steps=150", "checkpoint.every=70", "checkpoint.keep_last=null"]
 CLIP = "env.wrappers=[{_target_:gymnasium.wrappers.vector.ClipReward,max_reward:0.5}]"
-
-
-class Pushing(simulators.Restorable):
-    """Its actions are unbounded, and it draws from `np_random`."""
-
-    single_action_space = gym.spaces.Box(-np.inf, np.inf, (2,))
-    pushes: list = []  # noqa: RUF012
-
-    def reset(self, *, seed=None, options=None):
-        gym.vector.VectorEnv.reset(self, seed=seed)
-        return super().reset(options=options)
-
-    def step(self, actions):
-        self.pushes.append(actions)
-        return super().step(actions.sum(1) + self.np_random.random())
-
-
-@pytest.fixture(autouse=True)
-def _pushing(monkeypatch, noted):
-    monkeypatch.setattr(simulators, "Pushing", Pushing, raising=False)
 
 
 def pushing(mode):
@@ -134,7 +115,7 @@ def test_evaluation_borrows_the_only_instance_and_leaves_no_trace(capsys):
     alone = framework.train([*NOTING, *made_by("Many"), "algo.total_steps=200"])
     np.testing.assert_equal(rows(run), rows(alone))
     Many.alive.clear()
-    assert main(["eval", str(run)]) == 0
+    assert main(["eval", str(run), *made_by("only_one")]) == 0
 
 
 @pytest.mark.parametrize("rollout_steps", [0, 10])
@@ -159,9 +140,7 @@ def test_what_is_due_within_a_rollout_comes_once_after_its_update(capsys):
     assert "checkpoint.every=10 is less than a rollout of 400 steps" in capsys.readouterr().err
 
 
-def test_an_environment_that_the_command_names_replaces_the_factory(tmp_path):
-    from framework.config.command import Command
-
+def test_an_environment_that_the_command_names_replaces_the_factory():
     saved = Command([*NOTING, *made_by("Many")]).config().to_stored()
     assert saved["env"]["id"] == "tests.simulators.Many"
     for words in (["env=pendulum"], ["env.id=Pendulum-v1"]):

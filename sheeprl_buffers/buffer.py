@@ -1,7 +1,7 @@
 """The methods that every buffer class has. Each hands its work to one of the folders."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
@@ -33,7 +33,7 @@ class Buffer(Picklable, ABC):
     - `sampler`: `Prioritized(...)` or `WithoutReplacement()`; otherwise draws are uniform.
     - `eviction`: "oldest" or "random", of a ring's rows or an `EpisodeBuffer`'s episodes.
     - `frame_stack`: samplers give `obs_keys` as `[..., frame_stack, *frame]`, oldest first.
-    - `device`: keeps the rows on a torch device, and samplers give tensors.
+    - `device`: keeps the rows on a torch device; `add` takes tensors, and samplers give them.
     - `shared`: child processes add to and sample from the same rows. Only on a ring.
     - `meta_fields`: like `fields`, with one value an episode. Only on an `EpisodeBuffer`, as are:
     - `validation`: the fraction of episodes that is sampled only inside `validating()`.
@@ -122,8 +122,9 @@ class Buffer(Picklable, ABC):
         With several environments, a step is `[len(_envs), ...]`. Where there are no columns yet,
         the values are taken as one step, and fix them.
         """
-        chosen = None if _envs is None else list(_envs)
+        chosen = _envs if _envs is None or isinstance(_envs, Sized) else list(_envs)
         n_envs = self.n_envs if chosen is None else len(chosen)
+        values = self._core.storage.from_input(values, self._core.meta.types)
         self._row_writer.add(steps.shape_steps(self._core, values, n_envs), chosen)
 
     @locked

@@ -14,6 +14,10 @@ _WHOLE, _NUMBER = (int, np.integer), (int, float, np.number)  # a union would be
 _MAX_PRIORITY = float(np.finfo(np.float32).max)
 
 
+class RowsOnDevice:
+    """Rows with an array's `dtype`, `shape` and `reshape`, whose values no check may read."""
+
+
 def check_positive(**sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, _WHOLE) or size <= 0:
@@ -46,12 +50,17 @@ def check_choice(choices: tuple[str, ...], **values: object) -> None:
 def as_envs(envs: Iterable[int] | None, n_envs: int) -> Array:
     if envs is None:
         return np.arange(n_envs)
-    chosen = list(envs)
-    if len(set(chosen)) < len(chosen) or not all(
-        isinstance(env, _WHOLE) and 0 <= env < n_envs for env in chosen
-    ):
+    chosen = as_array(envs if hasattr(envs, "dtype") else list(envs))
+    if chosen.size and not _are_distinct_below(chosen, n_envs):
         raise ValueError(f"Environments must be distinct, from 0 to {n_envs - 1}; got {chosen}.")
-    return np.array(chosen, np.int64)
+    return chosen.astype(np.int64)
+
+
+def _are_distinct_below(numbers: Array, bound: int) -> bool:
+    if numbers.ndim != 1 or numbers.dtype.kind not in "iu":
+        return False
+    rising = np.sort(numbers)
+    return rising[0] >= 0 and rising[-1] < bound and not np.count_nonzero(rising[1:] == rising[:-1])
 
 
 def as_keys(keys: Iterable[str] | None, types: Mapping[str, RowType], name: str) -> list[str]:
@@ -72,8 +81,10 @@ def as_array(value: Any) -> Array:
     return np.asarray(value)
 
 
-def as_values(key: str, value: Any, row_type: RowType | None, default_dtype: DTypeLike) -> Array:
+def as_values(key: str, value: Any, row_type: RowType | None, default_dtype: DTypeLike) -> Any:
     """Python's floats have no dtype of their own, so in a new column they get the default one."""
+    if isinstance(value, RowsOnDevice):
+        return value
     try:
         array = as_array(value)
     except ValueError as error:
@@ -145,7 +156,8 @@ def as_steps(data: object) -> Batch:
         raise ValueError(f"Expected a dict of NumPy arrays with a key or more, got {data!r:.80}.")
     for key, value in data.items():
         check_column_key(key)
-        if not isinstance(value, np.ndarray | MemmapArray) or value.dtype.kind not in "biufc":
+        is_array = isinstance(value, (np.ndarray, MemmapArray, RowsOnDevice))
+        if not is_array or value.dtype.kind not in "biufc":
             kind = f"{type(value).__name__} {getattr(value, 'dtype', '')}".strip()
             raise ValueError(f"{key!r} must be a NumPy array of numbers or bools, got {kind}.")
         if value.ndim < 2:
@@ -153,7 +165,10 @@ def as_steps(data: object) -> Batch:
     leading = {key: value.shape[:2] for key, value in data.items()}
     if len(set(leading.values())) > 1:
         raise RuntimeError(f"All arrays must agree on [steps, n_envs], got {leading}.")
-    return {key: np.asarray(value) for key, value in data.items()}
+    return {
+        key: value if isinstance(value, RowsOnDevice) else np.asarray(value)  # type: ignore[misc]
+        for key, value in data.items()
+    }
 
 
 def row_types(steps: Batch) -> dict[str, RowType]:
@@ -182,6 +197,11 @@ def conform(data: Batch, types: Mapping[str, RowType], leading: tuple[int, ...])
         if value.shape != (shape := leading + types[key][1]):
             raise ValueError(f"{key!r} must have shape {shape}, not {value.shape}.")
     return {key: _cast(key, value, types[key][0]) for key, value in data.items()}
+
+
+def always_fits(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    """Whether `conform` takes any `source` value for a `target` column."""
+    return np.can_cast(source, target) or (source.kind in "iu" and target == np.float32)
 
 
 def _cast(key: str, value: Array, dtype: np.dtype[Any]) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -155,6 +155,10 @@ class Storage:
     def to_output(self, batch: Sample) -> Sample:
         """Turn a finished sample's NumPy arrays into the storage's own kind."""
         return batch
+
+    def from_input(self, data: Any, on_host: Container[str]) -> Any:
+        """Ready a caller's values for the checks. The keys `on_host` are not columns."""
+        return data
 
     def flag(self, slots: Array, *keys: str) -> Array:
         """Whether any of these one-value columns is set, as bools shaped like `slots`."""

@@ -59,6 +59,7 @@ class Writer(ABC):
         if other := core_of(data):
             self._add_buffer(other, chosen)
         else:
+            data = core.storage.from_input(data, core.meta.types)
             steps, types = check_steps(core, data, len(chosen), core.storage.types)
             core.create_columns(types)
             self.append(steps, chosen)

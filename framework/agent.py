@@ -71,6 +71,8 @@ class Agent(nn.Module):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings:
+        """The keys of `algo`. A subclass adds its own, and their values are checked by type."""
+
         total_steps: Count
         compile: bool | Literal["auto"] = False
         graphs: bool | Literal["auto"] = "auto"

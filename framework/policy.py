@@ -39,6 +39,7 @@ class Policy:
         self._player = None
 
     def __call__(self, observation: Any) -> Any:
+        """The action for one observation. Call it once in each step of an episode."""
         return self._act([observation], [False])[0]
 
     def act_batch(self, observations: Any, is_first: Any) -> Any:

@@ -42,6 +42,7 @@ class Optimizer(torch.optim.Optimizer):
         self._device_values = {}  # loading comes through here, and has replaced the counts
 
     def rate(self, group: Group) -> float:
+        """The learning rate of a group's next step."""
         return group["lr"]
 
     def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
@@ -50,6 +51,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        """Updates the weights of all groups from their gradients."""
         for index, group in enumerate(self.param_groups):
             if rows := list(self._with_gradients(group)):
                 values = self._device_values.get(index) or self._make_device_values(

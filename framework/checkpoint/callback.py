@@ -106,6 +106,7 @@ class CheckpointCallback:
                 path.rename(next(name for name in names if not name.exists()))
 
     def remove(self, path: Path) -> None:
+        """Delete a checkpoint, so that no kill leaves half of it to be found."""
         shutil.rmtree(path.rename(self.folder / f".partial_{path.name}"), ignore_errors=True)
 
     def tidy(self) -> None:

@@ -35,6 +35,7 @@ class Spaces:
         }
 
     def state_dict(self) -> dict[str, Any]:
+        """Both spaces as plain data."""
         return {
             "observations": _describe(self.observation_space),
             "actions": _describe(self.action_space),
@@ -42,9 +43,11 @@ class Spaces:
 
     @staticmethod
     def from_state_dict(state: dict[str, Any], config: EnvConfig) -> "Spaces":
+        """Rebuild what `state_dict` gave, with no environment."""
         return Spaces(rebuild_space(state["observations"]), rebuild_space(state["actions"]), config)
 
     def describe_observations(self) -> str:
+        """Each key with its shape, for messages."""
         return ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from framework.config.schema import EnvConfig
 from framework.envs.batched.make import make_simulator, wrap_simulator
@@ -197,8 +198,8 @@ def _as_tensor(values: Any) -> Tensor:
         return values.detach()
     if isinstance(values, np.ndarray) or not hasattr(values, "__dlpack__"):
         # torch takes neither read-only memory nor negative strides.
-        return torch.from_numpy(np.require(values, requirements="CW"))
-    return torch.from_dlpack(values)
+        return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return from_dlpack(values)
 
 
 def _converter_to(array: Any) -> Callable[[Tensor], Any]:

@@ -68,7 +68,7 @@ class StreamBatch(ABC):
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         self._last_saved = state["envs"]
         # One that hung before its first checkpoint has nothing to load.
-        loadable = [saved if "now" in saved else {} for saved in self._last_saved]
+        loadable: list[Any] = [saved if "now" in saved else {} for saved in self._last_saved]
         results: Results = {}
         self._call_streams(Stream.load_state_dict, results, loadable)
         for i, saved in enumerate(self._last_saved):

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,16 +45,30 @@ def install_peers(venv: Path) -> Path:
     return python
 
 
-def race(key: str, n_rounds: int, peers_python: Path, root: Path) -> dict[str, Result]:
-    row, workers = ROWS[key], {}
+class Entry(NamedTuple):
+    contender: str
+    python: Path | str = sys.executable
+    checkout: Path = ROOT
+
+
+def against_peers(row: Row, peers_python: Path) -> dict[str, Entry]:
+    ours = {name: Entry(name) for name in row.ours}
+    return ours | {name: Entry(name, peers_python) for name in row.peers}
+
+
+def against_checkout(checkout: Path) -> dict[str, Entry]:
+    return {"ours": Entry("ours"), checkout.name: Entry("ours", checkout=checkout)}
+
+
+def race(key: str, n_rounds: int, entries: dict[str, Entry], root: Path) -> dict[str, Result]:
+    workers = {}
     with ExitStack() as stack:
-        for name in row.ours | row.peers:
-            python = peers_python if name in row.peers else sys.executable
-            command = [python, "-m", "benchmarks.speed.worker", key, name]
+        for name, (contender, python, checkout) in entries.items():
+            command = [python, "-m", "benchmarks.speed.worker", key, contender]
             worker = subprocess.Popen(
                 [*command, tempfile.mkdtemp(dir=root)],
-                cwd=ROOT,
-                env=os.environ | ONE_THREAD,
+                cwd=checkout,
+                env=os.environ | ONE_THREAD | {"PYTHONPATH": str(checkout)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -90,6 +105,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {names}; by default all")
     parser.add_argument("--folder", type=Path, help="on a real disk; a temporary one by default")
     parser.add_argument("--peers", type=Path, default=ROOT / ".venv-peers", help="the peers' venv")
+    parser.add_argument("--against", type=Path, help="another checkout, to race in place of peers")
     parser.add_argument("--rounds", type=int, help="instead of each row's own number")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(names):
@@ -98,14 +114,17 @@ def main() -> None:
         parser.error("--rounds must be 1 or more")
     if arguments.folder and not arguments.folder.is_dir():
         parser.error(f"--folder {arguments.folder} is not a folder")
+    if (other := arguments.against) and not (other / "benchmarks" / "speed").is_dir():
+        parser.error(f"--against {other} is not a checkout of this project")
     chosen = arguments.rows or names
     if raced := [key for key in chosen if key in ROWS]:
-        python = install_peers(arguments.peers)
+        python = None if other else install_peers(arguments.peers)
         print(HEADER, flush=True)
     for key in raced:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as root:
-            n_rounds = arguments.rounds or ROWS[key].rounds
-            report(ROWS[key], race(key, n_rounds, python, Path(root).absolute()))
+            row = replace(ROWS[key], targets=[]) if other else ROWS[key]
+            entries = against_checkout(other.resolve()) if other else against_peers(row, python)
+            report(row, race(key, arguments.rounds or row.rounds, entries, Path(root).absolute()))
     if "scaling" in chosen:
         print(flush=True)
         command = [sys.executable, "-m", "benchmarks.speed.scaling"]

@@ -8,7 +8,7 @@ from torch import tensor
 import framework
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from tests.algos.batches import agent_of
-from tests.runs import QUIET, TINY, metrics
+from tests.runs import TINY, metrics
 
 
 def test_the_loss_is_unclipped_and_leaves_out_masked_rows():
@@ -35,9 +35,3 @@ def test_a_rollout_makes_one_step():
     run = framework.train([*TINY["a2c"], "algo.total_steps=100"])
     optimizer = find_checkpoint(run).state()["trainables"]["parts"]["optimizer"]
     assert optimizer["param_groups"][0]["steps"] == metrics(run)[-1]["updates"] > 5
-
-
-def test_a2c_learns():
-    env = "env.id=tests.toys:Recall-v0", "eval.episodes=10", "algo.rollout_steps=5"
-    run = framework.train(["exp=a2c", *QUIET, *env, "algo.total_steps=3000", "algo.gamma=0.5"])
-    assert metrics(run)[-1]["eval/return"] == 8

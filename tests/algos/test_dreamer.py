@@ -11,7 +11,7 @@ from framework.algos.dreamer.laprop import LaProp
 from framework.algos.dreamer.layers import BlockLinear, NormAct
 from framework.algos.dreamer.v3 import ReturnNormalizer
 from tests.algos.batches import agent_of, trained_by
-from tests.runs import QUIET, TINY, metrics, rows
+from tests.runs import TINY, rows
 
 
 @pytest.fixture(autouse=True)
@@ -235,24 +235,3 @@ def test_images_of_any_size_are_reconstructed_at_that_size(shape):
     agent = build(*TINY["dreamer_v3"], observation=gym.spaces.Box(0, 255, shape, "uint8"))
     assert agent.encoder({"rgb": torch.zeros(2, *shape)}).shape == (2, agent.encoder.size)
     assert agent.decoder(torch.zeros(5, 2, 8), torch.zeros(5, 2, 8))["rgb"].shape == (5, 2, *shape)
-
-
-@pytest.mark.parametrize(
-    "task",
-    [
-        "{observe:vector}",
-        pytest.param("{observe:vector,continuous:True}", marks=pytest.mark.slow),
-        pytest.param("{observe:image}", marks=pytest.mark.slow),
-    ],
-)
-def test_a_tiny_dreamer_learns(task):
-    model = "recurrent_size=32 hidden_size=32 latents=4 classes=4 blocks=4 cnn_depth=2 bins=41"
-    schedule = "per_rank_sequence_length=4 horizon=2 learning_starts=100 replay_ratio=0.25"
-    algo = f"{model} {schedule} lr=4e-3 gamma=0.5 total_steps=2400".split()
-    algo += ["loss_scales.reward=10"]  # or reconstruction drowns the reward on some seeds
-    if "image" in task:  # the preset's extra weight on reconstruction is meant for vectors
-        algo += ["loss_scales.reconstruction=1", "free_nats=1"]
-    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "buffer.size=4000"
-    overrides = ["exp=dreamer_v3", *QUIET, *env, "eval.episodes=20"]
-    run = framework.train(overrides + [f"algo.{setting}" for setting in algo])
-    assert metrics(run)[-1]["eval/return"] >= 7

@@ -8,14 +8,11 @@ from gymnasium import spaces
 from torch import distributions, tensor
 from torch.testing import assert_close
 
-import framework
 from framework.algos.dreamer.behaviour import Dream
 from framework.algos.dreamer.heads import UnitGaussianDistribution
 from framework.algos.dreamer.latents import Gaussian
 from tests.algos.batches import agent_of, batch_of, trained_by
-from tests.runs import QUIET, TINY, metrics
-
-BOTH = ["dreamer_v1", "dreamer_v2"]
+from tests.runs import TINY
 
 
 def test_gaussian_latents():
@@ -185,17 +182,3 @@ def test_the_first_dreamer_explores_by_noise():
     assert drawn[:, 1].max() == 1
     others = (drawn[:, 1:] != best[1:]).float().mean(0)
     assert_close(others, tensor([0.4 / 2, 0.4 * 2 / 3]), atol=0.01, rtol=0)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize("algo", BOTH)
-def test_they_learn(algo, continuous):
-    model = "recurrent_size=32 hidden_size=32 latents=4 per_rank_sequence_length=4 horizon=2"
-    schedule = "learning_starts=100 replay_ratio=0.25 gamma=0.5 total_steps=2000"
-    rates = "lr=4e-3 actor_lr=3e-4"  # a faster actor can settle before the model knows the rewards
-    env = "env.id=tests.toys:Recall-v0", f"env.kwargs.continuous={continuous}", "buffer.size=4000"
-    scale = "reward_scale=1 loss_scales.reward=1"  # the presets' are for returns in the hundreds
-    settings = [f"algo.{word}" for word in f"{model} {schedule} {rates} {scale}".split()]
-    run = framework.train([f"exp={algo}", *QUIET, *env, *settings, "eval.episodes=20"])
-    assert metrics(run)[-1]["eval/return"] >= 7

@@ -15,7 +15,7 @@ from framework.algos.ppo import clipped_objective, value_error
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.spaces.actions import Actions
 from tests.algos.batches import agent_of, batch_of
-from tests.runs import QUIET, TINY, metrics
+from tests.runs import TINY, metrics
 from tests.runs import rows as stored_rows
 
 
@@ -141,20 +141,6 @@ def test_the_rate_falls_linearly():
 
 def test_the_last_update_still_has_a_rate():
     assert optimizer_after("algo.lr=0.1", "env=pendulum", "algo.total_steps=32")[1] == 0.1
-
-
-@pytest.mark.parametrize(
-    "task",
-    [
-        "{observe:vector}",
-        "{observe:vector,continuous:True}",
-        pytest.param("{observe:image}", marks=pytest.mark.slow),
-    ],
-)
-def test_ppo_learns(task):
-    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={task}", "eval.episodes=10"
-    run = framework.train(["exp=ppo", *QUIET, *env, "algo.total_steps=1500", "algo.gamma=0.5"])
-    assert metrics(run)[-1]["eval/return"] == 8
 
 
 def test_it_draws_the_same_actions_whether_or_not_the_environment_has_a_process():

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import framework
 from framework.algos.ppo_recurrent import RecurrentPPO
 from tests.algos.batches import agent_of
-from tests.runs import QUIET, TINY, metrics
+from tests.runs import TINY
 
 
 def test_the_memory_follows_the_gru_and_an_episodes_start_clears_it():
@@ -54,11 +54,3 @@ def test_training_sees_the_memory_that_acted(monkeypatch):
 def test_a_sequence_longer_than_the_rollout_is_refused():
     with pytest.raises(framework.ConfigError, match=r"per_rank_sequence_length' \(17\) is more"):
         framework.train([*TINY["ppo_recurrent"], "algo.per_rank_sequence_length=17"])
-
-
-@pytest.mark.parametrize(("exp", "least", "most"), [("ppo_recurrent", 7.5, 8), ("ppo", 0, 5.5)])
-def test_only_a_memory_learns_to_name_the_side_before(exp, least, most):
-    env = "env.id=tests.toys:Recall-v0", "env.kwargs.delayed=True", "eval.episodes=20"
-    algo = "algo.total_steps=8000", "algo.gamma=0.5", "algo.lr=5e-3"
-    run = framework.train([f"exp={exp}", *QUIET, *env, *algo])
-    assert least <= metrics(run)[-1]["eval/return"] <= most

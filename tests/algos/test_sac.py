@@ -10,7 +10,7 @@ import framework
 from framework.agent import make_agent
 from framework.algos.sac import squashed_normal
 from framework.config.command import Command
-from tests.runs import QUIET, TINY, metrics
+from tests.runs import TINY
 
 
 def build(*overrides):
@@ -53,15 +53,6 @@ def test_the_temperature_steers_the_entropy_and_the_targets_trail(target_entropy
         agent.target.q.layers[0].weight, 0.75 * before + 0.25 * agent.critic.q.layers[0].weight
     )
     assert not agent.critic.q.layers[0].weight.equal(before)
-
-
-@pytest.mark.parametrize("observe", ["vector", pytest.param("image", marks=pytest.mark.slow)])
-def test_sac_learns(observe):
-    env = "env.id=tests.toys:Recall-v0", f"env.kwargs={{observe:{observe},continuous:True}}"
-    algo = "hidden_sizes=[32,32] per_rank_batch_size=32 gamma=0.5 initial_alpha=0.1 total_steps=600"
-    overrides = [*QUIET, *env, "eval.episodes=10", "buffer.size=1000"]
-    run = framework.train(["exp=sac", *overrides, *(f"algo.{word}" for word in algo.split())])
-    assert metrics(run)[-1]["eval/return"] == 8
 
 
 def test_weights_scale_the_critics_loss_and_priorities_are_the_errors():

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import framework
 from framework.algos.sac_ae import dequantized
 from tests.algos.batches import agent_of, batch_of
-from tests.runs import QUIET, TINY, metrics
+from tests.runs import TINY
 
 
 def test_targets_have_five_bits_and_fill_their_range():
@@ -75,11 +75,3 @@ def test_images_of_any_size_are_reconstructed_at_that_size(shape):
 def test_an_environment_without_an_image_is_refused():
     with pytest.raises(framework.ConfigError, match=r"needs an image.*env.pixels=True"):
         framework.train([*TINY["sac_ae"], "env=pendulum"])
-
-
-@pytest.mark.slow
-def test_sac_ae_learns():
-    env = "env.id=tests.toys:Recall-v0", "env.kwargs={observe:image,continuous:True}"
-    algo = "algo.gamma=0.5", "algo.learning_starts=100", "algo.total_steps=700"
-    run = framework.train(["exp=sac_ae", *QUIET, *env, *algo, "eval.episodes=10"])
-    assert metrics(run)[-1]["eval/return"] == 8

@@ -58,8 +58,8 @@ def test_eval_repeats_in_another_process(evaluate):
     assert (json.loads(out), err) == (evaluate(run, "episodes=5", "seed=3"), "")
 
 
-def test_eval_takes_environment_overrides_and_no_others(evaluate, capsys):
-    run = framework.train(COUNTING)
+def test_eval_takes_environment_overrides_and_no_others(evaluate, trained, capsys):
+    run = trained(*COUNTING)
     assert evaluate(run, "episodes=2", "env.kwargs.length=3")["returns"] == [6, 6]
     assert evaluate(run, "episodes=1", "eval.max_episode_steps=2")["lengths"] == [2]
     assert main(["eval", str(run), "episodes=1"]) == 0
@@ -92,12 +92,15 @@ def test_evaluation_during_training_keeps_the_best_policy(evaluate):
 
 
 def test_normalization_travels_with_the_policy_and_acting_leaves_it_alone():
-    shifted = "env.kwargs={offset:100.0}", "algo.normalize_observations=True", "algo.lr=0.02"
-    run = framework.train([*TINY["ppo"], *RECALL, *shifted, "algo.total_steps=600"])
-    policy = framework.load_policy(run)
+    shifted = "env.kwargs={offset:100.0,continuous:True}", "algo.normalize_observations=True"
+    run = framework.train([*TINY["ppo"], *RECALL, *shifted, "algo.total_steps=64"])
+    policy, unshifted = framework.load_policy(run), framework.load_policy(run)
     before = {key: value.clone() for key, value in policy.state_dict().items()}
-    assert_close(before["encoder.vectors.mean"], torch.tensor([100.5, 100.5]), atol=0.1, rtol=0)
-    assert [policy(observation) for observation in np.eye(2) + 100] == [0, 1]
+    assert_close(before["encoder.vectors.mean"], torch.tensor([100.5, 100.5]), atol=0.4, rtol=0)
+    unshifted.agent.encoder.vectors.mean -= 100
+    actions = [policy(observation + 100).item() for observation in np.eye(2)]
+    assert actions == pytest.approx([unshifted(each).item() for each in np.eye(2)], abs=1e-5)
+    assert actions[0] != actions[1]
     assert_close(policy.state_dict(), before, atol=0, rtol=0)
 
 

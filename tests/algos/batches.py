@@ -8,6 +8,10 @@ import torch
 import framework
 from framework.agent import make_agent
 from framework.config.command import Command
+from tests.runs import ALGOS
+
+#: For costly tests. Plan2Explore runs its Dreamer's code too, so these two would add none.
+DISTINCT_ALGOS = [each for each in ALGOS if each.values[0] not in ("dreamer_v1", "p2e_dv2")]
 
 
 def agent_of(*overrides, actions=None, observation=None):

@@ -13,8 +13,8 @@ from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.device.compiling import compile_agent
 from framework.device.transfer import to_arrays
 from tests import runs
-from tests.algos.batches import agent_of, batch_of
-from tests.runs import ALGOS, TINY, differences, metrics
+from tests.algos.batches import DISTINCT_ALGOS, agent_of, batch_of
+from tests.runs import TINY, differences, metrics
 
 
 def test_adam_equals_torchs():
@@ -49,7 +49,12 @@ def test_gradients_are_clipped_by_their_joint_norm(limit, expected):
     assert_close(torch.stack(weights), torch.tensor(expected))
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+_SLOW_TO_TRACE = "a2c", "ppo_recurrent", "droq", "sac_ae", "p2e_dv1", "dreamer_v2", "p2e_dv3"
+
+
+@pytest.mark.parametrize(
+    "algo", ["ppo", "sac", *(pytest.param(a, marks=pytest.mark.slow) for a in _SLOW_TO_TRACE)]
+)
 def test_the_marked_methods_trace_whole_and_once(algo, monkeypatch):
     graphs, compile = [], torch.compile
 
@@ -99,7 +104,7 @@ def test_without_a_compiler_training_goes_on_uncompiled(monkeypatch, tmp_path):
     assert "compiler" in err
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", DISTINCT_ALGOS)
 def test_mixed_precision_trains_every_weight_that_full_precision_does(algo):
     def trained(precision):
         chosen = f"fabric.precision={precision}"

@@ -2,6 +2,7 @@
 
 import gc
 import json
+from functools import partial
 
 import gymnasium as gym
 import pytest
@@ -122,8 +123,10 @@ def test_a_users_own_layer_or_hook_in_the_recurrent_model_takes_part_in_training
 
 
 @pytest.mark.slow
-def test_compiled_step_layers_give_the_same_gradients():
+def test_compiled_step_layers_give_the_same_gradients(monkeypatch):
     """Only the loop over time is compiled, as the whole takes minutes."""
+    if "cpu" not in kernels.CPU_TYPES:  # a GPU shares the tracing, but runs no C++ kernels
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
     expected = gradients("dreamer_v3")
     torch.manual_seed(0)
     with torch._inductor.config.patch(fallback_random=True):

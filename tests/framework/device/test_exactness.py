@@ -30,9 +30,11 @@ def said_on_resuming(run, capsys, *changes):
         ("num_threads=2", "num_threads was 1, and is 2"),
     ],
 )
-def test_a_resume_names_the_setting_that_makes_it_round_differently(change, reason, capsys):
+def test_a_resume_names_the_setting_that_makes_it_round_differently(
+    change, reason, trained, capsys
+):
     try:
-        assert f"not exact: {reason}." in said_on_resuming(framework.train(SHORT), capsys, change)
+        assert f"not exact: {reason}." in said_on_resuming(trained(*SHORT), capsys, change)
     finally:
         torch.set_num_threads(1)
 

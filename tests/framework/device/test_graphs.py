@@ -11,8 +11,9 @@ from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.device import graphs
 from framework.training.interval_metrics import IntervalMetrics
 from tests import recording
+from tests.algos.batches import DISTINCT_ALGOS, agent_of
 from tests.recording import Recorder
-from tests.runs import ALGOS, TINY, changing, differences, halfway, metrics, steps
+from tests.runs import TINY, changing, differences, halfway, metrics, steps
 
 IMAGES = ["env.id=tests.toys:Recall-v0", "env.kwargs={observe:image}"]
 
@@ -32,7 +33,7 @@ def assert_graphs_change_nothing(command, capsys):
     assert "Warning" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", DISTINCT_ALGOS)
 def test_replays_equal_eager_calls_bit_for_bit_and_so_does_a_resume(algo, capsys):
     assert_graphs_change_nothing(changing(algo), capsys)
 
@@ -41,6 +42,10 @@ def test_replays_equal_eager_calls_bit_for_bit_and_so_does_a_resume(algo, capsys
 def test_so_do_replays_on_images_in_bfloat16_between_evaluations(capsys):
     evaluating = "eval.every=60", "eval.episodes=1", "fabric.precision=bf16-mixed"
     assert_graphs_change_nothing([*changing("dreamer_v3"), *IMAGES, *evaluating], capsys)
+
+
+def test_every_built_in_agent_allows_graphs():
+    assert [a for a in TINY if not vars(type(agent_of(*TINY[a]))).get("allows_graphs")] == []
 
 
 class Frozen(SAC):
@@ -134,8 +139,9 @@ def test_updates_on_weights_that_are_nan_end_in_a_message(algo):
 @pytest.mark.parametrize(
     "change", ["algo.per_rank_sequence_length=6", "buffer=episode", "buffer.checkpoint=False"]
 )
-def test_a_resume_may_change_what_the_batch_under_way_was_sampled_for(change):
-    run = framework.train([*TINY["dreamer_v3"], "algo.total_steps=100"])
+def test_a_resume_may_change_what_the_batch_under_way_was_sampled_for(change, trained):
+    # The last word keeps this run apart from those that other files train without a GPU's lag.
+    run = trained(*TINY["dreamer_v3"], "algo.total_steps=100", "algo.graphs=auto")
     assert find_checkpoint(run).state()["ranks"][0]["under_way"]["batch"]
     before = metrics(run)[-1]["updates"]
     framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=180", change])

@@ -41,6 +41,20 @@ def plan2explore(name: str, *measured: Measure, curve: str) -> dict[str, Case]:
     }
 
 
+def recall(exp: str, task: str, settings: str) -> Case:
+    """A tiny Dreamer must name the side that it is shown: 8 at best, and 4 by chance."""
+    shared = (
+        "recurrent_size=32 hidden_size=32 latents=4 per_rank_sequence_length=4 horizon=2 lr=4e-3 "
+        "learning_starts=100 replay_ratio=0.25 gamma=0.5 total_steps=2400"
+    )
+    algo = " ".join(f"algo.{setting}" for setting in f"{shared} {settings}".split())
+    env = f"env.id=tests.toys:Recall-v0 env.kwargs={{{task}}} buffer.size=4000"
+    return Case(f"exp={exp} {env} {algo}", 3, 20)
+
+
+RECALL_V3 = "classes=4 blocks=4 cnn_depth=2 bins=41 loss_scales.reward=10"
+RECALL_V3_IMAGE = f"{RECALL_V3} loss_scales.reconstruction=1 free_nats=1"
+RECALL_V1_V2 = "actor_lr=3e-4 reward_scale=1 loss_scales.reward=1"
 TO_THE_GOAL = measures.steps_to_reward, measures.steps_to_goal, measures.evaluated_return
 DISAGREEMENT = measures.first_disagreement, measures.last_disagreement
 CELLS = measures.cells, measures.cells_at_random
@@ -76,6 +90,10 @@ CASES = {
     **plan2explore("p2e_dv2", *DISAGREEMENT, *CELLS, curve="explorer/disagreement"),
     **plan2explore("p2e_dv3", *CELLS, curve="info/cells"),
     "dreamer_v3_maze": Case("exp=dreamer_v3_maze eval.every=500", 3, 5, TO_THE_GOAL),
+    "recall_v1": recall("dreamer_v1", "continuous:False", RECALL_V1_V2),
+    "recall_v2_continuous": recall("dreamer_v2", "continuous:True", RECALL_V1_V2),
+    "recall_v3_continuous": recall("dreamer_v3", "continuous:True", RECALL_V3),
+    "recall_v3_image": recall("dreamer_v3", "observe:image", RECALL_V3_IMAGE),
 }
 PEER_CASES = {"sb3_ppo": Case("ppo", 5, 100), "sb3_sac": Case("sac", 5, 100)}
 _TURNS: dict[Path, threading.Lock] = {}  # a case, and the one after it, may ask for the same run

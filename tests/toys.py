@@ -133,23 +133,11 @@ class Paying(Saveable):
 
 
 class Recall(gym.Env):
-    """Each step pays 1 for naming the side that is shown: 8 at best, and 4 by chance.
-
-    If `delayed`, it is the side that was shown a step earlier, and at first the one shown now.
-    """
+    """Each step pays 1 for naming the side that is shown: 8 at best, and 4 by chance."""
 
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 10}
 
-    def __init__(
-        self,
-        observe="vector",
-        continuous=False,
-        size=16,
-        offset=0.0,
-        delayed=False,
-        render_mode=None,
-    ):
-        self.delayed = delayed
+    def __init__(self, observe="vector", continuous=False, size=16, offset=0.0, render_mode=None):
         self.kind, self.size, self.offset, self.render_mode = observe, size, offset, render_mode
         parts = {
             "vector": spaces.Box(-np.inf, np.inf, (2,)),
@@ -166,9 +154,7 @@ class Recall(gym.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         named = action if isinstance(self.action_space, spaces.Discrete) else action[0] > 4
-        wanted = self.earlier if self.delayed and self.t else self.side
-        reward, self.t = float(named == wanted), self.t + 1
-        self.earlier = self.side
+        reward, self.t = float(named == self.side), self.t + 1
         return self.show(), reward, self.t == 8, False, {}
 
     def show(self):

@@ -62,7 +62,7 @@ class Buffer(Picklable, ABC):
     """
 
     batch_axis: int  # of what `sample` returns
-    options_class = Options  # its parameters are the options that every class takes
+    _options_class = Options  # its parameters are the options that every class takes
     _saved_as: str  # the built-in class that `load` gives back
     _writer_class: type[Writer]
     _not_pickled = ("_row_writer", "_snapshot_saver")

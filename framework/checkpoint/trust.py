@@ -17,13 +17,14 @@ from framework.config.command import Command
 from framework.config.schema import Config
 from framework.config.targets import find_targets, locate, search_current_folder
 from framework.errors import ConfigError
-from sheeprl_buffers import Buffer, Prioritized, WithoutReplacement
+from sheeprl_buffers import Buffer
+from sheeprl_buffers.sampling import SamplerSettings
 
 TARGET_GROUPS = ("algo", "env", "buffer")  # the groups that can name a `_target_`
 _BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,
-    r"buffer\.sampler": (Prioritized, WithoutReplacement),
+    r"buffer\.sampler": SamplerSettings,
     r"env\.make": (gym.Env, gym.vector.VectorEnv),
     r"env\.wrappers\.\d+": (gym.Wrapper, gym.vector.VectorWrapper),
 }

@@ -27,6 +27,7 @@ class CommandFile(Protocol):
 
 
 #: Each command under the word that calls it, in the order of `--help`. Training needs no word.
+#: One that is called by a word needs a path after it.
 COMMANDS: dict[str, CommandFile] = {
     "": train,
     "-m": sweep,
@@ -74,7 +75,7 @@ def _dispatch(arguments: list[str]) -> int:
     if words == ["--version"]:
         print(version("sheeprl-buffers"))
         return 0
-    names = [name for name in COMMANDS if name.isalpha()]
+    names = [name for name in COMMANDS if name[:1].isalpha()]
     if words and (name := words[0]) in names:
         if flags:
             raise ConfigError(f"{name} does not take {min(flags)}.")

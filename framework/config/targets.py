@@ -186,7 +186,7 @@ def constructor_arguments(cls: type) -> set[str]:
         names |= named.keys()
         if not takes_more:
             break
-        if options_class := vars(parent).get("options_class"):  # where `Buffer` hands them
+        if options_class := vars(parent).get("_options_class"):  # where `Buffer` hands them
             names |= parameters(options_class, skip=2)[0].keys()
     return names
 

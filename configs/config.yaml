@@ -28,8 +28,8 @@ env:
   kwargs: {} # for the environment's constructor
   wrappers: [] # each {_target_: module.Class, argument: value}, innermost first
   num_envs: 1 # on each rank
-  sync_env: True # False: one subprocess for each environment
-  workers: auto # with sync_env=False, the processes that share out the environments
+  sync_env: True # False: step the environments in worker processes
+  workers: auto # how many; auto: one a core for Gymnasium and the suites, else one an environment
   autoreset_mode: null # of a batched simulator: next_step, same_step or disabled; null: as it says
   single_instance: False # True: evaluate on the batched simulator that trains, and try no second
   timeout: 600 # seconds that an environment's step or reset may take; null: no limit

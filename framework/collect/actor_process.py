@@ -68,9 +68,10 @@ def act_for_learner(
     """Step the environments that `guards` has as far as ordered, until the learner hangs up."""
     torch.set_num_threads(1)
     envs = list(guards)
-    with closing(make_envs(config, envs, guards=list(guards.values()))) as environments:
+    spaces = Spaces.from_state_dict(spaces, config.env)
+    with closing(make_envs(config, spaces, envs, guards=list(guards.values()))) as environments:
         device = torch.device(config.actors.device)
-        agent = make_agent(config.algo, Spaces.from_state_dict(spaces, config.env))
+        agent = make_agent(config.algo, spaces)
         agent.to(device).eval().rows_lag = True
         randomness.seed(randomness.derive(config.seed, "actors", envs[0]))
         store = _SharedStore(buffer, envs, stacked=isinstance(agent.learns_from, Rollouts))

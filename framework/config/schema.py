@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from framework.config.checks import Count, Natural, Positive, Repeats, Rule, at_most, build, convert
 from framework.errors import ConfigError
 
-_MAX_PROCESSES = 1024  # of one kind, on one machine
+MAX_PROCESSES = 1024  # of one kind, on one machine
 _PAIR = Rule("a pair, [low,high]", lambda value: len(value) == 2)
 
 
@@ -32,7 +32,7 @@ class EnvConfig:
     stop_timeout: Positive | None = 15
     vector: bool = False
     make: dict[str, Any] | None = None
-    workers: Annotated[Count, at_most(_MAX_PROCESSES)] | Literal["auto"] = "auto"
+    workers: Annotated[Count, at_most(MAX_PROCESSES)] | Literal["auto"] = "auto"
     autoreset_mode: Literal["next_step", "same_step", "disabled"] | None = None
     single_instance: bool = False
     action_bounds: Annotated[list[float | list[float]], _PAIR] | None = None
@@ -87,7 +87,7 @@ class EvalConfig:
 class FabricConfig:
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
     strategy: Literal["auto", "ddp"]
-    devices: Annotated[Count, at_most(_MAX_PROCESSES)]
+    devices: Annotated[Count, at_most(MAX_PROCESSES)]
     num_nodes: Annotated[Count, at_most(4096)]
     precision: Literal["32-true", "bf16-mixed", "auto"]
 
@@ -98,7 +98,7 @@ class FabricConfig:
 
 @dataclass(frozen=True)
 class ActorsConfig:
-    count: Annotated[Natural, at_most(_MAX_PROCESSES)]
+    count: Annotated[Natural, at_most(MAX_PROCESSES)]
     device: str
     lead: Count
     refresh_every: Count
@@ -142,10 +142,11 @@ class Config:
         }.items():
             if re.match(r"\w+://", path or ""):
                 raise ConfigError(f"'{key}' must be a path in the file system, not a URL.")
-        if not self.env.sync_env and self.env.num_envs * self.fabric.devices > _MAX_PROCESSES:
+        n_workers = 1 if self.env.workers == "auto" else min(self.env.workers, self.env.num_envs)
+        if not self.env.sync_env and n_workers * self.fabric.devices > MAX_PROCESSES:
             raise ConfigError(
-                f"'env.num_envs' times fabric.devices must be at most {_MAX_PROCESSES:,} with "
-                "env.sync_env=False, which starts a process for each environment."
+                f"'env.workers' times fabric.devices must be at most {MAX_PROCESSES:,}, as each "
+                "worker is a process."
             )
         if self.actors.count > self.env.num_envs:
             raise ConfigError(

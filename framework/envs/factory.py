@@ -12,6 +12,7 @@ from framework.envs.implementations.workers import WorkerEnvs
 from framework.envs.protocol import Envs
 from framework.envs.watchdog import HangGuard
 from framework.errors import ConfigError
+from framework.spaces import Spaces
 
 
 def make_batched_envs(config: Config, rank: int, device: torch.device) -> BatchedEnvs | None:
@@ -29,7 +30,11 @@ def make_batched_envs(config: Config, rank: int, device: torch.device) -> Batche
 
 
 def make_envs(
-    config: Config, indices: Sequence[int], rank: int = 0, guards: Sequence[HangGuard] = ()
+    config: Config,
+    spaces: Spaces,
+    indices: Sequence[int],
+    rank: int = 0,
+    guards: Sequence[HangGuard] = (),
 ) -> Envs:
     """Build the plain environments `indices` of a rank, each with a seed of its own.
 
@@ -37,5 +42,6 @@ def make_envs(
         guards: One for each environment, if another process watches them for hangs, as the
             learner does for an actor's.
     """
-    implementation = InProcessEnvs if config.env.sync_env else WorkerEnvs
-    return implementation(config, indices, rank, guards)
+    if config.env.sync_env:
+        return InProcessEnvs(config, indices, rank, guards)
+    return WorkerEnvs(config, spaces, indices, rank, guards)

@@ -117,6 +117,10 @@ class HangGuard:
                     raise guard.hang
             results[i] = result
 
+    @property
+    def is_in_call(self) -> bool:
+        return bool(self._call.kind != _IDLE)
+
     def current_call(self) -> tuple[int, int]:
         """Return the number of the latest call, and its kind: idle, timed or untimed."""
         return self._call.number, self._call.kind

@@ -81,10 +81,12 @@ def note_short_intervals(run: Run) -> None:
 
 def warn_of_idle_keys(config: Config) -> None:
     """Warn of settings that have no effect, or not the one that a user expects."""
+    in_workers = not config.env.sync_env
     for key, is_set, needed, is_on in [
         ("buffer.memmap_dir", config.buffer.memmap_dir, "buffer.memmap", config.buffer.memmap),
         ("eval.every", config.eval.every, "eval.episodes", config.eval.episodes),
         ("env.capture_video", config.env.capture_video, "eval.episodes", config.eval.episodes),
+        ("env.workers", config.env.workers != "auto", "env.sync_env=False", in_workers),
         ("actors.device", config.actors.device != "cpu", "actors.count", config.actors.count),
         ("logger.uri", config.logger.uri, "logger=mlflow", config.logger.name == "mlflow"),
         ("logger.upload", config.logger.upload, "logger=wandb", config.logger.name == "wandb"),

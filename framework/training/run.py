@@ -191,7 +191,8 @@ class Run:
             return None
         if self.batched:
             return self.batched
-        envs = make_envs(self.config, range(self.config.env.num_envs), self.ranks.index)
+        indices = range(self.config.env.num_envs)
+        envs = make_envs(self.config, self.agent.spaces, indices, self.ranks.index)
         return stack.enter_context(closing(envs))
 
     def _make_feed(self, envs: Envs | None) -> Feed:

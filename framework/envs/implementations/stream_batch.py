@@ -30,6 +30,7 @@ class StreamBatch(ABC):
         self._pending_steps: Results = {}  # taken already, for the next `step` to return
         self._last_steps: Results = {}
         self._last_saved: Sequence[dict[str, Any]] = [{}] * len(indices)
+        self._lost_with: dict[int, HangGuard] = {}  # whose hang ended each one's process
 
     def step(self, actions: NDArray[np.float32]) -> Step:
         steps = self._pending_steps
@@ -54,8 +55,8 @@ class StreamBatch(ABC):
         hung_before = [guard for guard in self._guards if guard.hang]
         while len(states) < len(self._guards):  # again for each that hangs as it is saved
             for i, guard in enumerate(self._guards):
-                if guard.hang:
-                    states[i] = without_episode(self._last_saved[i]) | {"hung": guard.name}
+                if (cause := self._lost_with.get(i, guard)).hang:
+                    states[i] = without_episode(self._last_saved[i]) | {"hung": cause.name}
             with suppress(HangError):
                 self._call_streams(Stream.state_dict, states)
         for guard in self._guards:
@@ -89,7 +90,7 @@ class StreamBatch(ABC):
         """Add `method(stream i, arguments[i])` to `results`, for each `i` that it lacks.
 
         Without `arguments`, the method takes none. After a `HangError`, `results` has what the
-        other streams returned, so that a second call does not repeat their work.
+        streams that live on returned, so that a second call does not repeat their work.
         """
 
 

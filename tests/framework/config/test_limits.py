@@ -101,7 +101,7 @@ def test_a_runs_copy_of_its_config_may_hold_anything(text):
     "words",
     [
         "env.num_envs=10000000",
-        "env.num_envs=2000 env.sync_env=False",
+        "env.workers=600 env.num_envs=600 env.sync_env=False fabric.devices=2",
         "env.frame_stack=1e7",
         "env.screen_size=1e6",
         "fabric.devices=1e5",

@@ -1,0 +1,54 @@
+"""The memory through which workers hand over observations, so that none is pickled."""
+
+import math
+import shutil
+from collections.abc import Mapping, Sequence
+from multiprocessing.sharedctypes import RawArray
+from pathlib import Path
+
+import numpy as np
+from rich.filesize import decimal
+
+from framework.errors import FrameworkError
+from framework.spaces.observations import Arrays
+
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+class SharedObservations:
+    """The latest observation of each environment. Hand it to a process as that starts.
+
+    The memory has no name, so the kernel frees it with its last process, however that ends.
+    """
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], n_envs: int) -> None:
+        self._shapes = {key: (n_envs, *shape) for key, shape in shapes.items()}
+        sizes = {key: math.prod(s) * _dtype(s).itemsize for key, s in self._shapes.items()}
+        size = sum(sizes.values())
+        if _SHARED_MEMORY.is_dir() and size > shutil.disk_usage(_SHARED_MEMORY).free:
+            raise FrameworkError(
+                f"Workers hand over their observations through {_SHARED_MEMORY}, which has no room "
+                f"for {decimal(size)}. In Docker, raise --shm-size. Or set env.sync_env=True."
+            )
+        self._memory = {key: RawArray("B", n_bytes) for key, n_bytes in sizes.items()}
+
+    def write(self, positions: Sequence[int], observations: Sequence[Arrays]) -> None:
+        for key, column in self._columns().items():
+            for i, observation in zip(positions, observations, strict=True):
+                column[i] = observation[key]
+
+    def read(self, positions: list[int]) -> list[Arrays]:
+        """Copies, as a row may wait for a checkpoint while its environment steps on."""
+        copies = {key: column[positions] for key, column in self._columns().items()}
+        return [{key: rows[i] for key, rows in copies.items()} for i in range(len(positions))]
+
+    def _columns(self) -> Arrays:
+        return {
+            key: np.frombuffer(self._memory[key], _dtype(shape)).reshape(shape)
+            for key, shape in self._shapes.items()
+        }
+
+
+def _dtype(shape: tuple[int, ...]) -> np.dtype[np.generic]:
+    """That of a batch of preprocessed images, or of vectors."""
+    return np.dtype(np.uint8 if len(shape) == 4 else np.float32)

@@ -108,7 +108,7 @@ class Core:
         self.commit()
         self.meta = MetaTable(self.options.meta_fields)
         if self.shared:
-            self.shared.own_heads.clear()
+            self.shared.own_heads[:] = 0
         if self.episode_counter:
             self.episode_counter.recount_all()
         if self.priorities:
@@ -148,7 +148,7 @@ class Core:
         if options.shared:
             from sheeprl_buffers.storage.shared import SharedMemory, SharedState, SharedStorage
 
-            self.shared = SharedState(SharedMemory())
+            self.shared = SharedState(SharedMemory(), self.n_envs)
             return SharedStorage(*grid, files, options.file_per_env, self.shared.memory)
         return Storage(*grid, files, options.file_per_env)
 

@@ -3,8 +3,11 @@
 import numpy as np
 
 from sheeprl_buffers.aliases import Allocator, Array
+from sheeprl_buffers.index.base import joined_ranges
 from sheeprl_buffers.index.ring import RingIndex
 from sheeprl_buffers.storage import END_FLAGS, Storage
+
+_COUNT_AT_ONCE = 2**16  # rows, so that a first count of a large ring takes little memory
 
 
 class EpisodeCounter:
@@ -28,9 +31,13 @@ class EpisodeCounter:
         heads, (n_envs, lap) = index.heads, self._before.shape
         tails, envs = heads - index.counts, np.arange(n_envs)
         starts = np.maximum(self._counted, tails)
-        for env in np.flatnonzero(starts < heads).tolist():
-            positions, before = np.arange(starts[env], heads[env]), self._before[env]
-            ends = storage.flag(index.slots(positions * n_envs + env), *END_FLAGS)
-            before[(positions + 1) % lap] = before[starts[env] % lap] + ends.cumsum()
-            self._counted[env] = heads[env]
+        while (lengths := np.clip(heads - starts, 0, _COUNT_AT_ONCE // n_envs + 1)).any():
+            streams, steps = envs.repeat(lengths), joined_ranges(lengths)
+            positions = starts[streams] + steps
+            ends = storage.flag(index.slots(positions * n_envs + streams), *END_FLAGS)
+            totals = ends.cumsum()
+            totals -= (totals - ends)[np.arange(len(steps)) - steps]  # each stream's own
+            totals += self._before[envs, starts % lap][streams]
+            self._before[streams, (positions + 1) % lap] = totals
+            self._counted[:] = starts = starts + lengths
         return int((self._before[envs, heads % lap] - self._before[envs, tails % lap]).sum())

@@ -36,17 +36,24 @@ class OnlineQueue:
 
         Returns how many it replaced.
         """
-        served = 0
-        while served < len(starts):
-            new = self._advance(index, len(starts) - served, length, span, pad)
+        served = spare = 0
+        while wanted := len(starts) - served:
+            new, streams, cursors = self._oldest(index, wanted + spare, length, span, pad)
             if not len(new):
                 break
-            new = passing(new, filters)
-            starts[served : served + len(new)] = new
-            served += len(new)
+            legal = passing(new, filters)[:wanted]
+            # Windows that are refused lose their turn, but not those behind the last one served.
+            used = np.isin(new, legal).cumsum().searchsorted(wanted) + 1 if spare else wanted
+            np.maximum.at(self.cursors, streams[:used], cursors[:used])
+            starts[served : served + len(legal)] = legal
+            served += len(legal)
+            spare = index.n_envs - 1  # every stream's oldest window may lack its earlier frames
         return served
 
-    def _advance(self, index: Index, count: int, length: int, span: int, pad: bool) -> Array:
+    def _oldest(
+        self, index: Index, count: int, length: int, span: int, pad: bool
+    ) -> tuple[Array, Array, Array]:
+        """Up to `count` new windows: their starts, their streams, and the cursors past them."""
         runs = index.runs_from(self.cursors, count)
         done = np.maximum(self.cursors[runs.stream] - runs.first, 0) // index.stride
         left = runs.length - done
@@ -56,10 +63,13 @@ class OnlineQueue:
         n_windows = np.where(runs.closed, with_tail, 0 if closed_only else whole)
 
         listed = np.minimum(n_windows, count)
+        if len(waiting := listed.nonzero()[0]) > count:  # the oldest windows are in `count` runs
+            next_ids = (runs.first + done * index.stride)[waiting]
+            listed[waiting[next_ids.argpartition(count)[count:]]] = 0
         run, nth = np.repeat(np.arange(len(listed)), listed), joined_ranges(listed)
         runs, offsets = runs.select(run), done[run] + nth * length
         ends = np.where(runs.closed & (nth == n_windows[run] - 1), runs.length, offsets + length)
         oldest = (runs.first + offsets * index.stride).argsort()[:count]
-        np.maximum.at(self.cursors, runs.stream[oldest], (runs.first + ends * index.stride)[oldest])
         offsets = np.minimum(offsets, np.maximum(runs.length - span, 0))
-        return (runs.first + offsets * index.stride)[oldest]
+        starts, cursors = runs.first + offsets * index.stride, runs.first + ends * index.stride
+        return starts[oldest], runs.stream[oldest], cursors[oldest]

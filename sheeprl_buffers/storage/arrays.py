@@ -16,6 +16,8 @@ from sheeprl_buffers.storage.scratch import ScratchFolder, file_name
 from sheeprl_buffers.system import IS_POSIX
 
 END_FLAGS = ("terminated", "truncated")  # the columns that mark an episode's last row
+# Each file is a mapping, of which Linux allows a process 65,530, and a page that each step dirties.
+MAX_SPLIT = 256
 
 
 class SaveHooks(NamedTuple):
@@ -44,7 +46,7 @@ def private_zeros(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 class Storage:
     """Columns of `height * width` slots. Slot `s` is cell `[s // width, s % width]` of a grid.
 
-    With `split`, each of the `width` streams of a mapped column has a file of its own.
+    With `split`, each of up to `MAX_SPLIT` streams of a mapped column has a file of its own.
     """
 
     _columns: dict[str, Any]
@@ -55,7 +57,7 @@ class Storage:
 
     def __init__(self, height: int, width: int, folder: ScratchFolder | None, split: bool) -> None:
         self.width, self.folder = width, folder
-        self.split = split and folder is not None and IS_POSIX
+        self.split = split and folder is not None and IS_POSIX and width <= MAX_SPLIT
         # Split files lie this many rows apart in memory, so that each starts on a page.
         self._spacing = -(-height // mmap.PAGESIZE) * mmap.PAGESIZE if self.split else 0
         self._prefetcher, self.closed = Prefetcher(), False

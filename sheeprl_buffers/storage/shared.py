@@ -59,14 +59,14 @@ class SharedState:
     _inside: bool
     _seen: int  # the version that this process's own state is
 
-    def __init__(self, memory: SharedMemory) -> None:
-        self.memory = memory
+    def __init__(self, memory: SharedMemory, n_envs: int) -> None:
+        self.memory, self._n_envs = memory, n_envs
         self._header = memory.zeros("header", (2,), np.int64)
         self._lock_file, *self._pages = (memory.file(name) for name in ("lock", "even", "odd"))
         self._start_afresh()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedState, (self.memory,)
+        return SharedState, (self.memory, self._n_envs)
 
     @contextmanager
     def lock(self, load: Callable[[Any, bool], None], dump: Callable[[], Any]) -> Iterator[None]:
@@ -105,7 +105,7 @@ class SharedState:
     def _start_afresh(self) -> None:
         self._pid, self._threads = os.getpid(), threading.RLock()
         self._inside, self._seen = False, -1
-        self.own_heads: dict[int, int] = {}  # where this process left each stream
+        self.own_heads = np.zeros(self._n_envs, np.int64)  # where this process left each stream
 
 
 class SharedStorage(Storage):

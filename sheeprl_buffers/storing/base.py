@@ -50,8 +50,9 @@ class Writer(ABC):
             checks.require_scalars(types, ["truncated"], "Closing an episode")
             ending = {"truncated": np.array(1), "actions": np.array(0)}
             core.edit(ids, {key: ending[key] for key in ending if key in types})
-        for env in envs.tolist() if core.index.by_episode else ():
-            self.end_run(env)
+        if core.index.by_episode:
+            for env in envs[(core.index.newest(envs) >= 0) | core.index.skipping(envs)].tolist():
+                self.end_run(env)
 
     def _check_and_append(self, data: Any, envs: Iterable[int] | None) -> None:
         core = self.core

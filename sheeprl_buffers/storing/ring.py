@@ -41,20 +41,18 @@ class RingWriter(Writer):
     def end_run(self, env: int) -> None:
         self.core.index.add_break(env)
 
-    def _note_interleaving(
-        self, own_heads: dict[int, int], steps: Batch, envs: Array, count: int
-    ) -> None:
+    def _note_interleaving(self, own_heads: Array, steps: Batch, envs: Array, count: int) -> None:
         """Mark the index if these steps go on with an episode of another process."""
         index = self.core.index
-        for place, (env, head) in enumerate(
-            zip(envs.tolist(), index.heads[envs].tolist(), strict=True)
-        ):
-            # Rows below the floor are gone, as after a clear, and so interleave with nothing.
-            if index.floors[env] < own_heads.get(env, head) < head:
-                theirs = np.array([(head - 1) * index.n_envs + env])
-                begins = "is_first" in steps and steps["is_first"][0, place].all()
-                index.interleaved |= not (begins or self.core.ends_episode(theirs)[0])
-            own_heads[env] = head + count
+        heads, own = index.heads[envs], own_heads[envs]
+        own_heads[envs] = heads + count
+        # Rows below the floor are gone, as after a clear, and so interleave with nothing.
+        follows_theirs = (index.floors[envs] < own) & (own < heads)
+        if follows_theirs.any():
+            is_apart = self.core.ends_episode((heads - 1) * index.n_envs + envs)
+            if "is_first" in steps:
+                is_apart |= steps["is_first"][0].reshape(len(envs), -1).all(axis=1)
+            index.interleaved |= bool((follows_theirs & ~is_apart).any())
 
 
 class OneEnvWriter(RingWriter):

@@ -1,5 +1,6 @@
 """What only a GPU can show. `python -m benchmarks.gpu tests` runs these side by side."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -7,8 +8,10 @@ from torch.testing import assert_close
 import framework
 from framework.algos.sac import SAC
 from framework.device.transfer import upload
+from sheeprl_buffers import EpisodeBuffer, Prioritized, ReplayBuffer
 from tests.algos.batches import agent_of, batch_of
 from tests.runs import TINY, changing, differences, halfway, metrics
+from tests.sheeprl_buffers.builders import assert_same, make, rows
 
 CUDA = "fabric.accelerator=cuda"
 IMAGES = ["env.id=tests.toys:Recall-v0", "env.kwargs={observe:image}"]
@@ -120,6 +123,22 @@ def test_a_lack_of_memory_names_what_helps():
     huge = "algo.per_rank_batch_size=2000000", "algo.hidden_sizes=[100000]", "dry_run=True"
     with pytest.raises(framework.FrameworkError, match=r"out of memory.*per_rank_batch_size"):
         framework.train([*TINY["sac"], CUDA, *huge])
+
+
+@pytest.mark.parametrize("cls", [ReplayBuffer, EpisodeBuffer])
+def test_a_buffer_takes_tensors_and_never_synchronizes(cls):
+    on_gpu, in_ram = (make(cls, 80, 2, sampler=Prioritized(), device=d) for d in ("cuda", None))
+    times = np.arange(200).reshape(100, 2)
+    arrays = rows(times, terminated=times % 70 == 69)
+    tensors = arrays | {key: torch.from_numpy(arrays[key]).cuda() for key in ("tag", "actions")}
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for buffer, steps in ((on_gpu, tensors), (in_ram, arrays)):
+            buffer.add(steps)
+            buffer.store(_envs=[1], **{key: value[0, 0] for key, value in steps.items()})
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_same(on_gpu.get_all_rows(), in_ram.get_all_rows())
 
 
 def test_a_batch_reaches_the_gpu_in_its_own_types():

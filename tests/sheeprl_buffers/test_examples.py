@@ -2,14 +2,19 @@
 
 import re
 
-import pytest
+import gymnasium as gym
+import numpy as np
 
 from tests.sheeprl_buffers.builders import ROOT
 
 
-def run(page):
+def run(page, changes=()):
     names = {"__name__": "example"}
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    text = (ROOT / page).read_text()
+    for printed, changed in changes:
+        assert printed in text
+        text = text.replace(printed, changed)
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert blocks
     for block in blocks:
         exec(block, names)
@@ -28,7 +33,24 @@ def test_the_examples_for_other_libraries_store_their_steps():
     assert stored["act"].tolist() == [1, 0, 1] and stored["rew"].tolist() == [[0.5], [0], [1]]
 
 
-@pytest.mark.slow
-def test_the_dqn_learns():
-    returns = run("howto/library-alone.md")["returns"]
-    assert returns[-20:].mean() > 3 * returns[:20].mean()
+class Cues(gym.Env):
+    """Two steps, each of which pays 1 for the action that its observation names."""
+
+    def reset(self, *, seed=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.show(), {}
+
+    def step(self, action):
+        reward, self.time = float(action == self.cue), self.time + 1
+        return self.show(), reward, self.time == 2, False, {}
+
+    def show(self):
+        self.cue = self.np_random.integers(2)
+        return np.float32([self.cue, 1 - self.cue, self.time, 0])
+
+
+def test_the_dqn_learns_a_short_task(monkeypatch):
+    monkeypatch.setattr(gym, "make", lambda name: Cues())
+    returns = run("howto/library-alone.md", [("8_000", "250"), ("2_000", "100")])["returns"]
+    assert returns[-40:].mean() > 1.6  # chance gets 1, and the best that still explores 1.95

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
 from sheeprl_buffers.aliases import Batch, Device, PathLike, Progress, Sample, Seed, Tensors
 from sheeprl_buffers.batches import episodes, reading, transitions, windows
-from sheeprl_buffers.core import Core, locked
+from sheeprl_buffers.core import locked
 from sheeprl_buffers.index import Index
 from sheeprl_buffers.interop.tensors import get_tensors
 from sheeprl_buffers.options import Options
@@ -387,9 +388,13 @@ class Buffer(Picklable, ABC):
         """
         self._snapshot_saver.restore(open_snapshots(path, share), share, progress)
 
-    def _attach(self, core: Core) -> None:
-        super()._attach(core)
-        self._row_writer, self._snapshot_saver = self._writer_class(core), Saver(core)
+    @cached_property
+    def _row_writer(self) -> Writer:
+        return self._writer_class(self._core)
+
+    @cached_property
+    def _snapshot_saver(self) -> Saver:
+        return Saver(self._core)
 
     def _describe(self) -> dict[str, Any]:
         """What `load` needs, beside the layout and the options, to choose the class."""

@@ -1,7 +1,8 @@
 """How a buffer pickles: by value, or for the child processes of a shared one, by reference."""
 
+import copy
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 from sheeprl_buffers.core import Core, CoreOwner, locked
 from sheeprl_buffers.pickling.released import upgrade_released
@@ -12,7 +13,7 @@ class Picklable(CoreOwner):
     """The state is a dict of all attributes, a subclass's too, with the core as plain values."""
 
     _core_class: type[Core]
-    _not_pickled: tuple[str, ...] = ()  # the attributes that `_attach` builds around the core
+    _not_pickled: tuple[str, ...] = ()  # the attributes that are built around the core on demand
     _file_per_env = False  # whether each environment has mapped files of its own
 
     @locked
@@ -23,7 +24,24 @@ class Picklable(CoreOwner):
         if "_core" not in state:
             state = upgrade_released(state, self._file_per_env)
         vars(self).update(state)
-        self._attach(core_from_state(self._core_class, state["_core"]))
+        core = state["_core"]
+        self._attach(core if isinstance(core, Core) else core_from_state(self._core_class, core))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """A subclass's `__getstate__` may return its `__dict__`. The core is copied then too."""
+        reduced = super().__reduce_ex__(protocol)
+        state = reduced[2] if len(reduced) > 2 else None
+        if not (isinstance(state, dict) and state.get("_core") is self._core):
+            return reduced
+        kept = {name: value for name, value in state.items() if name not in self._not_pickled}
+        with self._core.lock():
+            core = _CoreCopy(self._core_class, core_to_state(self._core))
+        return *reduced[:2], kept | {"_core": core}, *reduced[3:]
+
+    def __copy__(self) -> Self:
+        """A shallow copy would tie two buffers to one core."""
+        own = {id(value): value for value in self._attributes().values()}
+        return copy.deepcopy(self, own)
 
     def _attach(self, core: Core) -> None:
         self._core = core
@@ -32,6 +50,16 @@ class Picklable(CoreOwner):
 
     def _attributes(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._not_pickled}
+
+
+class _CoreCopy(NamedTuple):
+    """Unpickles as a core."""
+
+    cls: type[Core]
+    state: dict[str, Any]
+
+    def __reduce__(self) -> Any:
+        return core_from_state, (self.cls, self.state)
 
 
 def _reduce_for_child(buffer: Picklable) -> Any:

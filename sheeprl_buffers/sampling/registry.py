@@ -1,7 +1,7 @@
 """The settings that `sampler=` accepts, and the sampler that each asks for."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 from sheeprl_buffers.sampling.base import Sampler
@@ -27,7 +27,9 @@ def sampler_class(settings: object) -> type[Sampler]:
 
 
 def settings_to_dict(settings: SamplerSettings) -> dict[str, Any]:
-    return {"kind": type(settings).__name__, **asdict(settings)}
+    """Those of a user's subclass come back as the built-in class that it extends."""
+    kind = next(kind for kind in SAMPLERS if isinstance(settings, kind))
+    return {"kind": kind.__name__} | {f.name: getattr(settings, f.name) for f in fields(kind)}
 
 
 def settings_from_dict(values: Mapping[str, Any]) -> SamplerSettings:

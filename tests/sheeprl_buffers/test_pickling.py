@@ -14,6 +14,7 @@ from sheeprl_buffers import (
     Prioritized,
     ReplayBuffer,
     WithoutReplacement,
+    load,
 )
 from tests.sheeprl_buffers.builders import FIELDS, episodes, make, tags
 
@@ -63,3 +64,38 @@ def test_a_subclass_can_edit_its_state():
 def test_one_environments_view_cannot_begin_a_save():
     with pytest.raises(TypeError, match="whole buffer"):
         make(EnvIndependentReplayBuffer, 8, 2).buffer[0].begin_save("snapshot")
+
+
+class WithItsDict(ReplayBuffer):
+    """Pickles in the way that Python's manual shows."""
+
+    def __getstate__(self):
+        return dict(self.__dict__)
+
+    def __setstate__(self, state):
+        self.__dict__.update(state)
+
+
+@pytest.mark.parametrize("memmap", [False, True])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda b: pickle.loads(pickle.dumps(b))]
+)
+def test_a_subclass_that_pickles_its_dict_keeps_its_rows_and_priorities(tmp_path, memmap, clone):
+    buffer = WithItsDict(8, memmap=memmap, memmap_dir=tmp_path, sampler=Prioritized(), seed=0)
+    for value in range(1, 9):
+        buffer.store(observations=value)
+    buffer.update_priorities([5], [1e12])
+    other = clone(buffer)
+    assert set(other.sample(20)["observations"].ravel()) == {6}
+    other.store(observations=9)
+    assert buffer.get_all_rows()["observations"].tolist() == list(range(1, 9))
+
+
+def test_a_snapshot_with_a_users_own_sampler_settings_loads(tmp_path):
+    class Mine(Prioritized):
+        pass
+
+    buffer = ReplayBuffer(8, sampler=Mine(alpha=0.3))
+    buffer.store(observations=1)
+    buffer.save(tmp_path / "saved")
+    assert load(tmp_path / "saved").sampler == Prioritized(alpha=0.3)

@@ -397,5 +397,4 @@ class Buffer(Picklable, ABC):
         return Saver(self._core)
 
     def _describe(self) -> dict[str, Any]:
-        """What `load` needs, beside the layout and the options, to choose the class."""
-        return {"class": self._saved_as}
+        return {"class": self._saved_as}  # for `load`, beside the layout and the options

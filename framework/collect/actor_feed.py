@@ -2,14 +2,11 @@
 
 import logging
 import math
-import shutil
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from rich.filesize import decimal
 
 from framework.agent import Agent, Tensors
 from framework.collect.actor_process import Order, Pause, Report, act_for_learner
@@ -22,12 +19,12 @@ from framework.envs.protocol import Episodes, Restored
 from framework.envs.watchdog import HangError, HangGuard
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
+from framework.system.capacity import require_shared_memory
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
 
 _REPORTS_A_ROLLOUT = 8
-_SHARED_MEMORY = Path("/dev/shm")
 
 
 class _Actor(Child):
@@ -186,11 +183,7 @@ def _by_metric(episodes: Episodes | list[dict[str, float]]) -> Episodes:
 def _room_for_weights(agent: Agent) -> Tensors:
     weights = {k: v for k, v in agent.state_dict().items() if isinstance(v, torch.Tensor)}
     size = sum(weight.nbytes for weight in weights.values())
-    if _SHARED_MEMORY.is_dir() and size > shutil.disk_usage(_SHARED_MEMORY).free:
-        raise FrameworkError(
-            f"Actors get their weights through {_SHARED_MEMORY}, which has no room for "
-            f"{decimal(size)}. In Docker, raise --shm-size."
-        )
+    require_shared_memory(size, "Actors get their weights")
     return {
         k: torch.empty_like(weight, device="cpu").share_memory_() for k, weight in weights.items()
     }

@@ -1,14 +1,18 @@
 """How much memory and disk are free, and how much disk a folder takes."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from rich.filesize import decimal
 
+from framework.errors import FrameworkError
 from sheeprl_buffers.system import free_bytes
 
 CONTROL_GROUPS = Path("/sys/fs/cgroup")
+SHARED_MEMORY = Path("/dev/shm")
 
 
 def free_memory() -> int:
@@ -28,6 +32,15 @@ def free_memory() -> int:
 
 def free_disk(path: Path) -> int:
     return free_bytes(nearest_existing(path))
+
+
+def require_shared_memory(size: int, use: str) -> None:
+    """Without room, writing to shared memory would kill the process with SIGBUS."""
+    if SHARED_MEMORY.is_dir() and size > shutil.disk_usage(SHARED_MEMORY).free:
+        raise FrameworkError(
+            f"{use} through {SHARED_MEMORY}, which has no room for {decimal(size)}. In Docker, "
+            "raise --shm-size."
+        )
 
 
 def disk_use(path: Path) -> int:

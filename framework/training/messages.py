@@ -10,6 +10,7 @@ from framework.config.schema import Config
 from framework.system import display
 from framework.training.run import Run
 from framework.training.start import Start
+from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,18 @@ def note_short_intervals(run: Run) -> None:
                 "take much of the run's time.",
                 *(key, f"{every:_}", f"{run.shortest_interval:,}"),
             )
+
+
+def warn_of_bypassed_add(run: Run) -> None:
+    """`add` takes a row of every member, so the last rows of only some go through `store`."""
+    cls = type(run.buffer)
+    overrides_only_add = not cls.add.__module__.startswith("sheeprl_") and cls.store is Buffer.store
+    if run.batched and run.batched.gives_last_rows and overrides_only_add:
+        log.warning(
+            "With this simulator, each episode's last row goes through %s.store, and not through "
+            "add. If add changes rows, override store too.",
+            cls.__name__,
+        )
 
 
 def warn_of_idle_keys(config: Config) -> None:

@@ -1,18 +1,13 @@
 """The memory through which workers hand over observations, so that none is pickled."""
 
 import math
-import shutil
 from collections.abc import Mapping, Sequence
 from multiprocessing.sharedctypes import RawArray
-from pathlib import Path
 
 import numpy as np
-from rich.filesize import decimal
 
-from framework.errors import FrameworkError
 from framework.spaces.observations import Arrays
-
-_SHARED_MEMORY = Path("/dev/shm")
+from framework.system.capacity import require_shared_memory
 
 
 class SharedObservations:
@@ -24,12 +19,7 @@ class SharedObservations:
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], n_envs: int) -> None:
         self._shapes = {key: (n_envs, *shape) for key, shape in shapes.items()}
         sizes = {key: math.prod(s) * _dtype(s).itemsize for key, s in self._shapes.items()}
-        size = sum(sizes.values())
-        if _SHARED_MEMORY.is_dir() and size > shutil.disk_usage(_SHARED_MEMORY).free:
-            raise FrameworkError(
-                f"Workers hand over their observations through {_SHARED_MEMORY}, which has no room "
-                f"for {decimal(size)}. In Docker, raise --shm-size. Or set env.sync_env=True."
-            )
+        require_shared_memory(sum(sizes.values()), "Workers hand over their observations")
         self._memory = {key: RawArray("B", n_bytes) for key, n_bytes in sizes.items()}
 
     def write(self, positions: Sequence[int], observations: Sequence[Arrays]) -> None:

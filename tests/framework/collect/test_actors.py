@@ -120,6 +120,6 @@ def test_what_cannot_go_with_actors_is_refused_by_name(tmp_path, override, messa
 
 def test_too_little_shared_memory_is_named(monkeypatch):
     full = Mock(disk_usage=lambda _: Mock(free=1))
-    monkeypatch.setattr("framework.collect.actor_feed.shutil", full)
+    monkeypatch.setattr("framework.system.capacity.shutil", full)
     with pytest.raises(FrameworkError, match="raise --shm-size"):
         framework.train(APART)

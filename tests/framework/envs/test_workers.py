@@ -157,7 +157,7 @@ def test_a_step_is_one_small_message_from_each_worker_and_names_no_memory(monkey
 
 def test_too_little_shared_memory_is_named(monkeypatch):
     full = Mock(disk_usage=lambda _: Mock(free=10_000))
-    monkeypatch.setattr("framework.envs.implementations.shared_observations.shutil", full)
+    monkeypatch.setattr("framework.system.capacity.shutil", full)
     with pytest.raises(FrameworkError, match=r"/dev/shm.* 11.6 kB.*--shm-size"):
         opened(*SHARING)
 

@@ -10,8 +10,10 @@ import framework
 from framework.cli import main
 from framework.config.command import Command
 from framework.device import transfer
+from sheeprl_buffers import ReplayBuffer
 from tests.runs import ALGOS, TINY, differences, halfway, metrics, rows, steps
 from tests.simulators import MODES, NOTING, Many, Pushing, length_of, made_by
+from tests.toys import TaggedBuffer
 
 pytestmark = pytest.mark.usefixtures("noted")
 
@@ -146,3 +148,13 @@ def test_an_environment_that_the_command_names_replaces_the_factory():
     for words in (["env=pendulum"], ["env.id=Pendulum-v1"]):
         env = Command(words).config(saved).env
         assert (env.id, env.make) == ("Pendulum-v1", None)
+
+
+@pytest.mark.parametrize(("mode", "warns"), [("same_step", True), ("next_step", False)])
+def test_a_buffer_that_overrides_add_is_told_of_the_rows_that_pass_it_by(
+    mode, warns, capsys, monkeypatch
+):
+    monkeypatch.setattr(TaggedBuffer, "add", lambda *given: ReplayBuffer.add(*given))
+    words = ["buffer._target_=tests.toys.TaggedBuffer", "algo.total_steps=10"]
+    framework.train([*NOTING, *made_by("Many", mode=mode), *words])
+    assert ("TaggedBuffer.store" in capsys.readouterr().err) == warns

@@ -49,7 +49,8 @@ def make_simulator(config: EnvConfig, seed: int, device: torch.device, render: b
         )
     creator = load_creator(entry_point)
     named, takes_more = parameters(creator)
-    if config.max_episode_steps and config.make and "max_episode_steps" not in named:
+    takes_limit = "max_episode_steps" in named or (takes_more and not config.make)
+    if config.max_episode_steps and not takes_limit:
         raise ConfigError(
             f"'env.max_episode_steps': a batched simulator keeps its own time limit, and "
             f"{config.id} has no parameter of that name."

@@ -109,3 +109,4 @@ class Maze(gym.Env[Any, Any]):
 
 for _name, _limit in {"BlindCartPole": 500, "Reach": 20, "Maze": 40}.items():
     gym.register(f"small/{_name}-v0", f"{__name__}:{_name}", max_episode_steps=_limit)
+gym.register("small/PointMass-v0", vector_entry_point=f"{__package__}.point_mass:PointMass")

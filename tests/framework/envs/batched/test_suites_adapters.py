@@ -12,6 +12,7 @@ import framework
 from framework import ConfigError
 from framework.cli import main
 from framework.config.command import Command
+from framework.device.transfer import to_arrays
 from framework.envs.batched.autoreset import Autoreset
 from framework.envs.batched.simulator import Simulator
 from tests import stand_in_simulators
@@ -51,7 +52,7 @@ def test_rows_hold_the_true_final_observations_and_only_the_policys_group(suite)
     for step, expected in zip(play(*words, push=5.0), play(*made_by("Many")), strict=True):
         for rows, wanted in zip(step[:2], expected[:2], strict=True):
             wanted[key] = wanted.pop("state")
-            torch.testing.assert_close(rows, wanted)
+            np.testing.assert_equal(to_arrays(rows), to_arrays(wanted))
     assert Counting.built[0].largest_push == 1
 
 

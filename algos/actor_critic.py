@@ -51,6 +51,8 @@ class ActorCritic(RenamedMethods, Agent):
 
     settings: Settings
     optimizer: torch.optim.Optimizer
+    #: Whether `improve` sets the learning rate, from how far the policy has left the rollout's.
+    adapts_rate = False
     fixed_settings = ("activation", "normalize_observations", "normalize_rewards")
     renamed_methods: ClassVar = {"judge": "policy_and_values", "weigh": "with_advantages"}
 
@@ -105,11 +107,14 @@ class ActorCritic(RenamedMethods, Agent):
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         s, steps = self.settings, self.prepare(batch)
-        self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
+        if not self.adapts_rate:
+            self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
         metrics = self.improve(steps)
         # Last, so that the update normalized the observations as acting did.
         if isinstance(self.encoder.vectors, Normalizer):
-            self.encoder.vectors.observe(self.ranks.join(self.encoder.join_vectors(steps)))
+            # A member's newest row, the one before its padding, is counted in the next rollout.
+            mask = self.ranks.join(batch["_mask"][1:].flatten()) if "_mask" in batch else None
+            self.encoder.vectors.observe(self.ranks.join(self.encoder.join_vectors(steps)), mask)
         return metrics, {}
 
     def improve(self, steps: Tensors) -> Tensors:
@@ -131,9 +136,12 @@ class ActorCritic(RenamedMethods, Agent):
             rows["_log_probs"] = rollout["log_probs"].flatten()
         else:
             rows["_log_probs"] = policy.log_prob(rows["actions"])
+        if self.adapts_rate:
+            rows |= policy.as_columns()
         if self.reward_scaler is not None:
             is_first = self.ranks.join(rollout["is_first"], 1)
-            self.reward_scaler.observe(self.ranks.join(rewards, 1), is_first, s.gamma)
+            is_real = self.ranks.join(rollout["_mask"], 1) if "_mask" in rollout else None
+            self.reward_scaler.observe(self.ranks.join(rewards, 1), is_first, s.gamma, is_real)
             rewards = self.reward_scaler(rewards)
         returns, mask = replayed_returns(rollout, rewards[..., 0], values, s.gamma, s.gae_lambda)
         steps = {key: column[: returns.numel()] for key, column in rows.items()}
@@ -142,6 +150,8 @@ class ActorCritic(RenamedMethods, Agent):
     def rollout_features(self, rollout: Tensors) -> Tensor:
         """Encodes a rollout as `[rows, size]`, in pieces, as its images may not fit at once."""
         rows = {key: rollout[key].flatten(0, 1) for key in self.spaces.observations}
+        if not list(self.encoder.parameters()):  # only vectors, and no layers to fill the memory
+            return self.encoder(rows)
         indices = torch.arange(rollout["rewards"].numel(), device=rollout["rewards"].device)
         return torch.cat([self.encoder(take(rows, piece)) for piece in indices.split(512)])
 

@@ -12,10 +12,15 @@ from framework.agent import Tensors
 from framework.config.checks import Count, Positive, Repeats
 from framework.device.compiling import compilable
 from framework.device.graphs import capturable
+from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take
 from .nets.adam import Adam
+from .nets.optimizers import Optimizer
+
+_LOWEST_RATE, _HIGHEST_RATE, _RATE_FACTOR = 1e-5, 1e-2, 1.5
+_KL_OF_ROUNDING = 1e-10  # before an update's first step, the KL says nothing about the rate
 
 
 def clipped_objective(log_ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -30,6 +35,14 @@ def value_error(values: Tensor, old: Tensor, returns: Tensor, clip: float | None
     if clip is None:
         return error
     return torch.maximum(error, (old + (values - old).clamp(-clip, clip) - returns).square())
+
+
+def adapted_rate(rate: Tensor, kl: Tensor, desired_kl: float) -> Tensor:
+    """Lower if `kl` is over twice the desired one, and higher if it is under half."""
+    lower = (rate / _RATE_FACTOR).clamp(min=_LOWEST_RATE)
+    higher = (rate * _RATE_FACTOR).clamp(max=_HIGHEST_RATE)
+    is_small = (kl > _KL_OF_ROUNDING) & (kl < desired_kl / 2)
+    return lower.where(kl > 2 * desired_kl, higher.where(is_small, rate))
 
 
 def shuffled(n_items: int, batch_size: int, epochs: int, device: torch.device) -> Tensor:
@@ -55,6 +68,14 @@ class PPO(ActorCritic):
         target_kl: Positive | None
         anneal_clip_coef: bool
         anneal_ent_coef: bool
+        desired_kl: Positive | None = None
+
+        def __post_init__(self) -> None:
+            if self.desired_kl is not None and self.anneal_lr:
+                raise ConfigError(
+                    "'algo.desired_kl' and algo.anneal_lr would both set the learning rate. "
+                    "Set algo.anneal_lr=False, or algo.desired_kl=null."
+                )
 
     settings: Settings
     allows_graphs = True
@@ -62,6 +83,7 @@ class PPO(ActorCritic):
     def __init__(self, settings: Settings, spaces: Spaces, feature_size: int | None = None) -> None:
         super().__init__(settings, spaces, feature_size)
         self.optimizer = Adam(self.parameters(), settings.lr, eps=1e-5)
+        self.adapts_rate = settings.desired_kl is not None
 
     def improve(self, steps: Tensors) -> Tensors:
         s = self.settings
@@ -76,14 +98,27 @@ class PPO(ActorCritic):
                     history.append(terms)
                     break
             history.append(self.gradient_step(minibatch, clip, ent_coef))
-        return _metrics(torch.stack(history, 1), clip)
+        metrics = _metrics(torch.stack(history, 1), clip)
+        return metrics | {"policy/lr": self.device_rate().clone()} if self.adapts_rate else metrics
 
     @capturable
     def gradient_step(self, minibatch: Tensors, clip: Tensor, ent_coef: Tensor) -> Tensor:
         """Takes one optimizer step on a minibatch, and returns the terms of its loss."""
         loss, terms = self.loss(minibatch, clip, ent_coef)
+        if desired_kl := self.settings.desired_kl:
+            rate = self.device_rate()
+            rate.copy_(adapted_rate(rate, self.divergence(terms, clip), desired_kl))
         self.optimize(self.optimizer, loss, self.settings.max_grad_norm)
         return terms
+
+    def device_rate(self) -> Tensor:
+        """The learning rate that `desired_kl` adapts. The optimizer saves it."""
+        if not isinstance(self.optimizer, Optimizer):
+            raise ConfigError(
+                f"'algo.desired_kl' cannot adapt the rate of {type(self).__name__}'s optimizer. "
+                "Use framework.algos.nets.adam.Adam, which keeps its rate on the device."
+            )
+        return self.optimizer.device_rate()
 
     @capturable
     @torch.no_grad()
@@ -116,7 +151,7 @@ class PPO(ActorCritic):
 
     @compilable
     def loss(self, steps: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the terms `[5, batch]` that `_metrics` reads."""
+        """The loss, and the terms `[5, batch]` that `_metrics` reads, and the KL if it is used."""
         s, (policy, values) = self.settings, self.policy_and_values(self.minibatch_features(steps))
         # An episode's last row holds no real action, and its ratio could overflow.
         log_ratio = (policy.log_prob(steps["actions"]) - steps["_log_probs"]) * steps["_mask"]
@@ -125,22 +160,23 @@ class PPO(ActorCritic):
         entropy = policy.entropy()
         losses = s.vf_coef * error - (objective + ent_coef * entropy if s.ent_coef else objective)
         with torch.no_grad():
-            terms = torch.stack([steps["_weights"], objective, error, entropy, log_ratio])
+            kl = [policy.kl_from(steps)] if self.adapts_rate else []
+            terms = torch.stack([steps["_weights"], objective, error, entropy, log_ratio, *kl])
         return (steps["_weights"] * losses).sum(), terms
 
     def divergence(self, terms: Tensor, clip: Tensor) -> Tensor:
-        """The KL divergence from the old policy, averaged over ranks so that they stop together."""
+        """The KL divergence from the old policy, averaged over ranks so that they act alike."""
         return self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
 
 
 def _metrics(terms: Tensor, clip: Tensor) -> Tensors:
-    weights, objective, error, entropy, log_ratio = terms
+    weights, objective, error, entropy, log_ratio, *exact_kl = terms
     drift = log_ratio.expm1()
     each = {
         "loss/policy": -objective,
         "loss/value": error,
         "policy/entropy": entropy,
-        "policy/kl": drift - log_ratio,
+        "policy/kl": exact_kl[0] if exact_kl else drift - log_ratio,
         "policy/clipped": drift.abs() > clip,
     }
     return {key: (weights * values).sum(-1).mean() for key, values in each.items()}

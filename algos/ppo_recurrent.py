@@ -28,6 +28,7 @@ class RecurrentPPO(PPO):
         per_rank_sequence_length: Count
 
         def __post_init__(self) -> None:
+            super().__post_init__()
             if self.per_rank_sequence_length > min(self.rollout_steps, self.per_rank_batch_size):
                 raise ConfigError(
                     f"'algo.per_rank_sequence_length' ({self.per_rank_sequence_length}) is more "

@@ -60,6 +60,32 @@ class ActionDistribution:
             parts.append(-(self.log_probs.exp() * self.log_probs).sum((-2, -1)))
         return sum(parts[1:], parts[0])
 
+    def as_columns(self) -> dict[str, Tensor]:
+        """The parameters of each row, to keep beside it for `kl_from`."""
+        columns = {} if self.log_probs is None else {"_old_log_probs": self.log_probs}
+        if self.mean is not None and self.log_std is not None:
+            log_std = self.log_std.clone().expand_as(self.mean)
+            columns |= {"_old_mean": self.mean, "_old_log_std": log_std}
+        return columns
+
+    def kl_from(self, old: dict[str, Tensor]) -> Tensor:
+        """KL(old || self), given the `as_columns` of the old distribution."""
+        parts = []
+        if self.mean is not None and self.log_std is not None:
+            shift = (old["_old_mean"] - self.mean) / self.log_std.exp()
+            spread = _excess(2 * (old["_old_log_std"] - self.log_std))
+            parts.append(0.5 * (spread + shift.square()).sum(-1))
+        if self.log_probs is not None:
+            log_probs = old["_old_log_probs"]
+            parts.append((log_probs.exp() * _excess(self.log_probs - log_probs)).sum((-2, -1)))
+        return sum(parts[1:], parts[0])
+
+
+def _excess(log_ratio: Tensor) -> Tensor:
+    """r - 1 - log r. In this form, a KL divergence keeps its precision near 0."""
+    log_ratio = log_ratio.clamp(max=80)  # beyond it, float32 overflows
+    return log_ratio.expm1() - log_ratio
+
 
 class Choices(nn.Module):
     """The discrete part of an action space, each choice padded to the same number of options."""

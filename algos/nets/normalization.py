@@ -46,13 +46,21 @@ class RewardScaler(nn.Module):
         self.sums = Normalizer(1)
         self.running = torch.zeros(0, 1)  # for each environment
 
-    def observe(self, rewards: Tensor, is_first: Tensor, gamma: float) -> None:
-        """Takes in a rollout `[steps + 1, n_envs, 1]`, but for row 0, which ended the last one."""
+    def observe(
+        self, rewards: Tensor, is_first: Tensor, gamma: float, mask: Tensor | None = None
+    ) -> None:
+        """Takes in a rollout `[steps + 1, n_envs, 1]`, but for row 0, which ended the last one.
+
+        Where `mask` `[steps + 1, n_envs]` is false is padding: first rows with no reward.
+        """
+        discounts = gamma * ~is_first
+        if mask is not None:  # the episode goes on in the next rollout
+            discounts = discounts.masked_fill(~mask[..., None], 1)
         if self.running.shape != rewards.shape[1:]:
             self.running = torch.zeros_like(rewards[0])
         running = self.running = self.running.to(rewards)
         history = []
-        for reward, carried in zip(rewards[1:], gamma * ~is_first[1:], strict=True):
+        for reward, carried in zip(rewards[1:], discounts[1:], strict=True):
             running = torch.addcmul(reward, carried, running)
             history.append(running)
         self.running.copy_(running)  # in place, for graphs

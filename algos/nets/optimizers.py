@@ -22,6 +22,7 @@ class _DeviceValues:
     steps: Tensor
     rate: Tensor
     filled_with: float | None = None
+    is_lent: bool = False  # whether `device_rate` has given the rate out, to be changed
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -45,6 +46,18 @@ class Optimizer(torch.optim.Optimizer):
         """The learning rate of a group's next step."""
         return group["lr"]
 
+    def device_rate(self) -> Tensor:
+        """The first group's learning rate, to change in place without waiting for the device."""
+        group, values = self.param_groups[0], self._values_of(0)
+        on_host(partial(self._fill_rate, group, values))
+        values.is_lent = True
+        return values.rate
+
+    def state_dict(self) -> dict[str, Any]:
+        if (values := self._device_values.get(0)) and values.is_lent:
+            self.param_groups[0]["lr"] = values.filled_with = values.rate.item()
+        return super().state_dict()
+
     def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
         """Updates one group. `lists` are the weights, their gradients, and each of the moments."""
         raise NotImplementedError
@@ -54,9 +67,7 @@ class Optimizer(torch.optim.Optimizer):
         """Updates the weights of all groups from their gradients."""
         for index, group in enumerate(self.param_groups):
             if rows := list(self._with_gradients(group)):
-                values = self._device_values.get(index) or self._make_device_values(
-                    index, rows[0][0]
-                )
+                values = self._values_of(index)
                 on_host(partial(self._count_step, group, values))
                 lists = map(list, zip(*rows, strict=True))
                 self.step_group(group, values.steps.add_(1), values.rate, *lists)
@@ -76,14 +87,20 @@ class Optimizer(torch.optim.Optimizer):
                     state |= {name: torch.zeros_like(weight) for name in self.moments}
                 yield weight, gradient, *map(state.get, self.moments)
 
-    def _make_device_values(self, index: int, like: Tensor) -> _DeviceValues:
-        """Makes the tensors in the types that the fused kernels read."""
+    def _values_of(self, index: int) -> _DeviceValues:
+        """Makes a group's tensors on first use, in the types that the fused kernels read."""
+        if values := self._device_values.get(index):
+            return values
+        like = self.param_groups[index]["params"][0]
         steps = like.new_full((), self.param_groups[index]["steps"], dtype=torch.float32)
         rate = like.new_zeros((), dtype=torch.float64 if like.is_cpu else torch.float32)
         return self._device_values.setdefault(index, _DeviceValues(steps, rate))
 
     def _count_step(self, group: Group, values: _DeviceValues) -> None:
         group["steps"] += 1
+        self._fill_rate(group, values)
+
+    def _fill_rate(self, group: Group, values: _DeviceValues) -> None:
         if (rate := self.rate(group)) != values.filled_with:
             values.rate.fill_(rate)
             values.filled_with = rate

@@ -18,6 +18,7 @@ hidden_sizes: [64, 64] # of the actor, and of the critic
 activation: tanh
 
 lr: 3e-4
+desired_kl: null # adapt the rate, from lr, to keep the policy's change near this; null: never
 max_grad_norm: 0.5
 anneal_lr: False # these three fall linearly to 0 at total_steps
 anneal_clip_coef: False

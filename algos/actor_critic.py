@@ -19,6 +19,9 @@ from .nets.numpy_actor import NumpyActor
 from .nets.returns import replayed_returns
 from .renamed import RenamedMethods
 
+_LARGE_BATCH = 512  # rows, from which acting is mostly arithmetic, and half of that the critic's
+_HUGE_BATCH = 2**16  # rows, beyond which a rollout's hidden layers would dwarf the rollout
+
 
 def standardize(values: Tensor, weights: Tensor) -> Tensor:
     """Gives `values` a mean of 0 and a deviation of 1 along the last axis; `weights` sum to 1."""
@@ -75,18 +78,25 @@ class ActorCritic(RenamedMethods, Agent):
         to_actions, to_values = self.networks.layers[-1].get_parameter("weight").detach()
         nn.init.orthogonal_(to_actions, 0.01)
         nn.init.orthogonal_(to_values[:1])  # the critic's other outputs are never read
-        # A user's subclass may have changed the policy, which the NumPy actor would not follow.
-        is_built_in = type(self).__module__.startswith(f"{__package__}.")
+        # A user's subclass may have changed the policy, which a shortcut would not follow.
+        self._is_built_in = type(self).__module__.startswith(f"{__package__}.")
         self._numpy_actor: NumpyActor | None = None
-        if is_built_in and s.activation == "tanh":
+        if self._is_built_in and s.activation == "tanh":
             self._numpy_actor = NumpyActor(self.networks, n_continuous, self.choices)
 
     def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the values `[batch]`."""
-        actor, critic = self.networks(features).float().unbind()
+        if features.shape[0] > _HUGE_BATCH:
+            outputs = torch.cat([self.networks(piece).mT for piece in features.split(4096)], 2).mT
+        else:
+            outputs = self.networks(features)
+        actor, critic = outputs.float().unbind()
+        return self._distribution(actor), critic[:, 0]
+
+    def _distribution(self, actor: Tensor) -> ActionDistribution:
         n = self.spaces.actions.n_continuous
         mean, logits = actor.tensor_split([n], 1) if n else (None, actor)
-        return ActionDistribution(mean, self.log_std, self.choices.log_probs(logits)), critic[:, 0]
+        return ActionDistribution(mean, self.log_std, self.choices.log_probs(logits))
 
     @capturable
     def act(
@@ -100,7 +110,10 @@ class ActorCritic(RenamedMethods, Agent):
         numpy_actor = self._numpy_actor
         if explore and not self.rows_lag and numpy_actor and numpy_actor.supports(features):
             return numpy_actor.sample(features, self.log_std), {}
-        policy, _ = self.policy_and_values(features)
+        if self._is_built_in and len(features) >= _LARGE_BATCH:
+            policy = self._distribution(self.networks.first(features).float())
+        else:
+            policy, _ = self.policy_and_values(features)
         action = policy.sample(explore)
         # Without lag, the update has the policy that acted, and computes log-probabilities in bulk.
         return action, {"log_probs": policy.log_prob(action)} if self.rows_lag else {}

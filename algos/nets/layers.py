@@ -9,11 +9,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-Activation = Literal["tanh", "relu", "silu"]
+Activation = Literal["tanh", "relu", "silu", "elu"]
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "relu": partial(nn.ReLU, inplace=True),
     "silu": nn.SiLU,
+    "elu": nn.ELU,
 }
 
 
@@ -43,10 +44,13 @@ class Linears(nn.Module):
         self.bias = nn.Parameter(torch.empty(copies, outputs, 1).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight
+        """Given fewer copies than it has, it runs the first ones."""
+        weight, bias = self.weight, self.bias
+        if (copies := x.shape[0]) < weight.shape[0]:
+            weight, bias = weight[:copies], bias[:copies]
         if weight.shape[1] == 1:  # BLAS is slow at the outer product that its gradient would be
-            return (weight.mT * x).sum(1, keepdim=True) + self.bias
-        return torch.baddbmm(self.bias, weight, x)
+            return (weight.mT * x).sum(1, keepdim=True) + bias
+        return torch.baddbmm(bias, weight, x)
 
 
 class LayerNorms(nn.Module):
@@ -82,6 +86,10 @@ class Ensemble(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x.mT.contiguous().expand(self.copies, -1, -1)).mT
+
+    def first(self, x: Tensor) -> Tensor:
+        """The first MLP's `[batch, outputs]`, without the others' cost. Not for layer norms."""
+        return self.layers(x.mT.contiguous()[None])[0].mT
 
 
 @torch.no_grad()

@@ -1,5 +1,5 @@
 """Every row of the benchmark, by the name that selects it."""
 
-from . import actors, frames, training, transitions
+from . import actors, batched, frames, training, transitions
 
-ROWS = transitions.ROWS | frames.ROWS | training.ROWS | actors.ROWS
+ROWS = transitions.ROWS | frames.ROWS | training.ROWS | batched.ROWS | actors.ROWS

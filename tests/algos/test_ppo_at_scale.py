@@ -97,6 +97,25 @@ def test_so_is_an_optimizer_whose_rate_is_on_the_host():
         agent.update(batch_of(agent))
 
 
+@pytest.mark.parametrize("actions", [MIXED, spaces.Box(-1, 1, (1,))])
+def test_a_large_batch_acts_as_the_policy_does_without_running_the_critic(actions):
+    agent, state = agent_of(*TINY["ppo"], actions=actions), torch.randn(512, 2)
+    expected, copies = agent.policy_and_values(state)[0].sample(explore=False), []
+    agent.networks.layers.register_forward_hook(lambda _, x, y: copies.append(len(y)))
+    assert_close(agent.act({"state": state}, {}, explore=False)[0], expected)
+    assert copies == [1]
+
+
+@torch.no_grad()
+def test_a_huge_rollout_passes_through_the_networks_in_pieces():
+    agent, state, sizes = agent_of(*TINY["ppo"]), torch.randn(70_000, 2), []
+    actor, critic = agent.networks(state)
+    agent.networks.register_forward_hook(lambda _, x, y: sizes.append(y.shape[1]))
+    policy, values = agent.policy_and_values(state)
+    assert_close((policy.mean, values), (actor, critic[:, 0]))
+    assert max(sizes) == 4096
+
+
 def padded(rollout, count):
     """As `RaggedRollout` does it: with copies of the newest row, as episodes of one row."""
     n_rows = len(rollout["rewards"])

@@ -1,0 +1,1 @@
+"""Benchmarks of batched simulators. `python -m benchmarks.batched --help` lists them."""

@@ -20,7 +20,8 @@ from .nets.returns import replayed_returns
 from .renamed import RenamedMethods
 
 _LARGE_BATCH = 512  # rows, from which acting is mostly arithmetic, and half of that the critic's
-_HUGE_BATCH = 2**16  # rows, beyond which a rollout's hidden layers would dwarf the rollout
+_HUGE_BATCH = 2**15  # rows, beyond which hidden layers outgrow the cache, and dwarf the rollout
+_PIECE = 4096
 
 
 def standardize(values: Tensor, weights: Tensor) -> Tensor:
@@ -87,7 +88,9 @@ class ActorCritic(RenamedMethods, Agent):
     def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the values `[batch]`."""
         if features.shape[0] > _HUGE_BATCH:
-            outputs = torch.cat([self.networks(piece).mT for piece in features.split(4096)], 2).mT
+            # The last piece takes the remainder: a few rows alone would be rounded differently.
+            pieces = features.tensor_split([*range(_PIECE, len(features) - _PIECE + 1, _PIECE)])
+            outputs = torch.cat([self.networks(piece).mT for piece in pieces], 2).mT
         else:
             outputs = self.networks(features)
         actor, critic = outputs.float().unbind()

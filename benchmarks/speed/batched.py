@@ -12,7 +12,7 @@ from .training_runs import tune_sb3
 
 MEMBERS, ROLLOUT, BATCH = 1024, 32, 8192
 STEPS = MEMBERS * ROLLOUT
-#: Stable-Baselines3's defaults, which are those of `algo=ppo`, but for these sizes.
+#: But for these sizes, `algo=ppo` has Stable-Baselines3's defaults.
 RUN = (
     f"exp=ppo_batched algo=ppo env.num_envs={MEMBERS} algo.rollout_steps={ROLLOUT} "
     f"algo.per_rank_batch_size={BATCH} algo.update_epochs=1 eval.episodes=0"

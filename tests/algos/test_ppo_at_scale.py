@@ -108,12 +108,12 @@ def test_a_large_batch_acts_as_the_policy_does_without_running_the_critic(action
 
 @torch.no_grad()
 def test_a_huge_rollout_passes_through_the_networks_in_pieces():
-    agent, state, sizes = agent_of(*TINY["ppo"]), torch.randn(70_000, 2), []
+    agent, state, sizes = agent_of(*TINY["ppo"]), torch.randn(33_000, 2), []
     actor, critic = agent.networks(state)
     agent.networks.register_forward_hook(lambda _, x, y: sizes.append(y.shape[1]))
     policy, values = agent.policy_and_values(state)
     assert_close((policy.mean, values), (actor, critic[:, 0]))
-    assert max(sizes) == 4096
+    assert sizes == [4096] * 7 + [4328]
 
 
 def padded(rollout, count):

@@ -45,7 +45,8 @@ class Linears(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Given fewer copies than it has, it runs the first ones."""
-        weight, bias = self.weight, self.bias
+        weight: Tensor = self.weight
+        bias: Tensor = self.bias
         if (copies := x.shape[0]) < weight.shape[0]:
             weight, bias = weight[:copies], bias[:copies]
         if weight.shape[1] == 1:  # BLAS is slow at the outer product that its gradient would be

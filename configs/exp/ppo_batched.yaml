@@ -2,7 +2,7 @@
 # Thousands of CartPoles in Gymnasium's batched simulator. A rollout is 65,536 steps.
 defaults:
   - override /algo: ppo
-  - override /env: cartpole
+  - override /env: cartpole_batched
   - _self_
 
 algo:
@@ -16,7 +16,6 @@ algo:
   lr: 2e-2
   anneal_lr: True
 env:
-  vector: True
   num_envs: 2048
 checkpoint:
   every: 500_000

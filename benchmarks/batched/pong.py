@@ -1,9 +1,10 @@
 """Steps a second in 16 games of Pong, with random actions. Needs the atari and envpool extras."""
 
+import io
 import statistics
 import time
 from argparse import Namespace
-from contextlib import closing
+from contextlib import closing, redirect_stderr
 
 import numpy as np
 import torch
@@ -52,7 +53,8 @@ def table(options: Namespace) -> Table:
             f"env={preset} env.num_envs={MEMBERS} +algo._target_={__name__}.Idle eval.episodes=0 "
             f"algo.total_steps={STEPS} logger.every={STEPS // 4} buffer.size={2 * STEPS}"
         )
-        rounds = [(_own_rate(run), steps_a_second(metrics_of(run))) for _ in range(ROUNDS)]
+        with redirect_stderr(io.StringIO()):  # each run warns that it has made no update
+            rounds = [(_own_rate(run), steps_a_second(metrics_of(run))) for _ in range(ROUNDS)]
         own, ours = map(statistics.median, zip(*rounds, strict=True))
         target = f"80%: {ours / own:.0%}, {outcome(ours >= 0.8 * own)}"
         yield [f"`env={preset}`", f"{own:,.0f}", f"{ours:,.0f}", target]

@@ -1,9 +1,11 @@
 """The row that times PPO on 1,024 CartPoles: as one batched simulator, and one by one."""
 
+import io
 import json
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +27,9 @@ def _ours(vector: bool, rollouts: int, folder: Path) -> Iterator[float]:
 
     words = f"{RUN} env.vector={vector} algo.total_steps={rollouts * STEPS} logger.every={STEPS}"
     while True:
-        run = framework.train([*words.split(), f"run_dir={tempfile.mkdtemp(dir=folder)}/run"])
+        run = Path(tempfile.mkdtemp(dir=folder), "run")
+        with redirect_stdout(io.StringIO()):
+            framework.train([*words.split(), f"run_dir={run}"])
         first, *_, last = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
         yield STEPS * (last["time/total"] - first["time/total"]) / (last["step"] - first["step"])
 

@@ -9,7 +9,7 @@ from framework.agent import Agent
 from framework.collect.finite import FiniteCheck
 from framework.collect.player import Decision, Player
 from framework.collect.store import Rows, Store
-from framework.device.transfer import wait_for
+from framework.device.transfer import namespace, wait_for
 from framework.envs.protocol import Columns, Envs, Episodes, Restored
 from framework.envs.watchdog import HangError
 from framework.errors import ConfigError
@@ -114,5 +114,5 @@ class Collector:
     def _complete(self, last_rows: Columns, after: Rows) -> Rows:
         """Give last rows the columns that the rows `after` them have."""
         stacks, extras = self._player.look_back(last_rows, with_extras=bool(after.decision.extras))
-        actions = torch.zeros_like(self._actions)
+        actions = namespace(self._actions).zeros_like(self._actions)
         return Rows(last_rows | {"actions": actions}, stacks, Decision(actions, {}, extras))

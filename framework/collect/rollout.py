@@ -18,7 +18,7 @@ from sheeprl_buffers import Buffer
 class Rollout:
     """Writes rows in place into the tensors that the update will get.
 
-    A batched simulator's rows stay where they are, and so does what acting has put on an
+    A simulator's tensors stay where they are, and so does what acting has put on an
     accelerator: the observations and the agent's extras. Other columns are filled through NumPy,
     which takes a tenth of the time for each write. The buffer holds rows only for checkpoints.
 

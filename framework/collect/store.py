@@ -78,6 +78,8 @@ class ReplayStore:
 
     def add(self, rows: Rows) -> None:
         if not rows.are_tensors:
+            if rows.last:
+                self._add_ended({key: c[0] for key, c in rows.last.arrays(stacked=False).items()})
             self._buffer.add(rows.arrays(stacked=False))
             return
         self.write_to_buffer()
@@ -108,13 +110,17 @@ class ReplayStore:
 
         def add() -> None:
             columns: Columns = tensors | arriving()
-            if not only_ended:
+            if only_ended:
+                self._add_ended(columns)
+            else:
                 self._buffer.add({key: column[None] for key, column in columns.items()})
-            elif len(envs := np.flatnonzero(columns["terminated"] | columns["truncated"])):
-                chosen = {key: _take(column, envs)[None] for key, column in columns.items()}
-                self._buffer.store(_envs=envs, **chosen)
 
         return add
+
+    def _add_ended(self, columns: Columns) -> None:
+        if len(envs := np.flatnonzero(columns["terminated"] | columns["truncated"])):
+            chosen = {key: _take(column, envs)[None] for key, column in columns.items()}
+            self._buffer.store(_envs=envs, **chosen)
 
 
 def _busiest_device(tensors: transfer.Tensors) -> torch.device:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from framework.errors import ConfigError, UnavailableError
@@ -23,6 +24,10 @@ def check_device(name: str | None, key: str) -> None:
 
 def to_tensors(arrays: Mapping[str, Any], device: torch.device) -> Tensors:
     return {key: torch.as_tensor(array, device=device) for key, array in arrays.items()}
+
+
+def to_array(value: Any) -> Any:
+    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
 
 
 def storable(tensor: torch.Tensor) -> torch.Tensor:
@@ -83,9 +88,14 @@ def may_have_any(flags: Any) -> bool:
     return is_remote(flags) or bool(flags.any())
 
 
-def where_rows(mask: torch.Tensor, chosen: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+def namespace(array: Any) -> Any:
+    """`torch` or `numpy`, for code that takes tensors and arrays alike."""
+    return torch if isinstance(array, torch.Tensor) else np
+
+
+def where_rows(mask: Any, chosen: Any, others: Any) -> Any:
     """The rows of `chosen` where a `mask` of `[n, 1]` is set, and of `others` elsewhere."""
-    return torch.where(mask.view(-1, *[1] * (others.ndim - 1)), chosen, others)
+    return namespace(others).where(mask.reshape(-1, *[1] * (others.ndim - 1)), chosen, others)
 
 
 def wait_for(device: torch.device) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-#: A batch of rows. Plain environments give NumPy arrays, and a batched simulator gives tensors.
+#: A batch of rows. They are NumPy arrays, or tensors from a batched simulator that is not NumPy's.
 Columns = dict[str, Any]
 #: For each metric, such as `episode/return`, its values in some episodes that have ended.
 Episodes = dict[str, list[float]]

@@ -33,8 +33,8 @@ class Actions:
         self.size = self.n_continuous + len(self.categories)
 
     def decode(self, action: NDArray[Any]) -> Any:
-        """The member of the space nearest to an agent's action."""
-        return self._decode(action[: self.n_continuous], action[self.n_continuous :])
+        """The member of the space nearest to an agent's action, or a batch of them."""
+        return self._decode(action[..., : self.n_continuous], action[..., self.n_continuous :])
 
     def scale(self) -> NDArray[np.float64]:
         """`[2, size]`: the environment's own numbers are `scale[0] + scale[1] * action`."""
@@ -64,7 +64,11 @@ class Actions:
             self.categories += (last + 1,)
             self._scales.append((start, None))
             scalar = np.dtype(space.dtype).type
-            return lambda _, choices: scalar(start + min(max(int(choices[i]), 0), last))
+            return lambda _, choices: (
+                scalar(start + min(max(int(choices[i]), 0), last))
+                if choices.ndim == 1
+                else np.minimum(np.maximum(choices[:, i], 0), last).astype(scalar) + scalar(start)
+            )
         if isinstance(space, spaces.MultiDiscrete):
             return self._add_choices(space.nvec, space.start, space.dtype)
         if isinstance(space, spaces.MultiBinary):
@@ -85,7 +89,11 @@ class Actions:
         self.categories += tuple(counts.ravel().tolist())
         self._scales.append((np.broadcast_to(start, counts.shape), None))
         return lambda _, choices: (
-            choices[part].reshape(counts.shape).clip(0, counts - 1).astype(dtype) + start
+            choices[..., part]
+            .reshape(*choices.shape[:-1], *counts.shape)
+            .clip(0, counts - 1)
+            .astype(dtype)
+            + start
         )
 
     def _add_box(self, box: spaces.Box) -> Decoder:
@@ -97,8 +105,9 @@ class Actions:
         is_whole = not np.issubdtype(box.low.dtype, np.floating)
 
         def decode(values: NDArray[Any], _: NDArray[Any]) -> NDArray[Any]:
-            scaled = np.minimum(np.maximum(centre + radius * values[part], low), high)
-            return (np.rint(scaled) if is_whole else scaled).astype(box.dtype).reshape(box.shape)
+            scaled = np.minimum(np.maximum(centre + radius * values[..., part], low), high)
+            scaled = np.rint(scaled) if is_whole else scaled
+            return scaled.astype(box.dtype).reshape(values.shape[:-1] + box.shape)
 
         return decode
 

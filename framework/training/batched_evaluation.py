@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from framework.config.schema import EnvConfig, EvalConfig
+from framework.device.transfer import to_array
 from framework.envs.batched.autoreset import Autoreset
 from framework.envs.batched.simulator import Simulator
 from framework.envs.implementations.batched import BatchedEnvs
@@ -83,14 +84,14 @@ def play_batch(
             scores[:] = lengths[:] = 0
             after(simulator.env, not played[0])
         actions = policy.act_on_rows(rows)
-        if not actions.isfinite().all():
+        if not np.isfinite(to_array(actions)).all():
             raise FrameworkError("The policy has no valid action: 'actions' is NaN or infinite.")
-        has_acted = ~(rows["terminated"] | rows["truncated"])[:, 0].numpy(force=True)
+        has_acted = ~to_array(rows["terminated"] | rows["truncated"])[:, 0]
         rows, _, episode = guard.call(members.step, actions)
         after(simulator.env, not played[0])
-        scores += episode["scores"][:, 0].numpy(force=True)
+        scores += to_array(episode["scores"])[:, 0]
         lengths += has_acted
-        ended = episode["ended"][:, 0].numpy(force=True)
+        ended = to_array(episode["ended"])[:, 0]
         is_cut = is_owing & ~ended & (lengths >= config.max_episode_steps)
         counted = is_owing & (ended | is_cut)
         returns += scores[counted].tolist()

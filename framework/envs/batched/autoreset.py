@@ -12,12 +12,11 @@ An action earns a reward and ends an episode at the observation F. The next epis
 import logging
 from typing import Any, NamedTuple
 
-import torch
 from gymnasium.vector import AutoresetMode
-from torch import Tensor
 
-from framework.device.transfer import may_have_any, where_rows
-from framework.envs.batched.simulator import Result, Simulator, Tensors
+from framework.device.transfer import may_have_any, namespace, where_rows
+from framework.envs.batched.simulator import Result, Simulator
+from framework.envs.protocol import Columns
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +26,10 @@ _FINAL_KEYS = ("final_obs", "final_observation")
 class Outcome(NamedTuple):
     """One step of all members. See `protocol.Step` for the rows."""
 
-    rows: Tensors
-    last_rows: Tensors | None
+    rows: Columns
+    last_rows: Columns | None
     #: For statistics, each `[num_envs, 1]`: `scores`, whether the episode `ended`, and `info/KEY`.
-    episode: Tensors
+    episode: Columns
 
 
 class Autoreset:
@@ -38,24 +37,26 @@ class Autoreset:
 
     def __init__(self, simulator: Simulator, warns: bool = True) -> None:
         self._simulator = simulator
-        self._ended = torch.empty(0)  # in the next-step mode, whose next row is a first one
-        self._observation: Tensors = {}  # in the same-step mode, to stand in for a lost final one
+        self._ended: Any = None  # in the next-step mode, whose next row is a first one
+        self._observation: Columns = {}  # in the same-step mode, to stand in for a lost final one
         self._watches_for_loss = warns
 
-    def reset(self, seed: int) -> Tensors:
+    def reset(self, seed: int) -> Columns:
         """The first row of each member."""
         simulator = self._simulator
         self._observation = simulator.reset(seed)
-        no = torch.zeros(simulator.num_envs, 1, dtype=torch.bool, device=simulator.device)
-        self._ended = no
-        return _rows(self._observation, no.float(), ~no, no, no)
+        xp, any_column = simulator.xp, next(iter(self._observation.values()))
+        rewards = xp.zeros((simulator.num_envs, 1), dtype=xp.float32, device=any_column.device)
+        no = self._ended = rewards != 0
+        return _rows(self._observation, rewards, ~no, no, no)
 
-    def step(self, actions: Tensor) -> Outcome:
+    def step(self, actions: Any) -> Outcome:
         result = self._simulator.step(actions)
         episode = self._simulator.read_info(result.info)
         if self._simulator.mode is AutoresetMode.NEXT_STEP:
             rows = self._next_step_rows(result)
-            scores = result.scores.masked_fill(rows["is_first"], 0)
+            is_same = result.scores is result.rewards
+            scores = rows["rewards"] if is_same else _zeroed(result.scores, rows["is_first"])
             return Outcome(rows, None, episode | {"scores": scores, "ended": self._ended})
         ended = result.terminated | result.truncated
         episode |= {"scores": result.scores, "ended": ended}
@@ -66,20 +67,19 @@ class Autoreset:
         return {"ended": self._ended, "observation": self._observation if needs_observation else {}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        device = self._simulator.device
-        self._ended = state["ended"].to(device)
-        self._observation = {key: value.to(device) for key, value in state["observation"].items()}
+        self._ended = self._simulator.own({"ended": state["ended"]})["ended"]
+        self._observation = self._simulator.own(state["observation"])
 
-    def _next_step_rows(self, result: Result) -> Tensors:
+    def _next_step_rows(self, result: Result) -> Columns:
         is_first, has_acted = self._ended, ~self._ended
         terminated, truncated = result.terminated & has_acted, result.truncated & has_acted
         self._ended = terminated | truncated
-        rewards = result.rewards.masked_fill(is_first, 0)
+        rewards = _zeroed(result.rewards, is_first)
         return _rows(result.observation, rewards, is_first, terminated, truncated)
 
-    def _same_step_rows(self, result: Result, ended: Tensor) -> tuple[Tensors, Tensors | None]:
+    def _same_step_rows(self, result: Result, ended: Any) -> tuple[Columns, Columns | None]:
         """The rows to act on, and the last rows that come before them."""
-        no, last_rows, observation = torch.zeros_like(ended), None, result.observation
+        no, last_rows, observation = namespace(ended).zeros_like(ended), None, result.observation
         is_disabled = self._simulator.mode is AutoresetMode.DISABLED
         if ended.any() if is_disabled else may_have_any(ended):
             if is_disabled:
@@ -89,9 +89,9 @@ class Autoreset:
                 final = _where(ended, self._final_observation(result, ended), observation)
             last_rows = _rows(final, result.rewards, no, result.terminated, result.truncated)
         self._observation = observation
-        return _rows(observation, result.rewards.masked_fill(ended, 0), ended, no, no), last_rows
+        return _rows(observation, _zeroed(result.rewards, ended), ended, no, no), last_rows
 
-    def _final_observation(self, result: Result, ended: Tensor) -> Tensors:
+    def _final_observation(self, result: Result, ended: Any) -> Columns:
         for key in _FINAL_KEYS:
             if (final := result.info.get(key)) is not None:
                 self._watches_for_loss = False
@@ -110,11 +110,15 @@ class Autoreset:
 
 
 def _rows(
-    observation: Tensors, rewards: Tensor, is_first: Tensor, terminated: Tensor, truncated: Tensor
-) -> Tensors:
+    observation: Columns, rewards: Any, is_first: Any, terminated: Any, truncated: Any
+) -> Columns:
     flags = {"is_first": is_first, "terminated": terminated, "truncated": truncated}
     return observation | {"rewards": rewards} | flags
 
 
-def _where(mask: Tensor, chosen: Tensors, others: Tensors) -> Tensors:
+def _zeroed(values: Any, mask: Any) -> Any:
+    return namespace(values).where(mask, 0, values)
+
+
+def _where(mask: Any, chosen: Columns, others: Columns) -> Columns:
     return {key: where_rows(mask, chosen[key], others[key]) for key in others}

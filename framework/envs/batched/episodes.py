@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from framework.device import transfer
-from framework.envs.protocol import Episodes, join_episodes
+from framework.envs.protocol import Columns, Episodes, join_episodes
 from framework.spaces.observations import Arrays
 
 
@@ -26,13 +26,12 @@ class EpisodeStatistics:
         self._arriving: Callable[[], Arrays] | None = None
         self._finished: Episodes = {}
 
-    def add(self, step: transfer.Tensors) -> None:
+    def add(self, step: Columns) -> None:
         """Take `Outcome.episode`. The step before it must have been counted, by `catch_up`."""
-        device = step["ended"].device
-        if transfer.is_asynchronous(device):
-            self._arriving = transfer.download(step, device)
+        if transfer.is_remote(step["ended"]):
+            self._arriving = transfer.download(step, step["ended"].device)
         else:
-            self._count(transfer.to_arrays(step))
+            self._count({key: transfer.to_array(values) for key, values in step.items()})
 
     def catch_up(self) -> None:
         arriving, self._arriving = self._arriving, None

@@ -1,4 +1,4 @@
-"""A batched simulator as tensors: checked, preprocessed, and copied out of its own memory."""
+"""What a batched simulator returns: checked, preprocessed, and copied out of its own memory."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -15,36 +15,37 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from framework.config.schema import EnvConfig
+from framework.device.transfer import to_array
 from framework.envs.batched.make import make_simulator, wrap_simulator
+from framework.envs.protocol import Columns
 from framework.errors import ConfigError, FrameworkError
 from framework.spaces import Spaces
 from framework.spaces.batched import Path, action_decoders, observation_encoders
-from framework.spaces.observations import walk
-
-Tensors = dict[str, Tensor]
+from framework.spaces.observations import is_image, walk
 
 
 class Result(NamedTuple):
-    """What a step returned. Each tensor is `[num_envs, ...]`, and the caller's to keep."""
+    """What a step returned. Each array is `[num_envs, ...]`, and the caller's to keep."""
 
-    observation: Tensors
-    rewards: Tensor  # float32 `[num_envs, 1]`
-    terminated: Tensor  # bool `[num_envs, 1]`
-    truncated: Tensor
-    scores: Tensor  # the rewards beneath all wrappers
+    observation: Columns
+    rewards: Any  # float32 `[num_envs, 1]`
+    terminated: Any  # bool `[num_envs, 1]`
+    truncated: Any
+    scores: Any  # the rewards beneath all wrappers
     info: Mapping[str, Any]  # as it came, and so valid only until the next call
 
 
 class Simulator:
     """Takes the agent's flat actions, and gives what the agent observes.
 
-    Whatever arrays the simulator uses, they come out as tensors on its own device. NumPy's and
-    torch's share their memory on the way in and out, and any other's cross by DLPack.
+    NumPy's arrays stay NumPy's, whose small operations cost a third of torch's. Any others come
+    out as tensors on their own device, by DLPack if need be.
 
     Attributes:
         env: The simulator, with its wrappers.
         mode: When it resets a member whose episode has ended.
-        device: Where its arrays are. The first `reset` shows that.
+        xp: `numpy` or `torch`, for the arrays that come out. The first `reset` shows which.
+        device: Where they are.
     """
 
     def __init__(self, config: EnvConfig, seed: int, device: torch.device, render: bool) -> None:
@@ -57,72 +58,88 @@ class Simulator:
             observation_space = self.env.single_observation_space
             self.spaces = Spaces(observation_space, self.env.single_action_space, config)
             self._shapes = {path: leaf.shape for path, leaf in walk(observation_space)}
+            leaves = self.spaces.preprocess.leaves.items()
+            self._plain_keys = {key for key, (_, leaf) in leaves if _is_plain_vector(leaf)}
+            self.xp: Any = np
             self._move_to(torch.device("cpu"))
             on_failure.pop_all()
 
-    def reset(self, seed: int) -> Tensors:
+    def reset(self, seed: int) -> Columns:
         """Reset all members."""
         observation, _ = self._unpack(self.env.reset(seed=seed), "reset", "observation, info")
         first_path = next(iter(next(iter(self._encoders.values()))))
         array = self._part(observation, first_path)
-        self._to_own_array = _converter_to(array)
-        if (device := _as_tensor(array).device) != self.device:
-            self._move_to(device)
+        if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+            self.xp, self._to_own_array = torch, _converter_to(array)
+            if (device := _as_tensor(array).device) != self.device:
+                self._move_to(device)
         return self.read(observation)
 
-    def reset_members(self, mask: Tensor) -> Tensors:
+    def reset_members(self, mask: Any) -> Columns:
         """Reset those of a bool `[num_envs]`, in the disabled mode. Only their rows are valid."""
-        result = self.env.reset(options={"reset_mask": mask.numpy(force=True).copy()})
+        result = self.env.reset(options={"reset_mask": to_array(mask).copy()})
         return self.read(self._unpack(result, "reset", "observation, info")[0])
 
-    def step(self, actions: Tensor) -> Result:
-        actions = actions.to(self.device)
-        parts = {path: self._to_own_array(f(actions)) for path, f in self._decoders.items()}
-        result = self.env.step(_nest(self.spaces.action_space, parts))
+    def step(self, actions: Any) -> Result:
+        result = self.env.step(self._decode(actions))
         names = "observation, rewards, terminated, truncated, info"
         observation, rewards, terminated, truncated, info = self._unpack(result, "step", names)
-        rewards = scores = self._column(rewards, "rewards", torch.float32)
+        rewards = scores = self._column(rewards, "rewards", self.xp.float32)
         if self._own_rewards:
-            scores = self._column(self._own_rewards.rewards, "rewards", torch.float32)
+            scores = self._column(self._own_rewards.rewards, "rewards", self.xp.float32)
         return Result(
             self.read(observation),
             rewards,
-            self._column(terminated, "terminated", torch.bool),
-            self._column(truncated, "truncated", torch.bool),
+            self._column(terminated, "terminated", self.xp.bool),
+            self._column(truncated, "truncated", self.xp.bool),
             scores,
             info if isinstance(info, Mapping) else {},
         )
 
-    def read(self, observation: Any, size: int | None = None) -> Tensors:
+    def read(self, observation: Any, size: int | None = None) -> Columns:
         """Preprocess a batch of observations, by default one of all members."""
         encoded = {}
         for key, encoders in self._encoders.items():
-            parts = [f(self._batch(observation, path, key, size)) for path, f in encoders.items()]
-            encoded[key] = torch.cat(parts, -1).contiguous()  # always a copy
+            batches = [self._batch(observation, path, key, size) for path in encoders]
+            if self.xp is np and key in self._plain_keys:
+                encoded[key] = np.array(batches[0], np.float32, order="C").reshape(
+                    len(batches[0]), -1
+                )
+                continue
+            parts = [f(_as_tensor(x)) for f, x in zip(encoders.values(), batches, strict=True)]
+            joined = torch.cat(parts, -1).contiguous()  # always a copy
+            encoded[key] = joined.numpy() if self.xp is np else joined
         return encoded
 
-    def read_final(self, final: Any, ended: Tensor, observation: Tensors) -> Tensors:
+    def own(self, columns: Columns) -> Columns:
+        """Saved columns as the kind of array that comes out."""
+        return {key: self._array(column, key) for key, column in columns.items()}
+
+    def read_final(self, final: Any, ended: Any, observation: Columns) -> Columns:
         """The `final_obs` of a same-step simulator. Only the rows of `ended` members are valid."""
         is_list = isinstance(final, list) or getattr(final, "dtype", None) is np.dtype(object)
         if not is_list:
             return self.read(final)
         # One object for each member, as Gymnasium's SyncVectorEnv gives them.
-        members, space = ended[:, 0].nonzero()[:, 0], self.spaces.observation_space
-        if not (items := [final[i] for i in members.tolist()]):
+        members, space = np.flatnonzero(to_array(ended)).tolist(), self.spaces.observation_space
+        if not (items := [final[i] for i in members]):
             return observation
         batch: Any = create_empty_array(space, len(items))
         rows = self.read(concatenate(space, items, batch), len(items))
-        return {key: observation[key].index_copy(0, members, rows[key]) for key in rows}
+        whole = {key: self.xp.asarray(observation[key], copy=True) for key in rows}
+        for key, column in whole.items():
+            column[members] = rows[key]
+        return whole
 
-    def read_info(self, info: Mapping[str, Any]) -> Tensors:
+    def read_info(self, info: Mapping[str, Any]) -> Columns:
         """The numbers of `env.info_keys`, with NaN for a member that did not report one."""
         numbers = {}
         for source in (info, info.get("final_info") or {}):
             for key in (key for key in self._info_keys if key in source):
-                values = self._column(source[key], f"info['{key}']", torch.float32)
+                values = self._column(source[key], f"info['{key}']", self.xp.float32)
                 if f"_{key}" in source:
-                    reported = self._column(source[f"_{key}"], f"info['_{key}']", torch.bool)
-                    values = values.where(reported, torch.nan)
+                    reported = self._column(source[f"_{key}"], f"info['_{key}']", self.xp.bool)
+                    values = self.xp.where(reported, values, np.nan)
                 numbers[f"info/{key}"] = values
         return numbers
 
@@ -134,6 +151,13 @@ class Simulator:
         self.device = device
         self._encoders = observation_encoders(self.spaces.preprocess, device)
         self._decoders = action_decoders(self.spaces.action_space, device)
+
+    def _decode(self, actions: Any) -> Any:
+        if self.xp is np:
+            return self.spaces.actions.decode(actions)
+        actions = actions.to(self.device)
+        parts = {path: self._to_own_array(f(actions)) for path, f in self._decoders.items()}
+        return _nest(self.spaces.action_space, parts)
 
     def _unpack(self, result: Any, method: str, names: str) -> tuple[Any, ...]:
         if not isinstance(result, tuple) or len(result) != len(names.split()):
@@ -149,25 +173,29 @@ class Simulator:
                 "its single_observation_space has."
             ) from None
 
-    def _batch(self, observation: Any, path: Path, key: str, size: int | None) -> Tensor:
-        batch = self._tensor(self._part(observation, path), f"observation '{key}'")
+    def _batch(self, observation: Any, path: Path, key: str, size: int | None) -> Any:
+        batch = self._array(self._part(observation, path), f"observation '{key}'")
         if batch.shape != (needed := (size or self.num_envs, *(self._shapes[path] or ()))):
             raise self._wrong_size(f"observation '{key}'", batch, needed)
         return batch
 
-    def _column(self, values: Any, name: str, dtype: torch.dtype) -> Tensor:
-        column = self._tensor(values, name)
+    def _column(self, values: Any, name: str, dtype: Any) -> Any:
+        column = self._array(values, name)
         if column.shape not in ((self.num_envs,), (self.num_envs, 1)):
             raise self._wrong_size(name, column, (self.num_envs,))
-        return column.to(dtype, copy=True).view(-1, 1)
+        return self.xp.asarray(column, dtype=dtype, copy=True).reshape(-1, 1)
 
-    def _tensor(self, values: Any, name: str) -> Tensor:
+    def _array(self, values: Any, name: str) -> Any:
         try:
-            return _as_tensor(values).to(self.device)
+            if self.xp is torch:
+                return _as_tensor(values).to(self.device)
+            if (array := np.asarray(to_array(values))).dtype.kind not in "biuf":
+                raise TypeError(f"its type is {array.dtype}")
+            return array
         except (TypeError, ValueError) as error:
             raise FrameworkError(f"The {name} of {self.name} is no array: {error}") from None
 
-    def _wrong_size(self, name: str, batch: Tensor, needed: tuple[int, ...]) -> FrameworkError:
+    def _wrong_size(self, name: str, batch: Any, needed: tuple[int, ...]) -> FrameworkError:
         return FrameworkError(
             f"{self.name} returned {name} of shape {list(batch.shape)}, and a batch of "
             f"{needed[0]} members needs {list(needed)}."
@@ -193,6 +221,10 @@ def _autoreset_mode(env: Any, config: EnvConfig) -> AutoresetMode:
         ) from None
 
 
+def _is_plain_vector(space: gym.Space[Any]) -> bool:
+    return isinstance(space, gym.spaces.Box) and not is_image(space)
+
+
 def _as_tensor(values: Any) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach()
@@ -206,9 +238,7 @@ def _converter_to(array: Any) -> Callable[[Tensor], Any]:
     """A simulator takes its actions as the kind of array that it gives."""
     if isinstance(array, Tensor):
         return lambda tensor: tensor
-    if hasattr(array, "__array_namespace__") and not isinstance(array, np.ndarray):
-        return array.__array_namespace__().from_dlpack
-    return lambda tensor: tensor.numpy(force=True)
+    return array.__array_namespace__().from_dlpack
 
 
 def _nest(space: gym.Space[Any], parts: dict[Path, Any], path: Path = ()) -> Any:

@@ -9,7 +9,6 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from framework.config.schema import Config
-from framework.device.transfer import to_tensors
 from framework.envs.batched.autoreset import Autoreset
 from framework.envs.batched.episodes import EpisodeStatistics
 from framework.envs.batched.simulator import Simulator
@@ -22,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class BatchedEnvs:
-    """`Envs` whose rows are tensors, on the device where the simulator keeps its own.
+    """`Envs` whose rows are arrays if the simulator's are NumPy's, and else tensors on its device.
 
     Attributes:
         is_only_instance: The process can have no second simulator.
@@ -97,7 +96,7 @@ class BatchedEnvs:
         return Step(rows, 0, self._statistics.pop())
 
     def _step(self, actions: Any) -> Step:
-        outcome = self.guard.call(self._autoreset.step, torch.as_tensor(actions))
+        outcome = self.guard.call(self._autoreset.step, actions)
         self._n_steps += 1
         self._statistics.catch_up()
         transitions = len(self.indices) - self._statistics.n_resetting
@@ -117,11 +116,9 @@ class BatchedEnvs:
         self._autoreset.load_state_dict(state["autoreset"])
         self.needs_reset = False
         if state["ahead"]:
-            step, device = Step(*state["ahead"]), self.simulator.device
-            last_rows = step.last_rows and to_tensors(step.last_rows, device)
-            self._pending_step = step._replace(
-                rows=to_tensors(step.rows, device), last_rows=last_rows
-            )
+            step, own = Step(*state["ahead"]), self.simulator.own
+            last_rows = step.last_rows and own(step.last_rows)
+            self._pending_step = step._replace(rows=own(step.rows), last_rows=last_rows)
         return Restored(True, "from the simulator's state")
 
     def _next_seed(self) -> int:

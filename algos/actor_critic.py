@@ -11,6 +11,7 @@ from framework.config.checks import Count, Fraction, NonNegative, Positive, Widt
 from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
+from .nets import piecewise
 from .nets.distributions import ActionDistribution, Choices
 from .nets.encoders import Encoder, unchanged
 from .nets.layers import Activation, Ensemble, init_orthogonal
@@ -82,12 +83,15 @@ class ActorCritic(RenamedMethods, Agent):
         # A user's subclass may have changed the policy, which a shortcut would not follow.
         self._is_built_in = type(self).__module__.startswith(f"{__package__}.")
         self._numpy_actor: NumpyActor | None = None
-        if self._is_built_in and s.activation == "tanh":
+        self._is_plain_tanh = self._is_built_in and s.activation == "tanh"
+        if self._is_plain_tanh:
             self._numpy_actor = NumpyActor(self.networks, n_continuous, self.choices)
 
     def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the values `[batch]`."""
-        if features.shape[0] > _HUGE_BATCH:
+        if self._is_plain_tanh and piecewise.is_worthwhile(features):
+            outputs = piecewise.run_in_pieces(self.networks, features)
+        elif features.shape[0] > _HUGE_BATCH:
             # The last piece takes the remainder: a few rows alone would be rounded differently.
             pieces = features.tensor_split([*range(_PIECE, len(features) - _PIECE + 1, _PIECE)])
             outputs = torch.cat([self.networks(piece).mT for piece in pieces], 2).mT

@@ -20,6 +20,7 @@ from .nets.adam import Adam
 from .nets.optimizers import Optimizer
 
 _LOWEST_RATE, _HIGHEST_RATE, _RATE_FACTOR = 1e-5, 1e-2, 1.5
+_MOST_TO_SORT = 2**14  # steps; beyond it, shuffling by sorting would show in a CPU's time
 _KL_OF_ROUNDING = 1e-10  # before an update's first step, the KL says nothing about the rate
 
 
@@ -49,7 +50,10 @@ def shuffled(n_items: int, batch_size: int, epochs: int, device: torch.device) -
     """Indices `[minibatches, size]`. All have one size, with `n_items` as evenly spread padding."""
     count = math.ceil(n_items / batch_size)
     size = math.ceil(n_items / count)
-    order = torch.rand(epochs, n_items, device=device).argsort()
+    if device.type == "cpu" and n_items > _MOST_TO_SORT:
+        order = torch.stack([torch.randperm(n_items) for _ in range(epochs)])
+    else:
+        order = torch.rand(epochs, n_items, device=device).argsort()
     order = F.pad(order, (0, size * count - n_items), value=n_items)
     return order.view(-1, size, count).mT.reshape(-1, size)
 

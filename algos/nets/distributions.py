@@ -11,6 +11,7 @@ from framework.spaces.actions import Actions
 from .kernels import one_hot, pick
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_MANY_ROWS = 4096
 
 
 def sample_categorical(log_probs: Tensor) -> Tensor:
@@ -104,7 +105,16 @@ class Choices(nn.Module):
         if not self.n_logits:
             return None
         logits, padding = logits.view(*logits.shape[:-1], *self.shape), self.padding
-        return (logits if padding is None else logits + padding).log_softmax(-1)
+        logits = logits if padding is None else logits + padding
+        if (
+            logits.is_cpu
+            and logits.ndim == 3
+            and logits.stride(0) == 1
+            and len(logits) >= _MANY_ROWS
+        ):
+            # With the rows last, as they lie in memory, a CPU does many of them in one instruction.
+            return logits.movedim(0, -1).log_softmax(1).movedim(-1, 0)
+        return logits.log_softmax(-1)
 
     def one_hot(self, choices: Tensor) -> Tensor:
         if not self.n_logits:

@@ -10,8 +10,9 @@ from torch import tensor
 from torch.testing import assert_close
 
 import framework
+from framework.algos.nets import piecewise
 from framework.algos.nets.distributions import ActionDistribution
-from framework.algos.ppo import adapted_rate
+from framework.algos.ppo import adapted_rate, shuffled
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from tests import recording
 from tests.algos.batches import agent_of, batch_of
@@ -108,12 +109,40 @@ def test_a_large_batch_acts_as_the_policy_does_without_running_the_critic(action
 
 @torch.no_grad()
 def test_a_huge_rollout_passes_through_the_networks_in_pieces():
-    agent, state, sizes = agent_of(*TINY["ppo"]), torch.randn(33_000, 2), []
+    agent, sizes = agent_of(*TINY["ppo"], "algo.activation=relu"), []
+    state = torch.randn(33_000, 2)
     actor, critic = agent.networks(state)
     agent.networks.register_forward_hook(lambda _, x, y: sizes.append(y.shape[1]))
     policy, values = agent.policy_and_values(state)
     assert_close((policy.mean, values), (actor, critic[:, 0]))
     assert sizes == [4096] * 7 + [4328]
+
+
+@pytest.mark.parametrize("hidden", ["[]", "[8]", "[8,5]"])
+@pytest.mark.parametrize("actions", [MIXED, spaces.Box(-1, 1, (1,)), spaces.Discrete(3)])
+def test_a_large_batch_has_the_outputs_and_gradients_of_its_two_small_halves(actions, hidden):
+    agent = agent_of(*TINY["ppo"], f"algo.hidden_sizes={hidden}", actions=actions)
+    state = torch.randn(4500, 2)
+    taken = agent.policy_and_values(state)[0].sample().detach()
+
+    def outputs_and_gradients(*parts):
+        outputs = []
+        for part in parts:
+            policy, values = agent.policy_and_values(state[part])
+            outputs.append(torch.stack([policy.log_prob(taken[part]), policy.entropy(), values]))
+        loss = (outputs := torch.cat(outputs, 1)).sin().mean()
+        return outputs, torch.autograd.grad(loss, list(agent.networks.parameters()))
+
+    assert piecewise.is_worthwhile(state) and not piecewise.is_worthwhile(state[:3000])
+    halves = outputs_and_gradients(slice(3000), slice(3000, None))
+    assert_close(outputs_and_gradients(slice(None)), halves)
+
+
+@pytest.mark.parametrize("n_steps", [101, 20_001])
+def test_each_epoch_takes_every_step_once_in_an_order_of_its_own(n_steps):
+    epochs = shuffled(n_steps, n_steps // 2 + 1, 2, torch.device("cpu")).view(2, -1)
+    assert epochs.sort().values.tolist() == [list(range(n_steps + 1))] * 2
+    assert not torch.equal(*epochs)
 
 
 def padded(rollout, count):

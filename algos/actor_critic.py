@@ -14,6 +14,7 @@ from framework.spaces import Spaces
 from .nets import piecewise
 from .nets.distributions import ActionDistribution, Choices
 from .nets.encoders import Encoder, unchanged
+from .nets.kernels import has_rows
 from .nets.layers import Activation, Ensemble, init_orthogonal
 from .nets.normalization import Normalizer, RewardScaler
 from .nets.numpy_actor import NumpyActor
@@ -117,7 +118,7 @@ class ActorCritic(RenamedMethods, Agent):
         numpy_actor = self._numpy_actor
         if explore and not self.rows_lag and numpy_actor and numpy_actor.supports(features):
             return numpy_actor.sample(features, self.log_std), {}
-        if self._is_built_in and len(features) >= _LARGE_BATCH:
+        if self._is_built_in and has_rows(features, _LARGE_BATCH):
             policy = self._distribution(self.networks.first(features).float())
         else:
             policy, _ = self.policy_and_values(features)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from framework.spaces.actions import Actions
 
-from .kernels import one_hot, pick
+from .kernels import has_rows, one_hot, pick
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _MANY_ROWS = 4096
@@ -106,12 +106,8 @@ class Choices(nn.Module):
             return None
         logits, padding = logits.view(*logits.shape[:-1], *self.shape), self.padding
         logits = logits if padding is None else logits + padding
-        if (
-            logits.is_cpu
-            and logits.ndim == 3
-            and logits.stride(0) == 1
-            and len(logits) >= _MANY_ROWS
-        ):
+        is_many = logits.is_cpu and logits.ndim == 3 and has_rows(logits, _MANY_ROWS)
+        if is_many and logits.stride(0) == 1:
             # With the rows last, as they lie in memory, a CPU does many of them in one instruction.
             return logits.movedim(0, -1).log_softmax(1).movedim(-1, 0)
         return logits.log_softmax(-1)

@@ -11,6 +11,11 @@ def uses_cpu_kernels(x: Tensor) -> bool:
     return x.device.type in CPU_TYPES
 
 
+def has_rows(x: Tensor, least: int) -> bool:
+    """Whether a batch is this large. Never in a traced program, which must take any size."""
+    return not torch.compiler.is_compiling() and len(x) >= least
+
+
 def one_hot(indices: Tensor, count: int) -> Tensor:
     """A mask `[..., count]`. Torch's own may read the indices on the host, to check them."""
     return indices[..., None] == torch.arange(count, device=indices.device)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .kernels import uses_cpu_kernels
+from .kernels import has_rows, uses_cpu_kernels
 from .layers import Ensemble, Linears
 
 _LEAST_ROWS = 4096  # below it, a whole batch's hidden layers fit in the cache
@@ -14,7 +14,7 @@ _PIECE = 512
 
 def is_worthwhile(x: Tensor) -> bool:
     """Whether `run_in_pieces` is right for this input, and faster than the ensemble itself."""
-    if torch.compiler.is_compiling() or not uses_cpu_kernels(x) or len(x) < _LEAST_ROWS:
+    if not (uses_cpu_kernels(x) and has_rows(x, _LEAST_ROWS)):
         return False
     return x.dtype == torch.float32 and not (x.requires_grad or torch.is_autocast_enabled("cpu"))
 
@@ -23,7 +23,7 @@ def run_in_pieces(networks: Ensemble, x: Tensor) -> Tensor:
     """`networks(x)`, for an ensemble of only linear layers and tanh."""
     layers = [layer for layer in networks.layers if isinstance(layer, Linears)]
     parameters = [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
-    return _Piecewise.apply(x, torch.is_grad_enabled(), *parameters)
+    return _Piecewise.apply(x, torch.is_grad_enabled(), *parameters)  # type: ignore[no-untyped-call]
 
 
 class _Piecewise(torch.autograd.Function):

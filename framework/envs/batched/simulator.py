@@ -98,13 +98,12 @@ class Simulator:
 
     def read(self, observation: Any, size: int | None = None) -> Columns:
         """Preprocess a batch of observations, by default one of all members."""
-        encoded = {}
+        encoded: Columns = {}
         for key, encoders in self._encoders.items():
             batches = [self._batch(observation, path, key, size) for path in encoders]
             if self.xp is np and key in self._plain_keys:
-                encoded[key] = np.array(batches[0], np.float32, order="C").reshape(
-                    len(batches[0]), -1
-                )
+                copy = np.array(batches[0], np.float32, order="C")
+                encoded[key] = copy.reshape(len(copy), -1)
                 continue
             parts = [f(_as_tensor(x)) for f, x in zip(encoders.values(), batches, strict=True)]
             joined = torch.cat(parts, -1).contiguous()  # always a copy

@@ -249,7 +249,7 @@ torch.testing.assert_close(torch.export.load("a.pt2").module()(inputs)["action"]
     ("agent", "overrides", "message"),
     [
         ("Noisy", [], "'next_state/age' is .* away from load_policy's"),
-        ("Restless", on("text"), "'observation/words' is Text"),
+        ("Restless", on("text"), "only arrays, and 'words' is Text"),
         pytest.param("Branching", [], "Branching cannot be exported: .*branch", marks=SLOW),
     ],
 )

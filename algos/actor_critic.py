@@ -22,7 +22,7 @@ from .nets.returns import replayed_returns
 from .renamed import RenamedMethods
 
 _LARGE_BATCH = 512  # rows, from which acting is mostly arithmetic, and half of that the critic's
-_HUGE_BATCH = 2**15  # rows, beyond which hidden layers outgrow the cache, and dwarf the rollout
+_HUGE_BATCH = 2**15  # rows, from which hidden layers outgrow the cache, and dwarf the rollout
 _PIECE = 4096
 
 
@@ -92,7 +92,7 @@ class ActorCritic(RenamedMethods, Agent):
         """The policy, and the values `[batch]`."""
         if self._is_plain_tanh and piecewise.is_worthwhile(features):
             outputs = piecewise.run_in_pieces(self.networks, features)
-        elif features.shape[0] > _HUGE_BATCH:
+        elif has_rows(features, _HUGE_BATCH):
             # The last piece takes the remainder: a few rows alone would be rounded differently.
             pieces = features.tensor_split([*range(_PIECE, len(features) - _PIECE + 1, _PIECE)])
             outputs = torch.cat([self.networks(piece).mT for piece in pieces], 2).mT

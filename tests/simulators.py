@@ -137,6 +137,17 @@ class Pushing(Restorable):
         return super().step(actions.sum(1) + self.np_random.random())
 
 
+class Coloured(Pushing):
+    """Its observation is the colour of an image."""
+
+    single_observation_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+
+    def give(self, tensor):
+        if tensor.ndim == 1:
+            return tensor
+        return tensor.nan_to_num().byte()[:, None, None].repeat(1, 16, 16, 1)
+
+
 def only_one(num_envs, restorable=False, mode="same_step"):
     """As Isaac Lab, it allows one instance in the life of a process."""
     if Many.alive:

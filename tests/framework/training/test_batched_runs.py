@@ -21,8 +21,8 @@ SAVES = ["algo.total_steps=150", "checkpoint.every=70", "checkpoint.keep_last=nu
 CLIP = "env.wrappers=[{_target_:gymnasium.wrappers.vector.ClipReward,max_reward:0.5}]"
 
 
-def pushing(mode):
-    return [*made_by("Pushing", mode=mode), "env.action_bounds=[-3,[2,3]]", "env.num_envs=3"]
+def pushing(mode, factory="Pushing"):
+    return [*made_by(factory, mode=mode), "env.action_bounds=[-3,[2,3]]", "env.num_envs=3"]
 
 
 def assert_resumes_exactly(words, capsys):
@@ -35,7 +35,9 @@ def assert_resumes_exactly(words, capsys):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_every_algorithm_resumes_exactly_with_two_rows_in_a_step(algo, capsys):
-    assert_resumes_exactly([*TINY[algo], *pushing("same_step"), "buffer.size=300"], capsys)
+    task = pushing("same_step", "Coloured" if algo == "sac_ae" else "Pushing")
+    task = ["env=cartpole", *task]  # without the experiment's own env.kwargs
+    assert_resumes_exactly([*TINY[algo], *task, "buffer.size=300"], capsys)
 
 
 @pytest.mark.parametrize(

@@ -96,12 +96,12 @@ def test_atari_stores_each_frame_once_and_logs_unclipped_scores(preset, suite, l
 def test_a_reset_takes_its_seed(preset, key):
     def play(seed):
         built.reset(seed)
-        pushes = torch.arange(20)[:, None, None].expand(-1, 2, built.spaces.actions.size) % 6
-        return torch.stack([built.step(push.float()).observation[key] for push in pushes])
+        pushes = [np.full((2, built.spaces.actions.size), i % 6, np.float32) for i in range(20)]
+        return np.stack([built.step(push).observation[key] for push in pushes])
 
     with simulator(f"env={preset}", seed=1) as built:
         first, again, other = map(play, (1, 1, 2))
-    assert first.equal(again) and not first.equal(other)
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
     assert key == "state" or first.shape[2:] == (84, 84, 1)
 
 

@@ -85,6 +85,7 @@ class Agent(nn.Module):
     #: Whether `algo.graphs=auto` captures the `@capturable` methods. A subclass may have changed
     #: what they call, so it must say so again.
     allows_graphs: ClassVar[bool] = False
+    _progress: float
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         super().__init__()
@@ -105,7 +106,7 @@ class Agent(nn.Module):
 
     @progress.setter
     def progress(self, value: float) -> None:
-        self._progress = value
+        vars(self)["_progress"] = value  # each step sets it, and `nn.Module` is slow to do so
 
     def initial_state(self, n_envs: int) -> Tensors:
         """What `act` carries from step to step, `[n_envs, ...]`. Each episode starts from it."""

@@ -47,6 +47,7 @@ class _Piecewise(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         weights = context.weights
         of_weights = [torch.zeros_like(weight) for weight in weights]
+        of_weights[0] = of_weights[0].mT.contiguous().mT  # BLAS is slow to fill few columns
         of_biases = [weight.new_zeros(weight.shape[:2]) for weight in weights]
         pieces = zip(context.inputs, gradients[0].split(_PIECE, 1), strict=True)
         for inputs, gradient in reversed(list(pieces)):  # the last ones are still in the cache

@@ -17,7 +17,7 @@ from framework.envs.batched.make import make_simulator
 from .runs import Table, metrics_of, steps_a_second
 
 PRESETS = "atari_batched", "envpool_atari"
-MEMBERS, STEPS, ROUNDS = 16, 3200, 3
+MEMBERS, STEPS, ROUNDS = 16, 6400, 7
 
 
 class Idle(framework.Agent):

@@ -27,6 +27,7 @@ class Collector:
         self.step = 0
         self._envs, self._agent, self._store = envs, agent, store
         self._device, self._watch = device, watch
+        self._is_on_host = device.type == "cpu"
         self._player = Player(agent, len(envs.indices), device)
         self._finite = FiniteCheck(envs.indices)
         self._rows: Columns = {}  # the newest, without their actions
@@ -59,7 +60,7 @@ class Collector:
         return episodes
 
     def act_and_store(self, at_random: bool) -> None:
-        if not isinstance(self._rows["is_first"], torch.Tensor):
+        if not (self._is_on_host or isinstance(self._rows["is_first"], torch.Tensor)):
             wait_for(self._device)  # acting would, and that time is the last update's
         self._watch.lap("update")
         rows = self._act(at_random)

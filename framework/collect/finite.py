@@ -51,5 +51,5 @@ class FiniteCheck:
 
 def _is_finite(array: Any) -> bool:
     if array.size > 32:
-        return bool(np.isfinite(array).all())
+        return bool(np.count_nonzero(np.isfinite(array)) == array.size)  # quicker than `all`
     return math.isfinite(sum(array.ravel().tolist()))  # for a few numbers, Python is quicker

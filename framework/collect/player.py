@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 
 from framework.agent import Agent, Tensors
-from framework.device.transfer import is_remote, may_have_any, where_rows
+from framework.device.transfer import is_remote, may_have_any, to_array, to_tensors, where_rows
 from framework.envs.protocol import Columns
 from framework.errors import FrameworkError
 from framework.spaces.frames import stack_for_acting
@@ -28,6 +28,7 @@ class Player:
 
     def __init__(self, agent: Agent, n_envs: int, device: torch.device) -> None:
         self.agent, self.n_envs, self._device = agent, n_envs, device
+        self._is_on_host = device.type == "cpu"
         self._keys = (*agent.spaces.observations, "is_first")
         self._state = self._state_before = self._initial_state()
         self._rows: Columns = {}
@@ -57,9 +58,11 @@ class Player:
     def _decide(self, rows: Columns, explore: bool) -> tuple[Decision, Tensors]:
         state, is_first = self._state_before, rows["is_first"]
         are_tensors = isinstance(is_first, torch.Tensor)
-        convert: Any = torch.as_tensor if are_tensors else torch.from_numpy  # twice as quick
         with torch.inference_mode():
-            observation = {key: convert(rows[key]).to(self._device) for key in self._keys}
+            if are_tensors or not self._is_on_host:
+                observation = to_tensors({key: rows[key] for key in self._keys}, self._device)
+            else:  # several times as quick
+                observation = {key: torch.from_numpy(rows[key]) for key in self._keys}
             if state and may_have_any(is_first):
                 state = {
                     key: where_rows(observation["is_first"], fresh, state[key])
@@ -73,8 +76,8 @@ class Player:
                 f"{tuple(actions.shape)}, and {expected} is needed: "
                 "[environments, spaces.actions.size]."
             )
-        actions = actions.float()
-        chosen = actions.to(is_first.device) if are_tensors else actions.numpy(force=True)
+        actions = actions if actions.dtype is torch.float32 else actions.float()
+        chosen = actions.to(is_first.device) if are_tensors else to_array(actions)
         return Decision(chosen, observation, extras), state
 
     def state_dict(self) -> dict[str, Any]:

@@ -27,7 +27,9 @@ def to_tensors(arrays: Mapping[str, Any], device: torch.device) -> Tensors:
 
 
 def to_array(value: Any) -> Any:
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.numpy(force=value.requires_grad or not value.is_cpu)  # forcing takes twice as long
 
 
 def storable(tensor: torch.Tensor) -> torch.Tensor:

@@ -48,7 +48,7 @@ class Actions:
 
     def from_uniform(self, uniform: NDArray[Any]) -> NDArray[np.float32]:
         """Uniformly random actions, from `[..., size]` numbers in [0, 1)."""
-        continuous, discrete = np.split(uniform, [self.n_continuous], axis=-1)
+        continuous, discrete = uniform[..., : self.n_continuous], uniform[..., self.n_continuous :]
         parts = [2 * continuous - 1, np.floor(discrete * self.categories)]
         return np.concatenate(parts, axis=-1, dtype=np.float32)
 

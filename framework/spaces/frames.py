@@ -32,8 +32,10 @@ def stack_for_acting(
             pushed[key] = xp.tile(frame, depth)
             continue
         # One flat copy moves every frame down, far faster than slices of the last axis.
-        stack = xp.roll(xp.asarray(stacks[key], device=frame.device), -frame.shape[-1])
-        stack[..., -frame.shape[-1] :] = frame
+        before, width = xp.asarray(stacks[key], device=frame.device), frame.shape[-1]
+        stack = xp.empty(before.shape, dtype=before.dtype, device=frame.device)
+        stack.reshape(-1)[:-width] = before.reshape(-1)[width:]
+        stack[..., -width:] = frame
         if is_remote:
             stack = frame.tile(depth).where(is_first.view(-1, *[1] * (frame.ndim - 1)), stack)
         elif is_first.any():

@@ -21,7 +21,7 @@ from framework.envs.protocol import Columns
 from framework.errors import ConfigError, FrameworkError
 from framework.spaces import Spaces
 from framework.spaces.batched import Path, action_decoders, observation_encoders
-from framework.spaces.observations import is_image, walk
+from framework.spaces.observations import Observations, is_image, walk
 
 
 class Result(NamedTuple):
@@ -58,8 +58,7 @@ class Simulator:
             observation_space = self.env.single_observation_space
             self.spaces = Spaces(observation_space, self.env.single_action_space, config)
             self._shapes = {path: leaf.shape for path, leaf in walk(observation_space)}
-            leaves = self.spaces.preprocess.leaves.items()
-            self._plain_keys = {key for key, (_, leaf) in leaves if _is_plain_vector(leaf)}
+            self._plain_types = _plain_types(self.spaces.preprocess)
             self.xp: Any = np
             self._move_to(torch.device("cpu"))
             on_failure.pop_all()
@@ -101,9 +100,9 @@ class Simulator:
         encoded: Columns = {}
         for key, encoders in self._encoders.items():
             batches = [self._batch(observation, path, key, size) for path in encoders]
-            if self.xp is np and key in self._plain_keys:
-                copy = np.array(batches[0], np.float32, order="C")
-                encoded[key] = copy.reshape(len(copy), -1)
+            if self.xp is np and key in self._plain_types:
+                copy: Any = np.array(batches[0], self._plain_types[key], order="C")
+                encoded[key] = copy.reshape(len(copy), *self.spaces.preprocess.shapes[key])
                 continue
             parts = [f(_as_tensor(x)) for f, x in zip(encoders.values(), batches, strict=True)]
             joined = torch.cat(parts, -1).contiguous()  # always a copy
@@ -220,8 +219,18 @@ def _autoreset_mode(env: Any, config: EnvConfig) -> AutoresetMode:
         ) from None
 
 
-def _is_plain_vector(space: gym.Space[Any]) -> bool:
-    return isinstance(space, gym.spaces.Box) and not is_image(space)
+def _plain_types(preprocess: Observations) -> dict[str, type]:
+    """The type of each observation whose preprocessing leaves its numbers in their order."""
+    types: dict[str, type] = {}
+    for key, (_, leaf) in preprocess.leaves.items():
+        if not isinstance(leaf, gym.spaces.Box):
+            continue
+        one_plane = (*(n for n in leaf.shape if n > 1), 1)
+        if not is_image(leaf):
+            types[key] = np.float32
+        elif preprocess.shapes[key] in (leaf.shape, one_plane):
+            types[key] = np.uint8
+    return types
 
 
 def _as_tensor(values: Any) -> Tensor:

@@ -42,6 +42,8 @@ env:
   grayscale: False
   frame_stack: 1 # the agent sees this many observations at once
   obs_keys: null # the keys of a dict observation to use; null: all
+  critic_keys: null # the keys of a dict observation that only the critic sees
+  action_mask: null # the key, in the observation or else in `info`, that marks the legal actions
   info_keys: [] # numbers in `info` to log, as they stand at the end of each episode
   capture_video: False # record the first episode of each evaluation
 

@@ -10,6 +10,7 @@ from framework.errors import ConfigError
 
 MAX_PROCESSES = 1024  # of one kind, on one machine
 _PAIR = Rule("a pair, [low,high]", lambda value: len(value) == 2)
+_Keys = Annotated[list[str], Rule("a list of one key or more", bool)]
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class EnvConfig:
     screen_size: Annotated[Count, at_most(4096)] | None
     grayscale: bool
     frame_stack: Annotated[Count, at_most(4096)]
-    obs_keys: Annotated[list[str], Rule("a list of one key or more", bool)] | None
+    obs_keys: _Keys | None
     info_keys: list[str]
     capture_video: bool
     timeout: Positive | None = 600
@@ -36,6 +37,8 @@ class EnvConfig:
     autoreset_mode: Literal["next_step", "same_step", "disabled"] | None = None
     single_instance: bool = False
     action_bounds: Annotated[list[float | list[float]], _PAIR] | None = None
+    action_mask: str | None = None
+    critic_keys: _Keys | None = None
 
 
 #: The keys that say how environments are run and watched, and leave them the same environments.

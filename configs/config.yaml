@@ -15,6 +15,7 @@ dry_run: False # the shortest run that updates and checkpoints
 offline: False # learn from buffer.load_from alone; then each step is one update
 run_dir: null # null: a new folder under runs/
 max_time: null # checkpoint and stop after this long: seconds, 90m, 2h or HH:MM:SS
+callbacks: [] # each {_target_: module.Class, argument: value}
 
 algo:
   total_steps: 1_000_000 # environment steps, summed over environments and ranks
@@ -67,6 +68,8 @@ eval:
   episodes: null # 0: no evaluation, not even at the end; null: 20, or 0 offline without eval.every
   seed: 0 # episode i resets with seed + i
   max_episode_steps: 30_000 # ends an episode that the environment never would
+  stop_at: null # end the run once an evaluation's mean return reaches this; needs eval.every
+  env: {} # any keys of env, for evaluation alone
 
 logger:
   every: 1000 # steps between lines of metrics

@@ -21,6 +21,7 @@ _NOT_ABOUT_SPACES = ("env.num_envs", *HOW_ENVS_RUN)
 # Configs that were stored before these keys existed stand for these values.
 _LATER_KEYS = {
     "deterministic": True,
+    "callbacks": [],
     "algo.graphs": "auto",
     "checkpoint.background": True,
     "env.timeout": 600,

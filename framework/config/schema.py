@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from framework.config.checks import Count, Natural, Positive, Repeats, Rule, at_most, build, convert
+from framework.config.nested import merge
 from framework.errors import ConfigError
 
 MAX_PROCESSES = 1024  # of one kind, on one machine
@@ -84,6 +85,8 @@ class EvalConfig:
     episodes: Natural
     seed: Natural
     max_episode_steps: Count
+    stop_at: float | None = None
+    env: dict[str, Any] = dataclasses.field(default_factory=dict)  # see `Config.eval_env`
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Config:
     actors: ActorsConfig
     logger: LoggerConfig
     deterministic: bool = True
+    callbacks: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.run_dir == "":
@@ -168,6 +172,19 @@ class Config:
             raise ConfigError("'offline' needs data to learn from. Name it in buffer.load_from.")
         if self.offline and self.actors.count:
             raise ConfigError("'offline' takes no steps, so there is no work for actors.count.")
+        if self.eval.stop_at is not None and not (self.eval.every and self.eval.episodes):
+            raise ConfigError("'eval.stop_at' needs evaluations during the run. Set eval.every.")
+        self.eval_env()
+
+    def eval_env(self) -> EnvConfig:
+        """The environment of evaluations: `env`, with the keys in `eval.env` laid over it."""
+        if not self.eval.env:
+            return self.env
+        values, changes = dataclasses.asdict(self.env), self.eval.env
+        factory = changes.get("make")
+        if "id" in changes or (isinstance(factory, dict) and "_target_" in factory):
+            values["make"] = None  # its arguments are not meant for another environment
+        return build(EnvConfig, _named_after_factory(merge(values, changes)), "eval.env")
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Config":

@@ -3,13 +3,13 @@
 import copy
 import functools
 import re
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from framework.config.checks import build, convert
 from framework.config.files import GROUPS, ConfigFiles, check_groups
-from framework.config.grammar import SWEEP_HINT, parse_text, parse_value, split_config_dir
+from framework.config.grammar import SWEEP_HINT, TEXT_KEYS, parse_text, parse_value, split_config_dir
 from framework.config.limits import Size
+from framework.config.mappings import Given, Overrides, as_words
 from framework.config.nested import assign, copy_key, keep_known, merge, path_to, remove
 from framework.config.options import EvalOptions
 from framework.config.references import escape, resolve
@@ -18,16 +18,6 @@ from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
 
 COMMANDS = ("eval", "plot", "inspect", "export")
-# Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
-PATH_KEYS = (
-    "run_dir",
-    "buffer.memmap_dir",
-    "buffer.load_from",
-    "checkpoint.resume_from",
-    "checkpoint.init_from",
-    "video",
-)
-_TEXT_KEYS = (*PATH_KEYS, "env.id")  # neither parsed nor interpolated
 # The key that names a group's class or environment, for which its other keys are meant.
 _DEFINING_KEYS = {"algo": "_target_", "buffer": "_target_", "env": "id"}
 _EVAL_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
@@ -50,14 +40,13 @@ class Command:
     """The parsed arguments of a command that builds a config.
 
     `choices` are the options named for config groups, as in `buffer=episode`. `edits` are the
-    values given to keys, as in `algo.lr=1e-3`.
+    values given to keys, as in `algo.lr=1e-3`. `arguments` are the command's words, also if it was
+    given a dict or a Hydra config, and make the same command again.
     """
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        if isinstance(arguments, str):
-            raise ConfigError(f"Give the arguments as a list, such as {arguments.split()}.")
-        config_dir, words = split_config_dir(arguments)
-        self.arguments = list(arguments)
+    def __init__(self, arguments: Overrides) -> None:
+        self.arguments = as_words(arguments)
+        config_dir, words = split_config_dir(self.arguments)
         self.choices: dict[str, str] = {}
         self.edits: dict[str, Any] = {}
         self._overrides: list[_Override] = []
@@ -66,7 +55,7 @@ class Command:
             name, equals, text = word.partition("=")
             key = name.lstrip("+~")
             if name.startswith("~"):
-                self._overrides.append(_Override(key, True, _parse(key, text) if equals else None))
+                self._overrides.append(_Override(key, True, _parse(key, word) if equals else None))
             elif not equals or name.startswith("-"):
                 hint = _NO_SUCH_COMMAND.get(word, "See --help.")
                 raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
@@ -79,7 +68,7 @@ class Command:
             elif key in GROUPS:
                 self.choices[key] = text
             else:
-                self.edits[key] = _parse(key, text)
+                self.edits[key] = _parse(key, word)
                 self._add_edit(_Override(key, False, self.edits[key]))
         source = None if _RESUME in self.removals else self.edits.get(_RESUME)
         #: The run or checkpoint that it names to resume from.
@@ -215,7 +204,7 @@ class Command:
     def _apply_overrides(self, values: dict[str, Any], overrides: list[_Override]) -> None:
         for key, removes, value in overrides:
             if not removes:
-                assign(values, key, escape(value) if key in _TEXT_KEYS else value)
+                assign(values, key, escape(value) if key in TEXT_KEYS else value)
                 continue
             path = path_to(values, key)
             if value is not None and (found := resolve(values, path)) != value:
@@ -246,5 +235,8 @@ def _defaults() -> dict[str, Any]:
     return ConfigFiles().compose({})
 
 
-def _parse(key: str, text: str) -> Any:
-    return parse_text(text) if key in _TEXT_KEYS else parse_value(key, text)
+def _parse(key: str, word: str) -> Any:
+    if isinstance(word, Given):
+        return word.value
+    text = word.partition("=")[2]
+    return parse_text(text) if key in TEXT_KEYS else parse_value(key, text)

@@ -6,13 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from framework.config.limits import Size
 from framework.errors import ConfigError
 
 SWEEP_HINT = "For a run with each, add -m."
+# Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
+PATH_KEYS = (
+    "run_dir",
+    "buffer.memmap_dir",
+    "buffer.load_from",
+    "checkpoint.resume_from",
+    "checkpoint.init_from",
+    "video",
+)
+TEXT_KEYS = (*PATH_KEYS, "env.id")  # neither parsed nor interpolated
 
 
 def parse_text(text: str) -> str | None:
@@ -42,6 +52,25 @@ def parse_override(key: str, text: str) -> Override:
     depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in unquoted)
     Size(f"'{key}'").add(1, depth=max(depths, default=0))
     return OverridesParser.create().parse_override(f"key={text}")
+
+
+def write_text(text: str | None) -> str:
+    """Writes what `parse_text` reads."""
+    if text is None:
+        return "null"
+    return text if parse_text(text) == text else f"'{text}'"
+
+
+def write_value(value: Any) -> str:
+    """Writes what `parse_value` reads."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{write_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(write_value, value)) + "]"
+    if not isinstance(value, str):
+        return "null" if value is None else repr(value)
+    is_word = re.fullmatch(r"(?ai)(?!(null|true|false|inf|nan)$)[a-z_][\w./-]*", value)
+    return value if is_word else QuotedString(value, Quote.single).with_quotes()
 
 
 def split_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:

@@ -10,9 +10,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from framework.config.checks import refuse_unknown
-from framework.config.command import PATH_KEYS
 from framework.config.files import GROUPS, ConfigFiles
-from framework.config.grammar import parse_override, split_config_dir
+from framework.config.grammar import PATH_KEYS, parse_override, split_config_dir
 from framework.config.limits import MAX_JOBS
 from framework.errors import ConfigError, suggest
 

@@ -16,6 +16,7 @@ from framework.config.schema import Config
 from framework.distributed.processes import Child, poll_children, shut_down
 from framework.envs.definitions import WithDefinitions
 from framework.envs.protocol import Episodes, Restored
+from framework.envs.requests import Request
 from framework.envs.watchdog import HangError, HangGuard
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
@@ -102,15 +103,17 @@ class ActorFeed:
     def after_updates(self, count: int) -> None:
         self._updates_unshared += math.inf if self._rollout else count
 
+    def ask_envs(self, request: Request) -> list[Any]:
+        answers = self._pause(Pause(request=request))
+        self._raise_failure()
+        return [answer for of_actor in answers for answer in of_actor]
+
     def state_dict(self) -> dict[str, Any]:
         """The actors stand still until the next order, so that the buffer agrees with it."""
-        for actor in self._actors:
-            actor.send(Pause())
-        states = [self._answer(actor) for actor in self._actors]
+        states = self._pause(Pause())
         for actor in self._actors:
             if actor.error and not self._has_raised:  # this may be the run's last checkpoint
                 log.warning("The checkpoint lacks the environments of an actor. %s", actor.error)
-            actor.rows_ordered = sum(report.rows for who, report in self._reports if who is actor)
         uncounted = [(report.steps, report.episodes) for _, report in self._reports]
         return {"actors": states, "uncounted": uncounted}
 
@@ -131,6 +134,15 @@ class ActorFeed:
 
     def close(self) -> None:
         shut_down(self._actors, patience=5)
+
+    def _pause(self, message: Pause) -> list[Any]:
+        """Each actor's answer. They drop the rows that are still ordered."""
+        for actor in self._actors:
+            actor.send(message)
+        answers = [self._answer(actor) for actor in self._actors]
+        for actor in self._actors:
+            actor.rows_ordered = sum(report.rows for who, report in self._reports if who is actor)
+        return answers
 
     def _share_weights(self) -> bool:
         is_due = self._updates_unshared >= self._config.refresh_every

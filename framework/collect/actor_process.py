@@ -13,6 +13,7 @@ from framework.config.schema import Config
 from framework.distributed.processes import Channel
 from framework.envs.factory import make_envs
 from framework.envs.protocol import Episodes, Restored, join_episodes
+from framework.envs.requests import Request
 from framework.envs.watchdog import HangGuard
 from framework.report.metrics import Stopwatch
 from framework.spaces import Spaces
@@ -41,9 +42,13 @@ class Report:
 
 
 class Pause(NamedTuple):
-    """Drop the rows still ordered, report, and answer with the state. Or else, load `state`."""
+    """Drop the rows still ordered, report, and answer with the state.
+
+    Or else, load `state`, or answer with what the environments say to `request`.
+    """
 
     state: dict[str, Any] | None = None
+    request: Request | None = None
 
 
 class _SharedStore(ReplayStore):
@@ -87,7 +92,7 @@ def act_for_learner(
                 if report.rows:
                     channel.send(report)
                 rows_left, report = 0, Report()
-                channel.send(_load(collector, message.state) if message.state else _save(collector))
+                channel.send(_answer(collector, message))
             while rows_left and not channel.pipe.poll():
                 before = collector.step
                 report.episodes = join_episodes(report.episodes, collector.advance())
@@ -97,6 +102,12 @@ def act_for_learner(
                 if not rows_left or report.rows >= message.report_every:
                     channel.send(report)
                     report = Report()
+
+
+def _answer(collector: Collector, pause: Pause) -> Any:
+    if pause.request:
+        return collector.ask_envs(pause.request)
+    return _load(collector, pause.state) if pause.state else _save(collector)
 
 
 def _save(collector: Collector) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from framework.collect.player import Decision, Player
 from framework.collect.store import Rows, Store
 from framework.device.transfer import namespace, wait_for
 from framework.envs.protocol import Columns, Envs, Episodes, Restored
+from framework.envs.requests import Request
 from framework.envs.watchdog import HangError
 from framework.errors import ConfigError
 from framework.report.metrics import Stopwatch
@@ -75,6 +76,9 @@ class Collector:
     def after_updates(self, count: int) -> None:
         self._store.after_updates(self._act)
         self._watch.lap("act")
+
+    def ask_envs(self, request: Request) -> list[Any]:
+        return self._envs.ask(request)
 
     def state_dict(self) -> dict[str, Any]:
         self._finite.confirm()

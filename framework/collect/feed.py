@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from framework.envs.protocol import Episodes, Restored
+from framework.envs.requests import Request
 
 
 class Feed(Protocol):
@@ -27,6 +28,9 @@ class Feed(Protocol):
 
     def after_updates(self, count: int) -> None:
         """Take note that the agent has just made this many updates."""
+
+    def ask_envs(self, request: Request) -> list[Any]:
+        """The environments' answers to a callback's request. Call it where a save could be."""
 
     def state_dict(self) -> dict[str, Any]:
         """All that a resume needs but `step`. No row is stored until the next `act_and_store`."""
@@ -53,6 +57,9 @@ class OfflineFeed:
     def act_and_store(self, at_random: bool) -> None: ...
 
     def after_updates(self, count: int) -> None: ...
+
+    def ask_envs(self, request: Request) -> list[Any]:
+        return []
 
     def state_dict(self) -> dict[str, Any]:
         return {}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from framework.envs.requests import Request
+
 #: A batch of rows. They are NumPy arrays, or tensors from a batched simulator that is not NumPy's.
 Columns = dict[str, Any]
 #: For each metric, such as `episode/return`, its values in some episodes that have ended.
@@ -85,6 +87,9 @@ class Envs(Protocol):
 
         This is for rows that could not be stored, as when an environment of another rank hung.
         """
+
+    def ask(self, request: Request) -> list[Any]:
+        """Each environment's answer to a callback's request. A batched simulator gives one."""
 
     def state_dict(self) -> dict[str, Any]:
         """All that a resume needs, as data that `framework.state.plain` can save.

@@ -8,7 +8,7 @@ are Gymnasium's or ours, their attributes are then restored and compared.
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from framework.config.schema import EnvConfig
 from framework.envs.make import make_env
 from framework.envs.protocol import Restored
+from framework.envs.requests import Request, RequestLog
 from framework.envs.restore.layer_state import LayerState
 from framework.envs.restore.replay_log import ReplayLog
 from framework.envs.wrappers import LIFE_LOST, as_number
@@ -58,6 +59,7 @@ class Stream:
         self._config, self._first_seed = config, seed
         self._info_keys, self._replay_limit = config.info_keys, replay_limit
         self._on_replay_step = on_replay_step
+        self._requests = RequestLog()
         self._build()
         self.spaces = Spaces(self.env.observation_space, self.env.action_space, config)
 
@@ -96,6 +98,20 @@ class Stream:
             replay.add_to_digest(observation, reward, step.terminated, step.truncated)
         return step
 
+    def answer(self, request: Request) -> Any:
+        """Do what a callback asks, and note it for a resume if it may change the environment."""
+        result = self._with_private_globals(request.apply)(self.env)
+        if request.kind == "get":
+            return result
+        if self._seed is not None:
+            self._requests.initial.append(request)
+        else:
+            moment = self._replay.earlier_steps + self._length, self._ended
+            self._requests.recent.setdefault(moment, []).append(request)
+        if not self._layers.needs_replay:
+            self._requests.restart()
+        return result
+
     def state_dict(self) -> dict[str, Any]:
         """The layers' state at this step, under `now`, and the log that replays up to it."""
         if self._seed is not None:  # not yet reset, so there is nothing to save
@@ -118,14 +134,19 @@ class Stream:
             "earlier_steps": replay.earlier_steps,
             "actions": actions,
             "digest": replay.digest,
+            "requests": self._requests.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> Restored:
         """Restore a stream that has not stepped yet, and has the seed of the one that was saved."""
         if not state:
             return Restored(True, "to their start")
+        if "requests" in state:
+            self._requests.load_state_dict(state["requests"])
+        self._repeat(self._requests.initial)
         if not self._layers.needs_replay or state["digest"] is None:
             self._reset()  # much of an environment exists only after a reset
+            self._repeat(self._requests.assignments())
             differing = self._layers.load(state["now"])
             self._ended, self._length = state["ended"], state["length"]
             self._next_life, self._replay = state.get("next_life"), ReplayLog()
@@ -133,6 +154,8 @@ class Stream:
                 differing = []
             return _restored_unless(differing, "from their state_dict")
         failure, not_repeated = self._restore_by_replay(state)
+        if failure:
+            self._repeat(self._requests.assignments())
         differing = self._layers.load(state["now"])
         self._next_life = None if failure else state.get("next_life")
         if failure is None:
@@ -157,6 +180,10 @@ class Stream:
 
         return call
 
+    def _repeat(self, requests: Iterable[Request]) -> None:
+        for request in requests:
+            self._with_private_globals(request.apply)(self.env)
+
     def _reset(self) -> Row:
         is_first = self._seed is not None
         if self._layers.needs_replay:
@@ -179,6 +206,7 @@ class Stream:
             began = time.perf_counter()
             self._replay = ReplayLog(self._layers.capture())
             self._replay.amortize(time.perf_counter() - began)
+            self._requests.restart()
 
     def _restore_by_replay(self, state: dict[str, Any]) -> tuple[str | None, list[str]]:
         """Replay the log. Return why that failed, if it did, and the attributes that differ."""
@@ -195,6 +223,7 @@ class Stream:
             # such as the level that it has loaded, and so mislead the code that drives it.
             self.close()
             self._build()
+            self._repeat(self._requests.initial)
             state = state | {"made": None}
             start = start and {key: value for key, value in start.items() if key != "attributes"}
         if self._replay_matches(state, start, actions):
@@ -209,22 +238,27 @@ class Stream:
             self._attributes.restore(state["made"])
         self._reset()
         if start is not None:
+            self._repeat(self._requests.earlier.values())
             self._layers.load_before_reset(start)
             self._replay = ReplayLog(start, max_steps=math.inf, seconds_left=math.inf)
             self._reset()
         limit, self._replay_limit = self._replay_limit, len(actions)
+        requests = self._requests.recent
         try:
-            for action in actions:
+            for i, action in enumerate(actions):
                 if self._ended:
                     self._on_replay_step()
                     self._reset()
+                self._repeat(requests.get((i, False), ()))
                 self._next_life = None  # its row takes no action
                 self._on_replay_step()
                 self.step(action)
+                self._repeat(requests.get((i + 1, True), ()))
         finally:
             self._replay_limit = limit
         if self._ended and not state["ended"]:
             self._reset()
+        self._repeat(requests.get((len(actions), False), ()))
         self._replay.max_steps = 0
         return self._replay.digest == state["digest"]
 

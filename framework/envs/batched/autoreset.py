@@ -10,6 +10,7 @@ An action earns a reward and ends an episode at the observation F. The next epis
 """
 
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gymnasium.vector import AutoresetMode
@@ -33,10 +34,19 @@ class Outcome(NamedTuple):
 
 
 class Autoreset:
-    """Follows the members of a simulator from one episode to the next."""
+    """Follows the members of a simulator from one episode to the next.
 
-    def __init__(self, simulator: Simulator, warns: bool = True) -> None:
-        self._simulator = simulator
+    Args:
+        read_info: Gives the numbers in `info` for `Outcome.episode`, in place of `env.info_keys`.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        warns: bool = True,
+        read_info: Callable[[Any], Columns] | None = None,
+    ) -> None:
+        self._simulator, self._read_info = simulator, read_info or simulator.read_info
         self._ended: Any = None  # in the next-step mode, whose next row is a first one
         self._observation: Columns = {}  # in the same-step mode, to stand in for a lost final one
         self._watches_for_loss = warns
@@ -52,7 +62,7 @@ class Autoreset:
 
     def step(self, actions: Any) -> Outcome:
         result = self._simulator.step(actions)
-        episode = self._simulator.read_info(result.info)
+        episode = self._read_info(result.info)
         if self._simulator.mode is AutoresetMode.NEXT_STEP:
             rows = self._next_step_rows(result)
             is_same = result.scores is result.rewards

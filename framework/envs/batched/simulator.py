@@ -1,6 +1,6 @@
 """What a batched simulator returns: checked, preprocessed, and copied out of its own memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import reduce
 from operator import getitem
@@ -129,11 +129,11 @@ class Simulator:
             column[members] = rows[key]
         return whole
 
-    def read_info(self, info: Mapping[str, Any]) -> Columns:
-        """The numbers of `env.info_keys`, with NaN for a member that did not report one."""
+    def read_info(self, info: Mapping[str, Any], keys: Sequence[str] = ()) -> Columns:
+        """The numbers of `keys`, or else of `env.info_keys`, with NaN where a member gave none."""
         numbers = {}
         for source in (info, info.get("final_info") or {}):
-            for key in (key for key in self._info_keys if key in source):
+            for key in (key for key in keys or self._info_keys if key in source):
                 values = self._column(source[key], f"info['{key}']", self.xp.float32)
                 if f"_{key}" in source:
                     reported = self._column(source[f"_{key}"], f"info['_{key}']", self.xp.bool)

@@ -14,6 +14,7 @@ from framework.envs.batched.episodes import EpisodeStatistics
 from framework.envs.batched.simulator import Simulator
 from framework.envs.batched.state import SimulatorState
 from framework.envs.protocol import Restored, Step
+from framework.envs.requests import Request
 from framework.envs.watchdog import HangError, HangGuard, close_guarded
 from framework.state import randomness
 
@@ -40,6 +41,7 @@ class BatchedEnvs:
         self._autoreset = Autoreset(self.simulator, warns=rank == 0)
         self._statistics = EpisodeStatistics(len(self.indices), not self.gives_last_rows)
         self._state = SimulatorState(self.simulator.env)
+        self._assignments: dict[str, Request] = {}  # by callbacks, the last to each attribute
         self._last_step: Step | None = None
         self._pending_step: Step | None = None  # taken already, for the next `step` to return
 
@@ -50,6 +52,12 @@ class BatchedEnvs:
 
     def undo_step(self) -> None:
         self._pending_step = self._last_step
+
+    def ask(self, request: Request) -> list[Any]:
+        answer = self.guard.call(request.apply, self.simulator.env)
+        if request.kind == "set":
+            self._assignments[request.name] = request
+        return [answer]
 
     @contextmanager
     def lending(self) -> Iterator[Simulator]:
@@ -77,11 +85,14 @@ class BatchedEnvs:
             "autoreset": self._autoreset.state_dict(),
             "statistics": self._statistics.state_dict(),
             "ahead": self._pending_step and tuple(self._pending_step),
+            "assignments": list(map(tuple, self._assignments.values())),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> list[Restored]:
         self._n_steps = state["n_steps"]
         self._statistics.load_state_dict(state["statistics"])
+        for assignment in state.get("assignments", ()):
+            self.ask(Request._make(assignment))
         return [self._restore(state)] * len(self.indices)
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from framework.config.schema import Config
 from framework.envs.protocol import Episodes, Restored, Step
+from framework.envs.requests import Request
 from framework.envs.stream import Stream, without_episode
 from framework.envs.watchdog import HangError, HangGuard
 from framework.state import randomness
@@ -49,6 +50,11 @@ class StreamBatch(ABC):
 
     def undo_step(self) -> None:
         self._pending_steps = self._last_steps
+
+    def ask(self, request: Request) -> list[Any]:
+        answers: Results = {}
+        self._call_streams(Stream.answer, answers, [request] * len(self.indices))
+        return _in_order(answers)
 
     def state_dict(self) -> dict[str, Any]:
         states: Results = {}

@@ -85,6 +85,8 @@ class Agent(nn.Module):
     #: Whether `algo.graphs=auto` captures the `@capturable` methods. A subclass may have changed
     #: what they call, so it must say so again.
     allows_graphs: ClassVar[bool] = False
+    #: Whether `update` shows `spaces.critic_observations` to a critic. If not, they are refused.
+    takes_critic_keys: ClassVar[bool] = False
     _progress: float
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
@@ -118,6 +120,7 @@ class Agent(nn.Module):
         """Actions `[n_envs, spaces.actions.size]`, the next state, and extra columns to store.
 
         `observation` holds `[n_envs, ...]` for each key of `spaces.observations`, and `is_first`.
+        With `env.action_mask` it also holds `action_mask`, and an illegal action is an error.
         """
         raise NotImplementedError(f"{type(self).__name__} must define act()")
 
@@ -176,6 +179,12 @@ def read_settings(algo: dict[str, Any]) -> tuple[type[Agent], Agent.Settings]:
 
 def make_agent(algo: dict[str, Any], spaces: Spaces) -> Agent:
     cls, settings = read_settings(algo)
+    if spaces.critic_observations and not cls.takes_critic_keys:
+        raise ConfigError(
+            f"'env.critic_keys': {cls.__name__} has no critic that could see more than its policy. "
+            "Use PPO, A2C or SAC, or leave these observations out with env.obs_keys. Your own "
+            "agent says that it has one with takes_critic_keys = True."
+        )
     agent = cls(settings, spaces)
     if not isinstance(getattr(agent, "learns_from", None), Rollouts | Transitions | Sequences):
         raise ConfigError(

@@ -5,6 +5,7 @@ The names of its inputs and outputs are a public format, which `howto/export-a-p
 
 import io
 import logging
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +27,7 @@ from framework.checkpoint.run_folder import write_whole
 from framework.errors import ConfigError, FrameworkError, require
 from framework.policy import Policy, load_policy
 from framework.spaces.batched import ARRAY_SPACES, action_decoders, observation_encoders
-from framework.spaces.observations import Leaf, is_image, walk
+from framework.spaces.observations import MASK, Leaf, is_image, walk
 from framework.system.display import table
 
 Step = Callable[[Tensors], Tensors]
@@ -50,9 +51,7 @@ def export_policy(path: str | Path, file: str | Path, *, overrides: Sequence[str
             require(package, "onnx", "ONNX")
     policy = load_policy(path, deterministic=True, overrides=overrides)
     graph = _PolicyGraph(policy.agent.requires_grad_(False))
-    inputs = graph.make_inputs(
-        _sample_observations(policy, 2, np.random.default_rng(0)), [True, True]
-    )
+    inputs = graph.make_inputs(*_sample_steps(policy, 2, np.random.default_rng(0)), [True, True])
     with _explaining_export_errors(type(policy.agent).__name__):
         outputs, program = graph(inputs), _trace(graph, policy.agent, inputs)
         content, step = _as_onnx(program, inputs, outputs) if is_onnx else _as_pt2(program)
@@ -79,7 +78,7 @@ class _PolicyGraph(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.act = agent.act  # not the module, so that weights that only train stay behind
-        self.n_frames, preprocess = agent.spaces.frame_stack, agent.spaces.preprocess
+        self.n_frames, preprocess = agent.spaces.frame_stack, agent.spaces.preprocess.for_actor()
         self.initial_state = {
             key: tensor.detach() for key, tensor in agent.initial_state(1).items()
         }
@@ -97,15 +96,24 @@ class _PolicyGraph(nn.Module):
                 dtype = torch.uint8 if is_image(space) else torch.float32
                 self.memory[f"frames/{key}"] = torch.zeros(shape, dtype=dtype)
 
+        self.mask = agent.spaces.action_mask
+        parts = self.mask.parts if self.mask else {}
+        self.input_leaves |= {_name("observation", part[0]): part for part in parts.items()}
+        self.mask_inputs = [_name("observation", path) for path in parts] or [MASK]
+
         decoders = action_decoders(agent.spaces.action_space)
         self.decoders = {_name("action", path): decode for path, decode in decoders.items()}
 
-    def make_inputs(self, observations: list[Any], is_first: Sequence[int]) -> Tensors:
+    def make_inputs(
+        self, observations: list[Any], infos: list[Any], is_first: Sequence[int]
+    ) -> Tensors:
         """Batches the observations, and adds zeros for the memory."""
         inputs = {}
         for name, (path, space) in self.input_leaves.items():
             values = [reduce(getitem, path, observation) for observation in observations]
             inputs[name] = torch.tensor(np.array(values, space.dtype))
+        if self.mask and not self.mask.parts:
+            inputs[MASK] = torch.tensor(np.array([info[self.mask.key] for info in infos]))
         inputs["is_first"] = torch.tensor(is_first, dtype=torch.bool)
         for name, row in self.memory.items():
             inputs[name] = row.new_zeros(len(is_first), *row.shape[1:])
@@ -123,6 +131,9 @@ class _PolicyGraph(nn.Module):
                 new = restarted(torch.cat([new] * self.n_frames, -1), shifted)
                 frames[f"next_frames/{key}"] = new
             observation[key] = new
+        if self.mask:
+            parts = [inputs[name][..., None].flatten(1).bool() for name in self.mask_inputs]
+            observation[MASK] = torch.cat(parts, -1)
         state = {
             key: restarted(row, inputs[f"state/{key}"]) for key, row in self.initial_state.items()
         }
@@ -174,11 +185,11 @@ def _compare_with_policy(step: Step, graph: _PolicyGraph, policy: Policy) -> flo
     rng, largest = np.random.default_rng(1), 0.0
     outputs: Tensors = {}
     for is_first in _IS_FIRST_TO_CHECK:
-        observations = _sample_observations(policy, len(is_first), rng)
-        inputs = graph.make_inputs(observations, is_first)
+        observations, infos = _sample_steps(policy, len(is_first), rng)
+        inputs = graph.make_inputs(observations, infos, is_first)
         if not all(is_first):
             inputs |= {name: outputs[f"next_{name}"] for name in graph.memory}
-        outputs, actions = step(inputs), policy.act_batch(observations, is_first)
+        outputs, actions = step(inputs), policy.act_batch(observations, is_first, infos)
         assert policy._player is not None
         state = policy._player.state_dict()["state"]
         expected = {f"next_state/{key}": tensor for key, tensor in state.items()}
@@ -197,12 +208,33 @@ def _compare_with_policy(step: Step, graph: _PolicyGraph, policy: Policy) -> flo
     return largest
 
 
-def _sample_observations(policy: Policy, count: int, rng: np.random.Generator) -> list[Any]:
-    def sample(space: gym.Space[Any]) -> Any:
+def _sample_steps(
+    policy: Policy, count: int, rng: np.random.Generator
+) -> tuple[list[Any], list[Any]]:
+    """Random observations, and their `info`. A mask in either allows some action."""
+    mask, categories = policy.agent.spaces.action_mask, policy.agent.spaces.actions.categories
+    observations, infos = [], []
+    for _ in range(count):
+        given, info = {}, {}
+        if mask:
+            legal = np.concatenate([rng.permutation(n) <= n // 3 for n in categories])
+            info[mask.key] = legal
+            for path, part in mask.parts.items():
+                values, legal = np.split(legal, [math.prod(shape := part.shape or ())])
+                given[path] = values.reshape(shape).astype(part.dtype)
+        observations.append(_sample_observation(policy, given, rng))
+        infos.append(info)
+    return observations, infos
+
+
+def _sample_observation(policy: Policy, given: dict[Any, Any], rng: np.random.Generator) -> Any:
+    def sample(space: gym.Space[Any], *path: Any) -> Any:
+        if path in given:
+            return given[path]
         if isinstance(space, spaces.Dict):
-            return {key: sample(item) for key, item in space.items()}
+            return {key: sample(item, *path, key) for key, item in space.items()}
         if isinstance(space, spaces.Tuple):
-            return tuple(map(sample, space))
+            return tuple(sample(item, *path, i) for i, item in enumerate(space))
         if is_image(space) and policy.agent.spaces.preprocess.grayscale:
             # No colour: how NumPy rounds a grey that lies halfway depends on the processor.
             shades = rng.integers(256, size=[n if n > 4 else 1 for n in space.shape or ()])
@@ -212,7 +244,7 @@ def _sample_observations(policy: Policy, count: int, rng: np.random.Generator) -
         space.seed(int(rng.integers(2**31)))
         return space.sample() if isinstance(space, ARRAY_SPACES) else None
 
-    return [sample(policy.observation_space) for _ in range(count)]
+    return sample(policy.observation_space)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import torch
 
 from framework.agent import Agent
 from framework.collect.finite import FiniteCheck
+from framework.collect.legality import LegalityCheck
 from framework.collect.player import Decision, Player
 from framework.collect.store import Rows, Store
 from framework.device.transfer import namespace, wait_for
@@ -15,6 +16,7 @@ from framework.envs.requests import Request
 from framework.envs.watchdog import HangError
 from framework.errors import ConfigError
 from framework.report.metrics import Stopwatch
+from framework.spaces.observations import MASK
 
 _HUNG = -(2**40)  # in place of a rank's count of transitions, so that the sum tells the others
 
@@ -31,6 +33,8 @@ class Collector:
         self._is_on_host = device.type == "cpu"
         self._player = Player(agent, len(envs.indices), device)
         self._finite = FiniteCheck(envs.indices)
+        mask = agent.spaces.action_mask
+        self._legality = LegalityCheck(mask, agent, envs.indices) if mask else None
         self._rows: Columns = {}  # the newest, without their actions
         self._last_rows: Columns | None = None  # that came with them
         self._actions: Any = np.zeros((len(envs.indices), agent.spaces.actions.size), np.float32)
@@ -53,9 +57,12 @@ class Collector:
                 self._envs.undo_step()
             raise next(filter(None, ranks.gather(hang)))
         self.step += transitions
-        self._finite.confirm()  # of the step before, which the device has long finished
+        self._confirm_checks()  # of the step before, which the device has long finished
         for checked in filter(None, (last_rows, rows)):
             self._finite.check(checked, "Environment {env} returned", self.step)
+        if self._legality:
+            rows = self._legality.checked(rows, f"step {self.step}")
+            last_rows = last_rows and self._legality.opened(last_rows)
         self._rows, self._last_rows = rows, last_rows
         self._player.observe(rows)
         return episodes
@@ -70,7 +77,7 @@ class Collector:
         self._watch.lap("act")
         self._store.add(rows)
         if self._store.is_full:
-            self._finite.confirm()
+            self._confirm_checks()
         self._watch.lap("store")
 
     def after_updates(self, count: int) -> None:
@@ -81,7 +88,7 @@ class Collector:
         return self._envs.ask(request)
 
     def state_dict(self) -> dict[str, Any]:
-        self._finite.confirm()
+        self._confirm_checks()
         own = {"actor": self._player.state_dict(), "actions": self._actions}
         return self._envs.state_dict() | own
 
@@ -93,12 +100,19 @@ class Collector:
     def close(self) -> None:
         self._envs.close()
 
+    def _confirm_checks(self) -> None:
+        self._finite.confirm()
+        if self._legality:
+            self._legality.confirm()
+
     def _act(self, at_random: bool = False) -> Rows:
         """Choose the actions that the next `advance` takes. An episode's last row gets zeros."""
         rows, decision = self._rows, self._player.act(explore=True)
         actions = self._random_like(decision.actions) if at_random else decision.actions
         source = "For environment {env}, the agent returned"
         self._finite.check({"actions": actions}, source, self.step)
+        if self._legality:
+            self._legality.check_actions(rows, actions, f"step {self.step}")
         if clash := rows.keys() & decision.extras.keys():
             raise ConfigError(f"The agent stores {sorted(clash)}, and so does the environment.")
         ended = rows["terminated"] | rows["truncated"]
@@ -109,12 +123,18 @@ class Collector:
         return Rows(rows | {"actions": self._actions}, self._player.stacks, decision)
 
     def _random_like(self, actions: Any) -> Any:
-        layout = self._agent.spaces.actions
-        if not isinstance(actions, torch.Tensor):
-            return layout.from_uniform(np.random.random(actions.shape))
-        n, uniform = layout.n_continuous, torch.rand_like(actions)
-        counts = torch.tensor(layout.categories).to(actions.device, non_blocking=True)
-        return torch.cat([2 * uniform[:, :n] - 1, (uniform[:, n:] * counts).floor()], 1)
+        layout, n = self._agent.spaces.actions, self._agent.spaces.actions.n_continuous
+        uniform: Any
+        drawn: Any
+        if isinstance(actions, torch.Tensor):
+            uniform = torch.rand_like(actions)
+            counts = torch.tensor(layout.categories).to(actions.device, non_blocking=True)
+            drawn = torch.cat([2 * uniform[:, :n] - 1, (uniform[:, n:] * counts).floor()], 1)
+        else:
+            drawn = layout.from_uniform(uniform := np.random.random(actions.shape))
+        if mask := self._agent.spaces.action_mask:
+            drawn[:, n:] = mask.choose(self._rows[MASK], uniform[:, n:])
+        return drawn
 
     def _complete(self, last_rows: Columns, after: Rows) -> Rows:
         """Give last rows the columns that the rows `after` them have."""

@@ -9,6 +9,7 @@ from framework.device.transfer import is_remote, may_have_any, to_array, to_tens
 from framework.envs.protocol import Columns
 from framework.errors import FrameworkError
 from framework.spaces.frames import stack_for_acting
+from framework.spaces.observations import MASK
 
 
 class Decision(NamedTuple):
@@ -29,7 +30,8 @@ class Player:
     def __init__(self, agent: Agent, n_envs: int, device: torch.device) -> None:
         self.agent, self.n_envs, self._device = agent, n_envs, device
         self._is_on_host = device.type == "cpu"
-        self._keys = (*agent.spaces.observations, "is_first")
+        mask = [MASK] if agent.spaces.action_mask else []
+        self._keys = (*agent.spaces.observations, *mask, "is_first")
         self._state = self._state_before = self._initial_state()
         self._rows: Columns = {}
         self.stacks: Columns = {}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 from framework.spaces.actions import scale_of
-from framework.spaces.observations import ROW_KEYS, Arrays, walk
+from framework.spaces.observations import MASK, ROW_KEYS, Arrays, walk
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,22 @@ def checked_episodes(episodes: Iterable[Arrays], spaces: Spaces, source: str) ->
         choices = rows["actions"][:, spaces.actions.n_continuous :]
         if ((choices < 0) | (choices >= spaces.actions.categories) | (choices % 1 != 0)).any():
             raise ConfigError(f"'actions' in {source} are not choices of {spaces.action_space}.")
+        if spaces.action_mask and MASK in episode:
+            check_shapes({MASK: episode[MASK].shape[1:]}, {MASK: spaces.columns[MASK][0]}, source)
+            masks = spaces.action_mask.join([episode[MASK]])
+            rows[MASK] = masks | spaces.action_mask.allows_nothing(masks)
         if len(choices) > 1:
             yield rows
+
+
+def with_masks(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Iterator[Arrays]:
+    """Allows every action in rows that were recorded without a mask, and warns of any."""
+    lacks_masks = False
+    for rows in episodes:
+        lacks_masks |= MASK not in rows
+        yield {MASK: np.ones((len(rows["actions"]), *spaces.columns[MASK][0]), bool)} | rows
+    if lacks_masks:
+        log.warning("%s gives no action masks, so every action counts as legal in its rows.", source)
 
 
 def with_clipped_actions(

@@ -14,7 +14,7 @@ from framework.agent import Agent
 from framework.checkpoint.checkpoint_folder import Checkpoint, find_checkpoint
 from framework.config.schema import Config, EnvConfig
 from framework.data import d4rl_files, minari_datasets, npz_files
-from framework.data.checks import check_scale, checked_episodes, with_clipped_actions
+from framework.data.checks import check_scale, checked_episodes, with_clipped_actions, with_masks
 from framework.errors import CheckpointError, ConfigError, require
 from framework.spaces import Spaces
 from framework.spaces.actions import Actions
@@ -36,6 +36,8 @@ def fill(buffer: Buffer, config: Config, agent: Agent, blank: Arrays, scratch: P
     rows_per_env = np.zeros(buffer.n_envs, int)
     episodes = _read(source, config, agent.spaces, scratch)
     checked = checked_episodes(episodes, agent.spaces, source)
+    if agent.spaces.action_mask:
+        checked = with_masks(checked, agent.spaces, source)
     try:
         for i, episode in enumerate(with_clipped_actions(checked, agent.spaces, source)):
             if i % ranks.count == ranks.index:

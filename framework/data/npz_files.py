@@ -23,7 +23,7 @@ from framework.data import checks
 from framework.data.recorded_steps import episode_spans
 from framework.errors import ConfigError
 from framework.spaces import Spaces
-from framework.spaces.observations import Arrays
+from framework.spaces.observations import ROW_KEYS, Arrays
 from framework.system import capacity
 from sheeprl_buffers import Buffer
 
@@ -62,7 +62,7 @@ def read(path: Path, spaces: Spaces, scratch: Path, source: str) -> Iterator[Arr
     notes, shapes = _read_comment(path), checks.row_shapes(spaces)
     if notes.get("action_scale"):
         checks.check_scale(np.array(notes["action_scale"]), spaces, source)
-    with unpacked(path, shapes, scratch) as columns:
+    with unpacked(path, [*spaces.columns, *ROW_KEYS], scratch) as columns:
         checks.check_shapes({k: v.shape[1:] for k, v in columns.items()}, shapes, source)
         if len(set((lengths := {k: len(v) for k, v in columns.items()}).values())) > 1:
             raise ConfigError(f"The columns in {source} differ in length: {lengths}.")

@@ -39,6 +39,7 @@ from framework.envs.wrappers import (
 )
 from framework.errors import ConfigError, suggest
 from framework.spaces import Spaces
+from framework.spaces.observations import parts_under
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,8 @@ def make_env(config: EnvConfig, render: bool = False) -> Env:
         if config.action_repeat > 1:
             env = ActionRepeat(env, config.action_repeat)
         if config.pixels:
-            only = config.obs_keys in (None, ["rgb"])
+            has_mask = config.action_mask and parts_under(env.observation_space, config.action_mask)
+            only = config.obs_keys in (None, ["rgb"]) and not (config.critic_keys or has_mask)
             env = gym.wrappers.AddRenderObservation(env, only, render_key="rgb", obs_key="state")
         elif render:
             env.reset()

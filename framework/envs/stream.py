@@ -23,7 +23,7 @@ from framework.envs.restore.layer_state import LayerState
 from framework.envs.restore.replay_log import ReplayLog
 from framework.envs.wrappers import LIFE_LOST, as_number
 from framework.spaces import Spaces
-from framework.spaces.observations import Arrays
+from framework.spaces.observations import MASK, Arrays
 from framework.state.randomness import PrivateGlobals
 from framework.state.stateful import list_briefly
 
@@ -88,7 +88,7 @@ class Stream:
         reward, self._ended = as_number(reward, "reward"), bool(terminated or truncated)
         self._length += 1
         metrics = self._episode_metrics(info) if self._ended else {}
-        observation = self.spaces.preprocess(raw)
+        observation = self._observe(raw, info)
         if info.get(LIFE_LOST) and not self._ended:
             terminated, self._next_life = True, observation
         step = Row(observation, reward, False, bool(terminated), bool(truncated), metrics)
@@ -188,13 +188,19 @@ class Stream:
         is_first = self._seed is not None
         if self._layers.needs_replay:
             self._prepare_replay()
-        raw, _ = self._env_reset(seed=self._seed)
+        raw, info = self._env_reset(seed=self._seed)
         self._seed, self._ended, self._length = None, False, 0
         if is_first and self._attributes:
             self._attributes.note_first_reset()
-        step = Row(self.spaces.preprocess(raw), 0.0, True, False, False, {})
+        step = Row(self._observe(raw, info), 0.0, True, False, False, {})
         self._replay.add_to_digest(step.observation, 0.0, False, False)
         return step
+
+    def _observe(self, raw: Any, info: dict[str, Any]) -> Arrays:
+        observation = self.spaces.preprocess(raw)
+        if mask := self.spaces.action_mask:
+            observation[MASK] = mask.read(raw, info, is_last=self._ended)
+        return observation
 
     def _prepare_replay(self) -> None:
         """Before a reset, choose whether a replay would start here, or still where it did."""

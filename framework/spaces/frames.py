@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from framework.spaces.observations import MASK
 from framework.spaces.spaces import Spaces
 
 Frames = dict[str, Any]  # arrays or tensors
@@ -26,8 +27,9 @@ def stack_for_acting(
         return {}
     pushed, is_first, depth = {}, rows["is_first"][:, 0], (spaces.frame_stack,)
     xp: Any = torch if isinstance(is_first, Tensor) else np
-    for key in spaces.observations:
-        frame = rows[key]
+    for key in spaces.preprocess.shapes:
+        if (frame := rows.get(key)) is None:  # a deployed policy gets none of the critic's
+            continue
         if key not in stacks:
             pushed[key] = xp.tile(frame, depth)
             continue
@@ -48,12 +50,14 @@ def stack_for_learning(spaces: Spaces, batch: dict[str, Tensor]) -> dict[str, Te
     """A sampled batch, with its observations' frames `[..., frame_stack, *frame]` as stacks.
 
     A buffer stores each frame once and gathers whole frames, which is its quickest read.
-    Interleaving them is left to the device.
+    Interleaving them is left to the device. Of an action mask's frames, only the newest counts.
     """
     if spaces.frame_stack == 1:
         return batch
-    return batch | {
+    stacks = {
         name: batch[name].movedim(-len(shape) - 1, -2).flatten(-2)
-        for key, shape in spaces.observations.items()
+        for key, shape in spaces.preprocess.shapes.items()
         for name in batch.keys() & {key, f"next_{key}"}
     }
+    masks = batch.keys() & {MASK, f"next_{MASK}"} if spaces.action_mask else ()
+    return batch | stacks | {name: batch[name][..., -1, :] for name in masks}

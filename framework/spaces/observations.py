@@ -1,5 +1,6 @@
 """Any Gymnasium observation as a dict of float32 vectors and uint8 images."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -19,16 +20,21 @@ Leaf = tuple[tuple[Any, ...], gym.Space[Any]]  # the way to a part of an observa
 Converter = Callable[[Any], NDArray[Any]]
 
 ROW_KEYS = ("actions", "rewards", "is_first", "terminated", "truncated")
+MASK = "action_mask"  # the column of `env.action_mask`
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _SMALLEST_IMAGE = 5
 
 
 class Observations:
-    """Chooses keys, flattens vectors, and resizes and greys images. It keeps no state."""
+    """Chooses keys, flattens vectors, and resizes and greys images. It keeps no state.
+
+    Attributes:
+        critic_keys: Those of the `leaves` that only critics see.
+    """
 
     def __init__(self, space: gym.Space[Any], config: EnvConfig) -> None:
         self.size, self.grayscale = config.screen_size, config.grayscale
-        self.leaves = _choose(_name_leaves(space), config.obs_keys)
+        self.leaves, self.critic_keys = _choose(space, config)
         self.shapes = {key: self._shape(key, leaf) for key, (_, leaf) in self.leaves.items()}
         self._convert: dict[str, Converter] = {
             key: self._image if is_image(leaf) else _to_vector(leaf, has_its_shape=bool(leaf.shape))
@@ -51,12 +57,19 @@ class Observations:
                 try:
                     arrays[key] = self._read(key, space, value)
                 except (RuntimeError, TypeError):  # NumPy refuses some of the tensors in a list
-                    arrays[key] = self._read(key, space, _without_tensors(value))
+                    arrays[key] = self._read(key, space, without_tensors(value))
             except (LookupError, TypeError, ValueError) as error:
                 raise FrameworkError(
                     f"The observation '{key}' does not fit its space {space}: {error!r}"
                 ) from None
         return arrays
+
+    def for_actor(self) -> "Observations":
+        """The same preprocessing, without the critic's keys."""
+        own = copy.copy(self)
+        own.leaves = {k: leaf for k, leaf in self.leaves.items() if k not in self.critic_keys}
+        own.shapes, own.critic_keys = {key: self.shapes[key] for key in own.leaves}, []
+        return own
 
     def newest_frames(self, rows: Arrays) -> Arrays:
         """`rows` with only the last frame of each stack."""
@@ -64,7 +77,7 @@ class Observations:
 
     def _read(self, key: str, space: gym.Space[Any], value: Any) -> NDArray[Any]:
         if type(value) is not np.ndarray and isinstance(value, torch.Tensor):
-            value = _without_tensors(value)
+            value = without_tensors(value)
         if space.shape and np.shape(value) != space.shape:
             raise ValueError(f"its shape is {np.shape(value)}")
         return self._convert[key](value)
@@ -171,11 +184,11 @@ def _one_of(
     return _flat(spaces.flatten(space, value))
 
 
-def _without_tensors(value: Any) -> Any:
+def without_tensors(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [_without_tensors(item) for item in value]
+        return [without_tensors(item) for item in value]
     if isinstance(value, Mapping):
-        return {name: _without_tensors(item) for name, item in value.items()}
+        return {name: without_tensors(item) for name, item in value.items()}
     if not isinstance(value, torch.Tensor):
         return value
     return (value.float() if value.is_floating_point() else value).numpy(force=True)
@@ -204,6 +217,15 @@ def walk(space: gym.Space[Any], path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
         yield path, space
 
 
+def parts_under(space: gym.Space[Any], key: str) -> dict[tuple[Any, ...], gym.Space[Any]]:
+    """The innermost spaces that a key such as `arm` or `arm/joints` stands for, by path."""
+    return {path: part for path, part in walk(space) if _is_under("/".join(map(str, path)), key)}
+
+
+def _is_under(name: str, key: str) -> bool:
+    return f"{name}/".startswith(f"{key}/")
+
+
 def _name_leaves(space: gym.Space[Any]) -> dict[str, Leaf]:
     leaves = list(walk(space))
     if not isinstance(space, spaces.Dict) and not any(is_image(leaf) for _, leaf in leaves):
@@ -217,13 +239,28 @@ def _name_leaves(space: gym.Space[Any]) -> dict[str, Leaf]:
     return named
 
 
-def _choose(leaves: dict[str, Leaf], keys: list[str] | None) -> dict[str, Leaf]:
-    if keys is None:
-        return leaves
-    chosen = set()
+def _choose(space: gym.Space[Any], config: EnvConfig) -> tuple[dict[str, Leaf], list[str]]:
+    """The leaves that networks see, and the keys of those among them that only critics see."""
+    leaves = _name_leaves(space)
+    of_critic = _matches(leaves, config.critic_keys or [], "env.critic_keys")
+    if keys := config.obs_keys or (["rgb"] if config.pixels and "rgb" in leaves else None):
+        of_actor = _matches(leaves, keys, "env.obs_keys")
+    else:
+        of_mask = parts_under(space, config.action_mask) if config.action_mask else {}
+        of_actor = {name for name, (path, _) in leaves.items() if path not in of_mask}
+    if leaves and not of_actor - of_critic:
+        raise ConfigError(
+            f"Of the observations {sorted(leaves)}, env.critic_keys and env.action_mask leave the "
+            "policy none. A mask is an input too if env.obs_keys names it."
+        )
+    renamed = {MASK: f"obs_{MASK}"} if config.action_mask else {}
+    chosen = [name for name in leaves if name in of_actor | of_critic]
+    critic_keys = [renamed.get(name, name) for name in chosen if name in of_critic]
+    return {renamed.get(name, name): leaves[name] for name in chosen}, critic_keys
+
+
+def _matches(leaves: dict[str, Leaf], keys: list[str], setting: str) -> set[str]:
     for key in keys:
-        matches = {name for name in leaves if f"{name}/".startswith(f"{key}/")}
-        if not matches:
-            raise ConfigError(f"'env.obs_keys': no observation '{key}'. {suggest(key, leaves)}")
-        chosen |= matches
-    return {name: leaf for name, leaf in leaves.items() if name in chosen}
+        if not any(_is_under(name, key) for name in leaves):
+            raise ConfigError(f"'{setting}': no observation '{key}'. {suggest(key, leaves)}")
+    return {name for name in leaves for key in keys if _is_under(name, key)}

@@ -7,8 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 from framework.config.schema import EnvConfig
+from framework.errors import ConfigError
 from framework.spaces.actions import Actions, with_bounds
-from framework.spaces.observations import Observations
+from framework.spaces.masks import ActionMask
+from framework.spaces.observations import MASK, Observations
 
 
 class Spaces:
@@ -17,7 +19,10 @@ class Spaces:
     Attributes:
         observations: Each key's shape: `(features,)` for float32 vectors, and
             `(height, width, channels)` for uint8 images. Stacked frames share the last axis.
+        critic_observations: The same for `env.critic_keys`. Batches have these, and `act` gets none.
         actions: The layout of the flat action vector.
+        action_mask: None, unless `env.action_mask` is set. Then `act` and batches get the column
+            `action_mask`, bool `[..., sum(actions.categories)]`, and no choice is all false.
     """
 
     def __init__(
@@ -29,10 +34,18 @@ class Spaces:
         self.frame_stack = config.frame_stack
         self.preprocess = Observations(observation_space, config)
         self.actions = Actions(action_space)
-        self.observations = {
-            key: (*shape[:-1], shape[-1] * config.frame_stack)
-            for key, shape in self.preprocess.shapes.items()
+        self.action_mask = _action_mask(observation_space, self.actions, config)
+        shapes, of_critic = self.preprocess.shapes, self.preprocess.critic_keys
+        stacked = {key: (*s[:-1], s[-1] * config.frame_stack) for key, s in shapes.items()}
+        self.observations = {key: stacked[key] for key in stacked if key not in of_critic}
+        self.critic_observations = {key: stacked[key] for key in of_critic}
+        #: The shape and type of all that a row holds of an observation, with frames not stacked.
+        self.columns: dict[str, tuple[tuple[int, ...], type[np.generic]]] = {
+            key: (shape, np.uint8 if len(shape) == 3 else np.float32)
+            for key, shape in shapes.items()
         }
+        if self.action_mask:
+            self.columns[MASK] = (self.action_mask.size,), np.bool_
 
     def state_dict(self) -> dict[str, Any]:
         """Both spaces as plain data."""
@@ -48,11 +61,27 @@ class Spaces:
 
     def describe_observations(self) -> str:
         """Each key with its shape, for messages."""
-        return ", ".join(f"{key} {list(shape)}" for key, shape in self.observations.items())
+        actor, critic = (
+            ", ".join(f"{key} {list(shape)}" for key, shape in shapes.items())
+            for shapes in (self.observations, self.critic_observations)
+        )
+        return f"{actor}, and for the critic {critic}" if critic else actor
 
     def __str__(self) -> str:
         """All that decides whether weights made for one also work for another."""
-        return f"observations {self.describe_observations()}; actions {self.actions}"
+        masked = ", masked" if self.action_mask else ""
+        return f"observations {self.describe_observations()}; actions {self.actions}{masked}"
+
+
+def _action_mask(space: gym.Space[Any], actions: Actions, config: EnvConfig) -> ActionMask | None:
+    if not config.action_mask:
+        return None
+    if config.action_repeat > 1:
+        raise ConfigError(
+            "'env.action_mask' cannot go with env.action_repeat, as an action may no longer be "
+            "legal when it is repeated. Repeat it in a wrapper that knows the rules."
+        )
+    return ActionMask(config.action_mask, space, actions)
 
 
 _ARGUMENTS: dict[type[gym.Space[Any]], tuple[str, ...]] = {

@@ -14,7 +14,7 @@ from framework.config.schema import Config
 from framework.config.targets import check_arguments, constructor_arguments, instantiate
 from framework.device.transfer import check_device, to_arrays
 from framework.errors import ConfigError
-from framework.spaces.observations import Arrays
+from framework.spaces.observations import MASK, Arrays
 from framework.state import randomness
 from framework.training import capacity_checks
 from sheeprl_buffers import Buffer, EpisodeBuffer, Field
@@ -48,7 +48,7 @@ class BufferPlan:
         arguments: dict[str, Any] = {
             "buffer_size": self.rows // (1 if issubclass(self.cls, EpisodeBuffer) else n_envs),
             "n_envs": n_envs,
-            "obs_keys": tuple(self._agent.spaces.observations),
+            "obs_keys": tuple(self._agent.spaces.columns),
             "memmap": memmap_dir is not None,
             "memmap_dir": memmap_dir,
             "seed": randomness.derive(self._config.seed, "buffer", rank=self._agent.ranks.index),
@@ -134,9 +134,10 @@ def _refuse_unsharable(cls: type[Buffer], config: Config) -> None:
 def _blank_row(agent: Agent, device: torch.device) -> Arrays:
     """A row `[1, ...]` as it is stored. Only by acting does an agent show what it adds to one."""
     row: Arrays = {
-        key: np.zeros((1, *shape), np.uint8 if len(shape) == 3 else np.float32)
-        for key, shape in agent.spaces.preprocess.shapes.items()
+        key: np.zeros((1, *shape), dtype) for key, (shape, dtype) in agent.spaces.columns.items()
     }
+    if agent.spaces.action_mask:
+        row[MASK][:] = True
     row["rewards"] = np.zeros((1, 1), np.float32)
     row |= {key: np.ones((1, 1), bool) for key in ("is_first", "terminated", "truncated")}
     player = Player(agent, 1, device)

@@ -83,7 +83,7 @@ def _checkpoint_bytes(config: Config, agent: Agent, row: Arrays, rows: int) -> t
         {key: each.nbytes for key, each in row.items()},
         rows * config.fabric.world_size,
     )
-    dense = sum(sizes[key] for key in sizes.keys() - agent.spaces.observations.keys())
+    dense = sum(sizes[key] for key in sizes.keys() - agent.spaces.columns.keys())
     collected = 0 if config.offline else min(steps, capacity)
     filled = capacity if config.buffer.load_from or config.checkpoint.init_buffer else collected
     # Checkpoints share rows, but for those that the older ones alone still have.

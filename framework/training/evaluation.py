@@ -99,10 +99,11 @@ def _play_in_turn(
 def _play(policy: Policy, env: Env, guard: HangGuard, seed: int, max_steps: int) -> Iterator[int]:
     """Yields the count of steps so far, after the reset and after each step."""
     policy.reset()
-    observation, _ = guard.call(partial(env.reset, seed=seed))
+    observation, info = guard.call(partial(env.reset, seed=seed))
     yield 0
     for step in range(1, max_steps + 1):
-        observation, _, terminated, truncated, _ = guard.call(env.step, policy(observation))
+        action = policy(observation, info)
+        observation, _, terminated, truncated, info = guard.call(env.step, action)
         yield step
         if terminated or truncated:
             return

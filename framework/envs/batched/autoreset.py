@@ -105,7 +105,8 @@ class Autoreset:
         for key in _FINAL_KEYS:
             if (final := result.info.get(key)) is not None:
                 self._watches_for_loss = False
-                return self._simulator.read_final(final, ended, result.observation)
+                observation = self._simulator.read_final(final, ended, result.observation)
+                return observation | self._simulator.mask_in(result.info.get("final_info"))
         # This waits for the device, but only until the first episode has ended.
         if self._watches_for_loss and ended.any():
             self._watches_for_loss = False

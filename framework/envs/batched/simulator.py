@@ -21,7 +21,7 @@ from framework.envs.protocol import Columns
 from framework.errors import ConfigError, FrameworkError
 from framework.spaces import Spaces
 from framework.spaces.batched import Path, action_decoders, observation_encoders
-from framework.spaces.observations import Observations, is_image, walk
+from framework.spaces.observations import MASK, Observations, is_image, walk
 
 
 class Result(NamedTuple):
@@ -65,19 +65,22 @@ class Simulator:
 
     def reset(self, seed: int) -> Columns:
         """Reset all members."""
-        observation, _ = self._unpack(self.env.reset(seed=seed), "reset", "observation, info")
+        observation, info = self._unpack(self.env.reset(seed=seed), "reset", "observation, info")
+        if (mask := self.spaces.action_mask) and not mask.parts and mask.key not in (info or {}):
+            raise mask.missing_from(info or {})
         first_path = next(iter(next(iter(self._encoders.values()))))
         array = self._part(observation, first_path)
         if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
             self.xp, self._to_own_array = torch, _converter_to(array)
             if (device := _as_tensor(array).device) != self.device:
                 self._move_to(device)
-        return self.read(observation)
+        return self.read(observation) | self.mask_in(info)
 
     def reset_members(self, mask: Any) -> Columns:
         """Reset those of a bool `[num_envs]`, in the disabled mode. Only their rows are valid."""
         result = self.env.reset(options={"reset_mask": to_array(mask).copy()})
-        return self.read(self._unpack(result, "reset", "observation, info")[0])
+        observation, info = self._unpack(result, "reset", "observation, info")
+        return self.read(observation) | self.mask_in(info)
 
     def step(self, actions: Any) -> Result:
         result = self.env.step(self._decode(actions))
@@ -87,7 +90,7 @@ class Simulator:
         if self._own_rewards:
             scores = self._column(self._own_rewards.rewards, "rewards", self.xp.float32)
         return Result(
-            self.read(observation),
+            self.read(observation) | self.mask_in(info),
             rewards,
             self._column(terminated, "terminated", self.xp.bool),
             self._column(truncated, "truncated", self.xp.bool),
@@ -107,7 +110,26 @@ class Simulator:
             parts = [f(_as_tensor(x)) for f, x in zip(encoders.values(), batches, strict=True)]
             joined = torch.cat(parts, -1).contiguous()  # always a copy
             encoded[key] = joined.numpy() if self.xp is np else joined
+        if (mask := self.spaces.action_mask) and mask.parts:
+            parts = [self._batch(observation, path, mask.key, size) for path in mask.parts]
+            encoded[MASK] = mask.join(parts)
         return encoded
+
+    def mask_in(self, info: Any) -> Columns:
+        """The column of a mask that comes in `info`. A member without one has no legal action."""
+        if not (mask := self.spaces.action_mask) or mask.parts:
+            return {}
+        name = f"info['{mask.key}']"
+        given = info.get(mask.key) if isinstance(info, Mapping) else None
+        if given is None:
+            given = np.zeros((self.num_envs, mask.size), bool)
+        elif _is_one_for_each(given):
+            given = np.stack([mask.convert(item) for item in given])
+        parts = [self._array(x, name) for x in (given if isinstance(given, tuple) else [given])]
+        for part in parts:
+            if part.shape[:1] != (self.num_envs,):
+                raise self._wrong_size(name, part, (self.num_envs, mask.size))
+        return {MASK: mask.join(parts)}
 
     def own(self, columns: Columns) -> Columns:
         """Saved columns as the kind of array that comes out."""
@@ -115,10 +137,8 @@ class Simulator:
 
     def read_final(self, final: Any, ended: Any, observation: Columns) -> Columns:
         """The `final_obs` of a same-step simulator. Only the rows of `ended` members are valid."""
-        is_list = isinstance(final, list) or getattr(final, "dtype", None) is np.dtype(object)
-        if not is_list:
+        if not _is_one_for_each(final):
             return self.read(final)
-        # One object for each member, as Gymnasium's SyncVectorEnv gives them.
         members, space = np.flatnonzero(to_array(ended)).tolist(), self.spaces.observation_space
         if not (items := [final[i] for i in members]):
             return observation
@@ -217,6 +237,11 @@ def _autoreset_mode(env: Any, config: EnvConfig) -> AutoresetMode:
             "metadata['autoreset_mode'], or set env.autoreset_mode to next_step, same_step or "
             "disabled."
         ) from None
+
+
+def _is_one_for_each(values: Any) -> bool:
+    """Whether these are one object for each member, as Gymnasium's SyncVectorEnv gives them."""
+    return isinstance(values, list) or getattr(values, "dtype", None) is np.dtype(object)
 
 
 def _plain_types(preprocess: Observations) -> dict[str, type]:

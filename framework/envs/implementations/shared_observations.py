@@ -1,11 +1,12 @@
 """The memory through which workers hand over observations, so that none is pickled."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from multiprocessing.sharedctypes import RawArray
 
 import numpy as np
 
+from framework.spaces import Spaces
 from framework.spaces.observations import Arrays
 from framework.system.capacity import require_shared_memory
 
@@ -16,9 +17,9 @@ class SharedObservations:
     The memory has no name, so the kernel frees it with its last process, however that ends.
     """
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], n_envs: int) -> None:
-        self._shapes = {key: (n_envs, *shape) for key, shape in shapes.items()}
-        sizes = {key: math.prod(s) * _dtype(s).itemsize for key, s in self._shapes.items()}
+    def __init__(self, spaces: Spaces, n_envs: int) -> None:
+        self._types = {key: ((n_envs, *s), np.dtype(t)) for key, (s, t) in spaces.columns.items()}
+        sizes = {key: math.prod(s) * t.itemsize for key, (s, t) in self._types.items()}
         require_shared_memory(sum(sizes.values()), "Workers hand over their observations")
         self._memory = {key: RawArray("B", n_bytes) for key, n_bytes in sizes.items()}
 
@@ -34,11 +35,6 @@ class SharedObservations:
 
     def _columns(self) -> Arrays:
         return {
-            key: np.frombuffer(self._memory[key], _dtype(shape)).reshape(shape)
-            for key, shape in self._shapes.items()
+            key: np.frombuffer(self._memory[key], dtype).reshape(shape)
+            for key, (shape, dtype) in self._types.items()
         }
-
-
-def _dtype(shape: tuple[int, ...]) -> np.dtype[np.generic]:
-    """That of a batch of preprocessed images, or of vectors."""
-    return np.dtype(np.uint8 if len(shape) == 4 else np.float32)

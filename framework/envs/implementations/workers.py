@@ -81,7 +81,7 @@ class WorkerEnvs(StreamBatch):
         guards: Sequence[HangGuard],
     ) -> None:
         super().__init__(indices, guards or make_guards(config, indices, rank, remote=True))
-        self._observations = SharedObservations(spaces.preprocess.shapes, len(indices))
+        self._observations = SharedObservations(spaces, len(indices))
         self._workers: list[_Worker] = []
         self._busy: dict[_Worker, list[int]] = {}  # the positions whose results each one owes
         self._are_ready = False

@@ -16,10 +16,15 @@ class RMSprop(Optimizer):
     """RMSprop without momentum. A graph can replay its steps."""
 
     moments = ("square_avg",)
+    found_inf: Tensor | None = None  # where a loss scaler sets it to 1, a step changes nothing
 
     def step_group(self, group: Group, steps: Tensor, rate: Tensor, *lists: list[Tensor]) -> None:
         weights, gradients, squares = lists
-        torch._foreach_mul_(squares, group["alpha"])
+        decay = group["alpha"]
+        if self.found_inf is not None:
+            decay = torch.where(self.found_inf == 0, decay, 1.0)
+            gradients = [gradient.where(self.found_inf == 0, 0) for gradient in gradients]
+        torch._foreach_mul_(squares, decay)
         torch._foreach_addcmul_(squares, gradients, gradients, 1 - group["alpha"])
         rms = torch._foreach_sqrt(squares)
         torch._foreach_add_(rms, group["eps"])

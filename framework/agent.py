@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from framework.config.checks import Count, build
 from framework.config.targets import instantiate, locate_subclass
 from framework.device.graphs import is_capturing
+from framework.device.loss_scaling import LossScalers
 from framework.device.transfer import Tensors as Tensors
 from framework.distributed.ranks import Ranks
 from framework.errors import ConfigError, FrameworkError
@@ -98,6 +99,7 @@ class Agent(nn.Module):
         self.ranks = Ranks()
         #: Whether rows come from older weights than the present ones, as those of actors do.
         self.rows_lag = False
+        self.loss_scalers: LossScalers | None = None  # a run in float16 sets them
 
     @property
     def progress(self) -> float:
@@ -145,7 +147,8 @@ class Agent(nn.Module):
     ) -> None:
         """One step on `loss`, whose gradient reaches only the parameters of `optimizer`.
 
-        The gradient of each of its groups is clipped on its own.
+        The gradient of each of its groups is clipped on its own. With `fabric.precision=16-mixed`,
+        the loss is scaled, and a step whose gradient has overflowed is skipped.
         """
         if optimizer not in _checked:
             _checked.add(optimizer)
@@ -154,15 +157,21 @@ class Agent(nn.Module):
         parameters = [p for group in groups for p in group if p.requires_grad]
         device = loss.device.type
         is_mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+        scaler = self.loss_scalers and self.loss_scalers.of(self, optimizer, loss.device)
         with torch.autocast(device, enabled=False) if is_mixed else nullcontext():
-            loss.backward(inputs=parameters)
+            (scaler.scaled(loss) if scaler else loss).backward(inputs=parameters)
             reached = [parameter for parameter in parameters if parameter.grad is not None]
             self.ranks.average([parameter.grad for parameter in reached])
+            if scaler:  # after the average, so that all ranks find the same overflows
+                scaler.unscale([parameter.grad for parameter in reached])
             for group in groups if max_grad_norm is not None else ():
                 if gradients := [p.grad for p in group if p.grad is not None]:
                     norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
                     torch._foreach_div_(gradients, norm.div_(max_grad_norm).clamp_(min=1))
-            optimizer.step()
+            if scaler:
+                scaler.step(optimizer)
+            else:
+                optimizer.step()
         for parameter in reached:
             parameter.grad = None
         torch.clear_autocast_cache()  # it holds low-precision copies of the old weights

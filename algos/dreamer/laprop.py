@@ -14,6 +14,8 @@ class LaProp(Optimizer):
     the first `warmup` steps.
     """
 
+    found_inf: Tensor | None = None  # where a loss scaler sets it to 1, a step changes nothing
+
     def __init__(
         self,
         parameters: ParamsT,
@@ -52,6 +54,7 @@ class LaProp(Optimizer):
             weight_decay=1.0,
             amsgrad=False,
             maximize=False,
+            found_inf=self.found_inf,
         )
         torch._fused_sgd_(
             weights,
@@ -64,4 +67,5 @@ class LaProp(Optimizer):
             nesterov=False,
             maximize=False,
             is_first_step=False,
+            found_inf=self.found_inf,
         )

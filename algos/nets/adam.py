@@ -10,6 +10,8 @@ from .optimizers import Group, Optimizer
 class Adam(Optimizer):
     """Calls the fused kernel of `torch.optim.Adam` directly. A graph can replay its steps."""
 
+    found_inf: Tensor | None = None  # where a loss scaler sets it to 1, a step changes nothing
+
     def __init__(
         self, parameters: ParamsT, lr: float, eps: float = 1e-8, weight_decay: float = 0.0
     ) -> None:
@@ -31,4 +33,5 @@ class Adam(Optimizer):
             weight_decay=group["weight_decay"],
             amsgrad=False,
             maximize=False,
+            found_inf=self.found_inf,
         )

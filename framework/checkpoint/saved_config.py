@@ -24,6 +24,7 @@ _LATER_KEYS = {
     "callbacks": [],
     "algo.graphs": "auto",
     "checkpoint.background": True,
+    "fabric.callbacks": [],
     "env.timeout": 600,
     "env.stop_timeout": 15,
     "env.vector": False,

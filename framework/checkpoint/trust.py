@@ -20,7 +20,7 @@ from framework.errors import ConfigError
 from sheeprl_buffers import Buffer
 from sheeprl_buffers.sampling import SamplerSettings
 
-TARGET_GROUPS = ("algo", "env", "buffer")  # the groups that can name a `_target_`
+TARGET_GROUPS = ("algo", "env", "buffer", "fabric")  # those that can name a `_target_`
 _BASES: dict[str, Any] = {
     "algo": Agent,
     "buffer": Buffer,

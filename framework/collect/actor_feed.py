@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from framework.agent import Agent, Tensors
-from framework.collect.actor_process import Order, Pause, Report, act_for_learner
+from framework.collect.actor_process import Order, Pause, Post, Report, act_for_learner
 from framework.collect.rollout import BufferedRollout
 from framework.collect.store import Store
 from framework.config.schema import Config
@@ -21,11 +21,19 @@ from framework.envs.watchdog import HangError, HangGuard
 from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import Stopwatch
 from framework.system.capacity import require_shared_memory
-from sheeprl_buffers import Buffer
+from sheeprl_buffers import Buffer, EpisodeBuffer
 
 log = logging.getLogger(__name__)
 
 _REPORTS_A_ROLLOUT = 8
+_FAILED = -(2**40)  # in place of a rank's count of steps, so that the sum tells the others
+
+
+def can_share(cls: type[Buffer], config: Config) -> bool:
+    """Whether actors write to such a buffer themselves. If not, they send the learner the rows."""
+    has_large_index = issubclass(cls, EpisodeBuffer)
+    has_large_index |= "WithoutReplacement" in str(config.buffer.sampler)
+    return not (has_large_index or config.buffer.device)
 
 
 class _Actor(Child):
@@ -35,14 +43,16 @@ class _Actor(Child):
     rows_ordered = 0  # that it was asked for, and the loop has not counted yet
     version = 0  # of the weights, as far as the loop has heard
     error: FrameworkError | None = None
-    guards: list[HangGuard]  # of its environments
+    guards: dict[int, HangGuard]  # for each of its environments, by index
 
 
 class ActorFeed:
-    """A `Feed` that asks each actor for a number of rows, which it writes to the shared buffer.
+    """A `Feed` that asks each actor for a number of rows.
 
     A step counts, and earns updates, once it is reported, so the learner cannot run ahead. Nor
     can an actor: no more than `actors.lead` rows, or one rollout, are ever ordered.
+
+    Each rank has actors of its own. In each iteration, every rank counts at most one report.
     """
 
     def __init__(
@@ -50,6 +60,7 @@ class ActorFeed:
     ) -> None:
         self.step = 0
         self._config, self._agent, self._watch = config.actors, agent, watch
+        self._buffer, self._ranks = buffer, agent.ranks
         self._rollout = store if isinstance(store, BufferedRollout) else None
         self._rollout_rows = self._rollout.n_rows if self._rollout else 0
         self._weights = _room_for_weights(agent)
@@ -57,39 +68,47 @@ class ActorFeed:
         self._reports: deque[tuple[_Actor, Report]] = deque()
         self._actors: list[_Actor] = []
         self._has_raised = False
-        self._shares = np.array_split(range(buffer.n_envs), config.actors.count)
         work = WithDefinitions(act_for_learner, config)
-        for i, share in enumerate(self._shares):
-            guards = {env: HangGuard(f"Environment {env}", remote=True) for env in share.tolist()}
-            arguments = config, agent.spaces.state_dict(), guards, self._weights, buffer
-            self._actors.append(actor := _Actor(f"Actor {i}", work, *arguments))
-            actor.rows_missing, actor.guards = self._rollout_rows, list(guards.values())
+        device = torch.empty(0, device=config.actors.device).device  # `cuda` is this rank's GPU
+        shared = buffer if can_share(type(buffer), config) else None
+        of_rank = f" of rank {self._ranks.index}" * (self._ranks.count > 1)
+        for i, share in enumerate(np.array_split(range(buffer.n_envs), config.actors.count)):
+            guards = {
+                env: HangGuard(f"Environment {env}{of_rank}", remote=True) for env in share.tolist()
+            }
+            post = Post(self._ranks.index, device, guards, shared)
+            arguments = config, agent.spaces.state_dict(), self._weights, post
+            self._actors.append(actor := _Actor(f"Actor {i}{of_rank}", work, *arguments))
+            actor.rows_missing, actor.guards = self._rollout_rows, guards
 
     def start_at(self, step: int) -> None:
         self.step = step
 
     def advance(self) -> Episodes:
-        self._raise_failure()
-        while not self._reports and any(actor.rows_ordered for actor in self._actors):
+        """If an actor has failed, every rank raises, and can still be saved."""
+        while not (self._reports or self._failure()) and any(a.rows_ordered for a in self._actors):
             self._listen(self._actors)
-            self._raise_failure()
+        failure, steps = self._failure(), self._reports[0][1].steps if self._reports else 0
+        if (steps := self._ranks.add_up(_FAILED if failure else steps)) < 0:
+            self._has_raised = True
+            raise next(filter(None, self._ranks.gather(failure)))
+        self.step += steps
         if not self._reports:
             return {}
         actor, report = self._reports.popleft()
         actor.rows_ordered -= report.rows
         actor.rows_missing -= report.rows
         actor.version = max(actor.version, report.version)
-        self.step += report.steps
         return report.episodes
 
     def act_and_store(self, at_random: bool) -> None:
         """Order more rows, and pass on new weights."""
-        if self._reports and not self._reports[0][1].rows:
-            return  # steps from before a resume are still to be counted, and use up the lead
-        if self._rollout and not any(actor.rows_missing for actor in self._actors):
+        if self._rollout and not self._ranks.add_up(sum(a.rows_missing for a in self._actors)):
             self._rollout.complete()
             for actor in self._actors:  # the ring keeps the row that opens the next rollout
                 actor.rows_missing = self._rollout_rows - 1
+        if self._reports and not self._reports[0][1].rows:
+            return  # steps from before a resume are still to be counted, and use up the lead
         has_new_weights = self._share_weights()
         every = max(self._rollout_rows // _REPORTS_A_ROLLOUT, 1)
         for actor in self._actors:
@@ -121,15 +140,16 @@ class ActorFeed:
         for steps, episodes in state["uncounted"]:
             self._reports.append((self._actors[0], Report(0, steps, _by_metric(episodes), 0)))
         results = []
-        for actor, share, saved in zip(self._actors, self._shares, state["actors"], strict=True):
+        for actor, saved in zip(self._actors, state["actors"], strict=True):
             if saved is None:
-                results += [Restored(False, "their actor had failed")] * len(share)
+                results += [Restored(False, "their actor had failed")] * len(actor.guards)
             else:
                 actor.send(Pause())  # a large message would block while a constructor hangs
                 self._answer(actor)
                 actor.send(Pause(saved))
                 results += self._answer(actor) or []
-        self._raise_failure()
+        if failure := self._failure():
+            raise failure
         return results
 
     def close(self) -> None:
@@ -158,13 +178,15 @@ class ActorFeed:
         """Queues reports, notes failures, and returns any other message."""
         for actor, message in poll_children(actors).items():
             if isinstance(message, Report):
+                while message.unstored:
+                    self._buffer.store(_envs=list(actor.guards), **message.unstored.pop(0))
                 self._reports.append((actor, message))
             elif isinstance(message, FrameworkError):
                 actor.error = message
             else:
                 return message
         for actor in actors:
-            if hang := next((guard.hang for guard in actor.guards if guard.hang), None):
+            if hang := next((guard.hang for guard in actor.guards.values() if guard.hang), None):
                 actor.kill()
                 actor.error = hang
         return None
@@ -175,13 +197,14 @@ class ActorFeed:
             answer = self._listen([actor])
         return answer
 
-    def _raise_failure(self) -> None:
+    def _failure(self) -> FrameworkError | None:
         for actor in self._actors:
+            if isinstance(actor.error, HangError):
+                return actor.error
             if actor.error:
-                text, name, self._has_raised = str(actor.error), actor.name, True
-                if isinstance(actor.error, HangError):
-                    raise actor.error
-                raise ActorError(text if text.startswith(name) else f"{name} failed: {text}")
+                text, name = str(actor.error), actor.name
+                return ActorError(text if text.startswith(name) else f"{name} failed: {text}")
+        return None
 
 
 def _by_metric(episodes: Episodes | list[dict[str, float]]) -> Episodes:

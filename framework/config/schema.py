@@ -11,6 +11,11 @@ from framework.errors import ConfigError
 
 MAX_PROCESSES = 1024  # of one kind, on one machine
 _PAIR = Rule("a pair, [low,high]", lambda value: len(value) == 2)
+_HAS_TARGET = Rule("of the form {_target_: module.Class}", lambda value: "_target_" in value)
+_WHOLE_COPIES = Rule(
+    "auto, ddp, ddp_spawn or single_device, in which each rank trains a whole, unwrapped agent",
+    lambda value: value in ("auto", "ddp", "ddp_spawn", "single_device"),
+)
 _Keys = Annotated[list[str], Rule("a list of one key or more", bool)]
 
 
@@ -92,14 +97,37 @@ class EvalConfig:
 @dataclass(frozen=True)
 class FabricConfig:
     accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
-    strategy: Literal["auto", "ddp"]
-    devices: Annotated[Count, at_most(MAX_PROCESSES)]
+    strategy: Annotated[str, _WHOLE_COPIES]
+    devices: Annotated[Count, at_most(MAX_PROCESSES)] | list[int] | Literal["auto", -1]
     num_nodes: Annotated[Count, at_most(4096)]
-    precision: Literal["32-true", "bf16-mixed", "auto"]
+    precision: Literal["32-true", "bf16-mixed", "16-mixed", "auto"]
+    callbacks: list[Annotated[dict[str, Any], _HAS_TARGET]] = dataclasses.field(
+        default_factory=list
+    )
+
+    def __post_init__(self) -> None:
+        gpus = self.devices
+        if isinstance(gpus, list) and (min(gpus, default=-1) < 0 or len(set(gpus)) < len(gpus)):
+            raise ConfigError(f"'fabric.devices' must list different GPUs, as [0,2], not {gpus}.")
+        if self.strategy == "single_device" and self.world_size > 1:
+            raise ConfigError(
+                f"'fabric.strategy' is single_device, and fabric.devices and fabric.num_nodes ask "
+                f"for {self.world_size} ranks. Use fabric.strategy=ddp."
+            )
+
+    @property
+    def ranks_per_node(self) -> int:
+        if isinstance(self.devices, list):
+            return len(self.devices)
+        if isinstance(self.devices, int) and self.devices > 0:
+            return self.devices
+        import torch  # most typos need not wait for it
+
+        return 1 if self.accelerator in ("cpu", "mps") else max(torch.cuda.device_count(), 1)
 
     @property
     def world_size(self) -> int:
-        return self.devices * self.num_nodes
+        return self.ranks_per_node * self.num_nodes
 
 
 @dataclass(frozen=True)
@@ -150,7 +178,7 @@ class Config:
             if re.match(r"\w+://", path or ""):
                 raise ConfigError(f"'{key}' must be a path in the file system, not a URL.")
         n_workers = 1 if self.env.workers == "auto" else min(self.env.workers, self.env.num_envs)
-        if not self.env.sync_env and n_workers * self.fabric.devices > MAX_PROCESSES:
+        if not self.env.sync_env and n_workers * self.fabric.ranks_per_node > MAX_PROCESSES:
             raise ConfigError(
                 f"'env.workers' times fabric.devices must be at most {MAX_PROCESSES:,}, as each "
                 "worker is a process."
@@ -160,10 +188,10 @@ class Config:
                 f"'actors.count' is {self.actors.count}, and each actor needs an environment of "
                 f"its own. Raise env.num_envs, which is {self.env.num_envs}."
             )
-        if self.actors.count and self.fabric.world_size > 1:
+        if self.actors.count and self.actors.count * self.fabric.ranks_per_node > MAX_PROCESSES:
             raise ConfigError(
-                "'actors.count' cannot go with fabric.devices or fabric.num_nodes above 1: actors "
-                "serve one learner."
+                f"'actors.count' times fabric.devices must be at most {MAX_PROCESSES:,}, as each "
+                "actor is a process."
             )
         has_data = bool(self.buffer.load_from), self.checkpoint.init_buffer
         if all(has_data):

@@ -1,23 +1,23 @@
-"""Starts the ranks of a run, or joins those that torchrun has started."""
+"""Starts the ranks of a run, or joins those that torchrun or srun has started."""
 
 import math
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-from lightning_fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from torch import distributed
 
 from framework.config.schema import FabricConfig
+from framework.distributed import slurm
+from framework.distributed.fabrics import lone_fabric as lone_fabric
+from framework.distributed.fabrics import make_fabric
+from framework.distributed.groups import LOOPBACK, open_group, rank_variables, setting_variables
 from framework.distributed.processes import (
     Channel,
     Child,
@@ -32,52 +32,59 @@ Work = Callable[[StopRequest], Any]
 _SECONDS_TO_CLEAN_UP = 5.0  # for the other ranks, once one has failed
 
 
-def own_rank() -> int | None:
-    """This process's rank, if a launcher has given it one."""
-    names = {"RANK", "LOCAL_RANK", "WORLD_SIZE"}
-    return int(os.environ["RANK"]) if names <= os.environ.keys() else None
+def own_rank(config: FabricConfig | None = None) -> int | None:
+    """This process's rank, if a launcher has given it one.
+
+    Only the config tells whether the tasks of an srun are ranks, or each a run of its own.
+    """
+    if {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys():
+        return int(os.environ["RANK"])
+    task = config and slurm.own_task(config)
+    return task.rank if task else None
 
 
 def must_start_ranks(config: FabricConfig) -> bool:
-    if own_rank() is None and config.num_nodes > 1:
+    if own_rank(config) is None:
+        if config.num_nodes > 1:
+            nodes, each = config.num_nodes, config.ranks_per_node
+            raise ConfigError(
+                f"'fabric.num_nodes' needs a launcher: srun --nodes={nodes} --ntasks-per-node="
+                f"{each} python -m framework ..., or on each node, torchrun --nnodes={nodes} "
+                f"--nproc-per-node={each} ... -m framework ..."
+            )
+        return config.ranks_per_node > 1 or config.strategy == "ddp_spawn"
+    if config.strategy == "ddp_spawn":
         raise ConfigError(
-            "'fabric.num_nodes' needs a launcher on each node: torchrun "
-            f"--nnodes={config.num_nodes} --nproc-per-node={config.devices} ... -m framework ..."
+            "'fabric.strategy' is ddp_spawn, which starts the ranks, and a launcher has started "
+            "them already. Use fabric.strategy=ddp."
         )
     if own_rank() is not None and int(os.environ["WORLD_SIZE"]) != config.world_size:
         raise ConfigError(
             f"The launcher has started {os.environ['WORLD_SIZE']} ranks, and fabric.devices times "
             f"fabric.num_nodes is {config.world_size}. Set them to its processes a node, and nodes."
         )
-    return own_rank() is None and config.devices > 1
-
-
-def lone_fabric(accelerator: str = "cpu", precision: Any = None) -> Fabric:
-    """Naming the environment keeps Fabric from looking for a cluster around one process."""
-    return Fabric(
-        accelerator=accelerator, devices=1, precision=precision, plugins=LightningEnvironment()
-    )
+    return False
 
 
 def join_ranks(config: FabricConfig, stack: ExitStack) -> Fabric:
-    try:
-        if config.precision == "auto":
-            config = replace(config, precision=_fastest_precision(config.accelerator))
-        if config.world_size == 1:
-            return lone_fabric(config.accelerator, config.precision)
-        settings: dict[str, Any] = vars(config) | {"strategy": "ddp"}
-        fabric = Fabric(**settings, plugins=TorchElasticEnvironment())
-    except Exception as error:
-        raise ConfigError(f"'fabric.accelerator' cannot be used: {error}") from None
-    fabric.launch()
-    stack.callback(distributed.destroy_process_group)
+    """This rank's Fabric, once all ranks have met. `stack` leaves the process as it was."""
+    has_group = config.world_size > 1 or config.strategy in ("ddp", "ddp_spawn")
+    task = slurm.own_task(config) if own_rank() is None else None
+    if task:
+        stack.enter_context(setting_variables(task.variables()))
+    elif has_group and config.world_size == 1:
+        stack.enter_context(setting_variables(rank_variables(0, 0, 1) | LOOPBACK))
+    fabric = make_fabric(config, has_group)
+    if fabric.device.type == "cuda":
+        stack.enter_context(torch.cuda.device(fabric.device))
+    if has_group:
+        is_ours = not distributed.is_initialized()
+        if is_ours and (task or config.world_size == 1):  # Fabric finds torchrun's store itself
+            open_group(store=task.open_store() if task else distributed.HashStore())
+        fabric.launch()
+        if is_ours:
+            stack.callback(distributed.destroy_process_group)
     return fabric
-
-
-def _fastest_precision(accelerator: str) -> Literal["32-true", "bf16-mixed"]:
-    is_cuda = accelerator in ("auto", "cuda", "gpu") and torch.cuda.is_available()
-    # Not `is_bf16_supported`, which also counts GPUs that emulate it slowly.
-    return "bf16-mixed" if is_cuda and torch.cuda.get_device_capability()[0] >= 8 else "32-true"
 
 
 def run_ranks(count: int, work: Work, stop: StopRequest) -> None:
@@ -112,11 +119,10 @@ def run_ranks(count: int, work: Work, stop: StopRequest) -> None:
 
 
 def _rank(channel: Channel, index: int, count: int, rendezvous: str, work: Work) -> None:
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
-    backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
-    distributed.init_process_group(backend, rendezvous, rank=index, world_size=count)
-    work(channel.stop)
+    os.environ.update(rank_variables(index, index, count) | LOOPBACK)
+    open_group(init_method=rendezvous)
+    try:
+        work(channel.stop)
+    finally:
+        distributed.destroy_process_group()
     channel.send(channel.stop.received)

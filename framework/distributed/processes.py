@@ -39,9 +39,10 @@ class Channel:
     def receive(self) -> Any:
         """The next message, or None if the other end has hung up."""
         try:
-            return pickle.loads(self.pipe.recv_bytes())
-        except (EOFError, ConnectionError):
+            message = self.pipe.recv_bytes()
+        except (EOFError, OSError):  # the latter also if it died in the middle of a message
             return None
+        return pickle.loads(message)
 
 
 class Child(Channel):

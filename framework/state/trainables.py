@@ -63,6 +63,11 @@ class Trainables:
                 group |= {key: value for key, value in new.items() if value != old.get(key)}
 
 
+def name_of(agent: nn.Module, part: Any) -> str | None:
+    """The name under which checkpoints hold a part of the agent, if they do."""
+    return next((name for name, each in _search(agent).parts.items() if each is part), None)
+
+
 def check_loss(agent: nn.Module, optimizer: Optimizer, loss: Tensor) -> None:
     """Warn of the parameters that `loss` depends on, and that no optimizer holds."""
     reached, seen, pending = set(), set(), [loss.grad_fn]

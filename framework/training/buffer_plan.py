@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from framework.agent import Agent, Replay, Rollouts, Sequences
+from framework.collect.actor_feed import can_share
 from framework.collect.player import Player
 from framework.config.buffer_keys import SET_BY_RUN, buffer_class
 from framework.config.schema import Config
@@ -32,8 +33,7 @@ class BufferPlan:
         row = self.blank_row = _blank_row(agent, device)
         self.n_bytes = self.rows * sum(column.nbytes for column in row.values())
         self._options = _options(config, agent)
-        if config.actors.count:
-            _refuse_unsharable(self.cls, config)
+        if config.actors.count and can_share(self.cls, config):
             fields = {key: Field(column.shape[1:], column.dtype) for key, column in row.items()}
             self._options |= {"fields": fields, "shared": True}
         if missing := {*SET_BY_RUN, *self._options} - constructor_arguments(self.cls):
@@ -117,18 +117,6 @@ def _count_rows(cls: type[Buffer], config: Config, agent: Agent, is_ragged: bool
     if config.actors.count and isinstance(learns_from, Rollouts):
         rows = least  # the actors overwrite one rollout with the next
     return math.ceil(rows / n_envs) * config.env.num_envs
-
-
-def _refuse_unsharable(cls: type[Buffer], config: Config) -> None:
-    clashes = {
-        cls.__name__: issubclass(cls, EpisodeBuffer),
-        "buffer.device": config.buffer.device,
-        "WithoutReplacement": "WithoutReplacement" in str(config.buffer.sampler),
-    }
-    for name in (name for name, is_used in clashes.items() if is_used):
-        raise ConfigError(
-            f"'actors.count' needs a buffer that processes can share, which rules out {name}."
-        )
 
 
 def _blank_row(agent: Agent, device: torch.device) -> Arrays:

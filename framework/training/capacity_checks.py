@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def check(config: Config, agent: Agent, row: Arrays, rows: int, run: Path, scratch: Path) -> None:
     """Each rank's buffer has `rows` like `row`, and is kept in `scratch` if it is mapped."""
-    n_rows = config.fabric.devices * rows  # the ranks of one node share its memory and disks
+    n_rows = config.fabric.ranks_per_node * rows  # they share the node's memory and disks
     n_bytes = n_rows * sum(column.nbytes for column in row.values())
     _check_buffer(config, n_rows, n_bytes, scratch)
     is_one_disk = nearest_existing(scratch).stat().st_dev == nearest_existing(run).stat().st_dev

@@ -53,9 +53,8 @@ def summary(run: Run) -> str:
     where += ", batched" * bool(run.batched)
     where += ", never stepped" * run.config.offline
     place += f", {type(run.buffer.sampler).__name__}" * bool(run.buffer.sampler) + on_each
-    device = f"{run.fabric.device}" + " in bfloat16" * (
-        "bf16" in run.conditions["fabric.precision"]
-    )
+    low_precision = {"bf16-mixed": " in bfloat16", "16-mixed": " in float16"}
+    device = f"{run.fabric.device}{low_precision.get(run.conditions['fabric.precision'], '')}"
     rows = {
         "Environment": f"{env.id} x {env.num_envs}{where}{on_each}",
         "Observations": agent.spaces.describe_observations(),

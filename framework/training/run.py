@@ -20,6 +20,7 @@ from framework.collect.collector import Collector
 from framework.collect.feed import Feed, OfflineFeed
 from framework.config.schema import Config
 from framework.device import exactness, transfer
+from framework.device.loss_scaling import LossScalers
 from framework.distributed.cluster import lone_fabric
 from framework.distributed.ranks import Ranks
 from framework.envs.factory import make_batched_envs, make_envs
@@ -54,6 +55,8 @@ def try_parts(
     randomness.seed(seed)  # whatever the environment drew
     agent = make_agent(config.algo, spaces).to(device).eval()
     agent.ranks, agent.rows_lag = ranks, config.actors.count > 0
+    if config.fabric.precision == "16-mixed":
+        agent.loss_scalers = LossScalers()
     if config.buffer.load_from or config.checkpoint.init_buffer:
         if not isinstance(replay := agent.learns_from, Replay):
             key = "buffer.load_from" if config.buffer.load_from else "checkpoint.init_buffer"

@@ -58,9 +58,8 @@ def train(overrides: Sequence[str]) -> Path:
             start = _plan(overrides)
         work, folder = partial(_train, start, overrides, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
-            cluster.run_ranks(
-                start.config.fabric.devices, WithDefinitions(work, start.config), stop
-            )
+            count = start.config.fabric.ranks_per_node
+            cluster.run_ranks(count, WithDefinitions(work, start.config), stop)
         else:
             folder = work(stop)
     if stop.received:
@@ -78,7 +77,8 @@ def _plan(overrides: Sequence[str]) -> Start:
 def _train(start: Start, arguments: Sequence[str], started_at: float, stop: StopRequest) -> Path:
     """One rank's work."""
     _keep_freed_memory()
-    with display.showing_messages(quiet=bool(cluster.own_rank())) as console, ExitStack() as stack:
+    is_quiet = bool(cluster.own_rank(start.config.fabric))
+    with display.showing_messages(quiet=is_quiet) as console, ExitStack() as stack:
         # Claiming the run folder warns of them all at once.
         stack.enter_context(warnings.catch_warnings(action="ignore", category=FileSystemWarning))
         fabric = cluster.join_ranks(start.config.fabric, stack)

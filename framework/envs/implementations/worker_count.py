@@ -14,7 +14,7 @@ _SHAREABLE_PACKAGES = (*KNOWN_PACKAGES, "minigrid")
 def count_workers(config: Config, n_envs: int) -> int:
     """The number of workers for the `n_envs` environments of one rank, or of one actor."""
     n_actors = max(config.actors.count, 1)
-    n_batches = config.fabric.devices * n_actors  # on this machine
+    n_batches = config.fabric.ranks_per_node * n_actors  # on this machine
     if config.env.workers != "auto":
         wanted = config.env.workers // n_actors
     elif _can_share_a_process(config.env):

@@ -106,9 +106,6 @@ def test_the_actors_outlive_a_signal_to_the_group_but_not_the_learner(start, tmp
     ("override", "message"),
     [
         ("actors.count=2", "each actor needs an environment"),
-        ("buffer=episode", "rules out EpisodeBuffer"),
-        ("buffer.device=cpu", "rules out buffer.device"),
-        ("fabric.devices=2", "cannot go with fabric.devices"),
         ("actors.device=abacus", "'actors.device' cannot be used"),
     ],
 )

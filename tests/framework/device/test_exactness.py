@@ -10,7 +10,7 @@ import framework
 from framework.algos.sac import SAC
 from framework.config.command import Command
 from framework.device import exactness
-from framework.distributed import cluster
+from framework.distributed import fabrics
 from framework.state import randomness
 from tests.runs import ROOT, TINY
 
@@ -82,9 +82,9 @@ def test_the_generator_of_mps_is_saved_and_restored(monkeypatch):
 
 @pytest.mark.parametrize(("generation", "expected"), [(7, "32-true"), (8, "bf16-mixed")])
 def test_auto_precision_is_bfloat16_on_a_gpu_that_has_it(generation, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (generation, 0))
-    assert list(map(cluster._fastest_precision, ("auto", "cpu"))) == [expected, "32-true"]
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (generation, 0))
+    assert fabrics._fastest_precision("cuda", [0]) == expected
+    assert fabrics._fastest_precision("cpu", 1) == "32-true"
 
 
 class NotesAutocast(gym.Wrapper):

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import ParamsT
 
 from framework.agent import Tensors
 from framework.device.compiling import compilable
@@ -9,6 +10,7 @@ from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic
+from .base import for_each_row, logged
 from .nets.optimizers import Group, Optimizer
 
 
@@ -39,7 +41,10 @@ class A2C(ActorCritic):
 
     def __init__(self, settings: ActorCritic.Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.optimizer = RMSprop(self.parameters(), lr=settings.lr, alpha=0.99, eps=1e-5)
+        self.optimizer = self._optimizer_for(self.parameters(), settings.lr)
+
+    def new_optimizer(self, parameters: ParamsT, lr: float) -> torch.optim.Optimizer:
+        return RMSprop(parameters, lr=lr, alpha=0.99, eps=1e-5)
 
     @capturable
     def improve(self, steps: Tensors) -> Tensors:
@@ -49,7 +54,8 @@ class A2C(ActorCritic):
 
     @compilable
     def loss(self, steps: Tensors) -> tuple[Tensor, Tensors]:
-        s, (policy, values) = self.settings, self.policy_and_values(self.encoder(steps))
+        s, features = self.settings, self.encoder(steps)
+        policy, values = self.policy_and_values(features)
         terms = [
             -policy.log_prob(steps["actions"]) * steps["_advantages"],
             (values - steps["_returns"]).square(),
@@ -57,4 +63,8 @@ class A2C(ActorCritic):
         ]
         actor, critic, entropy = ((steps["_weights"] * term).sum() for term in terms)
         metrics = {"loss/policy": actor, "loss/value": critic, "policy/entropy": entropy}
-        return actor + s.vf_coef * critic - s.ent_coef * entropy, metrics
+        vf_coef, ent_coef = self.scheduled_tensor(s.vf_coef), self.scheduled_tensor(s.ent_coef)
+        by_row = for_each_row(self.extra_losses(steps, features), features)
+        extra = {name: (steps["_weights"] * term).sum() for name, term in by_row.items()}
+        loss = sum(extra.values(), actor + vf_coef * critic - ent_coef * entropy)
+        return loss, metrics | logged(extra)

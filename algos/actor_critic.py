@@ -1,25 +1,29 @@
 """The base class of A2C and PPO: an actor, a critic, and the returns along a rollout."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from framework.agent import Agent, Rollouts, Tensors
-from framework.config.checks import Count, Fraction, NonNegative, Positive, Width
+from framework.agent import Rollouts, Tensors
+from framework.config.checks import Count, Fraction, Positive, Width
+from framework.config.schedule import Schedule, ScheduledNonNegative, peak
+from framework.config.targets import Factory
 from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
+from .base import BuiltInAgent
 from .nets import piecewise
 from .nets.distributions import ActionDistribution, Choices
-from .nets.encoders import Encoder, unchanged
+from .nets.encoders import Encoder, Network, Shape, unchanged
 from .nets.kernels import has_rows
 from .nets.layers import Activation, Ensemble, init_orthogonal
 from .nets.normalization import Normalizer, RewardScaler
 from .nets.numpy_actor import NumpyActor
+from .nets.own_encoder import OwnEncoder, as_when_acting, share_buffers
 from .nets.returns import replayed_returns
-from .renamed import RenamedMethods
 
 _LARGE_BATCH = 512  # rows, from which acting is mostly arithmetic, and half of that the critic's
 _HUGE_BATCH = 2**15  # rows, from which hidden layers outgrow the cache, and dwarf the rollout
@@ -36,22 +40,25 @@ def take(rows: Tensors, indices: Tensor) -> Tensors:
     return {key: column.index_select(0, indices) for key, column in rows.items()}
 
 
-class ActorCritic(RenamedMethods, Agent):
+def _normalized(size: int) -> Network:
+    return Normalizer(size), size
+
+
+class ActorCritic(BuiltInAgent):
     """An on-policy actor-critic agent. A subclass makes `optimizer`, and defines `improve`."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Agent.Settings):
+    class Settings(BuiltInAgent.Settings):
         rollout_steps: Count
         gamma: Fraction
         gae_lambda: Fraction
-        vf_coef: NonNegative
-        ent_coef: NonNegative
+        vf_coef: ScheduledNonNegative
+        ent_coef: ScheduledNonNegative
         normalize_advantages: bool
         normalize_observations: bool
         normalize_rewards: bool
         hidden_sizes: list[Width]
         activation: Activation
-        lr: Positive
         max_grad_norm: Positive | None
         anneal_lr: bool
 
@@ -67,17 +74,16 @@ class ActorCritic(RenamedMethods, Agent):
         super().__init__(settings, spaces)
         s, n_continuous = settings, spaces.actions.n_continuous
         self.learns_from = Rollouts(s.rollout_steps)
-        self.encoder = Encoder(
-            spaces.observations,
-            (lambda size: (Normalizer(size), size)) if s.normalize_observations else unchanged,
-        )
+        self.encoder = self._make_encoder(spaces.observations)
         self.choices = Choices(spaces.actions)
         # The actor and the critic share no weights, but each layer of both is one product.
         sizes = [*s.hidden_sizes, n_continuous + self.choices.n_logits]
         self.networks = Ensemble(2, [feature_size or self.encoder.size, *sizes], s.activation)
         self.log_std = nn.Parameter(torch.zeros(n_continuous)) if n_continuous else None
         self.reward_scaler = RewardScaler() if s.normalize_rewards else None
-        init_orthogonal(self)
+        for part in self.children():
+            if not isinstance(part, OwnEncoder):  # whose weights may be pretrained
+                init_orthogonal(part)
         to_actions, to_values = self.networks.layers[-1].get_parameter("weight").detach()
         nn.init.orthogonal_(to_actions, 0.01)
         nn.init.orthogonal_(to_values[:1])  # the critic's other outputs are never read
@@ -87,6 +93,13 @@ class ActorCritic(RenamedMethods, Agent):
         self._is_plain_tanh = self._is_built_in and s.activation == "tanh"
         if self._is_plain_tanh:
             self._numpy_actor = NumpyActor(self.networks, n_continuous, self.choices)
+
+    def _make_encoder(self, shapes: Mapping[str, Shape]) -> Encoder:
+        s = self.settings
+        vector_network = _normalized if s.normalize_observations else unchanged
+        if isinstance(s.encoder, Factory):
+            return OwnEncoder(s.encoder, shapes, vector_network)
+        return Encoder(shapes, vector_network)
 
     def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
         """The policy, and the values `[batch]`."""
@@ -127,10 +140,15 @@ class ActorCritic(RenamedMethods, Agent):
         return action, {"log_probs": policy.log_prob(action)} if self.rows_lag else {}
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        s, steps = self.settings, self.prepare(batch)
+        s = self.settings
+        with as_when_acting(self.encoder):
+            steps = self.prepare(batch)
         if not self.adapts_rate:
-            self.optimizer.param_groups[0]["lr"] = self.annealed(s.lr, s.anneal_lr)
-        metrics = self.improve(steps)
+            anneals = s.anneal_lr and not isinstance(s.lr, Schedule)
+            self.optimizer.param_groups[0]["lr"] = self.annealed(peak(s.lr), anneals)
+        with self._following(s.lr, self.optimizer):
+            metrics = self.improve(steps)
+        share_buffers(self.encoder, self.ranks)
         # Last, so that the update normalized the observations as acting did.
         if isinstance(self.encoder.vectors, Normalizer):
             # A member's newest row, the one before its padding, is counted in the next rollout.

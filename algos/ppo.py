@@ -7,15 +7,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim.optimizer import ParamsT
 
 from framework.agent import Tensors
 from framework.config.checks import Count, Positive, Repeats
+from framework.config.schedule import Schedule, ScheduledPositive
 from framework.device.compiling import compilable
 from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take
+from .base import for_each_row, logged
 from .nets.adam import Adam
 from .nets.optimizers import Optimizer
 
@@ -67,7 +70,7 @@ class PPO(ActorCritic):
 
         update_epochs: Repeats
         per_rank_batch_size: Count
-        clip_coef: Positive
+        clip_coef: ScheduledPositive
         clip_value: Positive | None
         target_kl: Positive | None
         anneal_clip_coef: bool
@@ -75,6 +78,11 @@ class PPO(ActorCritic):
         desired_kl: Positive | None = None
 
         def __post_init__(self) -> None:
+            if self.desired_kl is not None and isinstance(self.lr, Schedule):
+                raise ConfigError(
+                    "'algo.desired_kl' and a schedule would both set the learning rate. "
+                    "Give algo.lr a number, or set algo.desired_kl=null."
+                )
             if self.desired_kl is not None and self.anneal_lr:
                 raise ConfigError(
                     "'algo.desired_kl' and algo.anneal_lr would both set the learning rate. "
@@ -83,11 +91,15 @@ class PPO(ActorCritic):
 
     settings: Settings
     allows_graphs = True
+    _extra_names: tuple[str, ...] = ()  # of the user's losses, which are the last of the terms
 
     def __init__(self, settings: Settings, spaces: Spaces, feature_size: int | None = None) -> None:
         super().__init__(settings, spaces, feature_size)
-        self.optimizer = Adam(self.parameters(), settings.lr, eps=1e-5)
+        self.optimizer = self._optimizer_for(self.parameters(), settings.lr)
         self.adapts_rate = settings.desired_kl is not None
+
+    def new_optimizer(self, parameters: ParamsT, lr: float) -> torch.optim.Optimizer:
+        return Adam(parameters, lr, eps=1e-5)
 
     def improve(self, steps: Tensors) -> Tensors:
         s = self.settings
@@ -102,7 +114,7 @@ class PPO(ActorCritic):
                     history.append(terms)
                     break
             history.append(self.gradient_step(minibatch, clip, ent_coef))
-        metrics = _metrics(torch.stack(history, 1), clip)
+        metrics = self._metrics_of(torch.stack(history, 1), clip)
         return metrics | {"policy/lr": self.device_rate().clone()} if self.adapts_rate else metrics
 
     @capturable
@@ -155,32 +167,38 @@ class PPO(ActorCritic):
 
     @compilable
     def loss(self, steps: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the terms `[5, batch]` that `_metrics` reads, and the KL if it is used."""
-        s, (policy, values) = self.settings, self.policy_and_values(self.minibatch_features(steps))
+        """The loss, and its terms: five of `[batch]`, the KL if it is used, and a user's own."""
+        s, features = self.settings, self.minibatch_features(steps)
+        policy, values = self.policy_and_values(features)
         # An episode's last row holds no real action, and its ratio could overflow.
         log_ratio = (policy.log_prob(steps["actions"]) - steps["_log_probs"]) * steps["_mask"]
         objective = clipped_objective(log_ratio, steps["_advantages"], clip)
         error = value_error(values, steps["_values"], steps["_returns"], s.clip_value)
         entropy = policy.entropy()
-        losses = s.vf_coef * error - (objective + ent_coef * entropy if s.ent_coef else objective)
+        extra = for_each_row(self.extra_losses(steps, features), features)
+        if extra:
+            self._extra_names = tuple(extra)
+        value_loss = self.scheduled_tensor(s.vf_coef) * error
+        losses = value_loss - (objective + ent_coef * entropy if s.ent_coef else objective)
         with torch.no_grad():
             kl = [policy.kl_from(steps)] if self.adapts_rate else []
-            terms = torch.stack([steps["_weights"], objective, error, entropy, log_ratio, *kl])
-        return (steps["_weights"] * losses).sum(), terms
+            ours = steps["_weights"], objective, error, entropy, log_ratio, *kl
+            terms = torch.stack([*ours, *extra.values()])
+        return (steps["_weights"] * sum(extra.values(), losses)).sum(), terms
 
     def divergence(self, terms: Tensor, clip: Tensor) -> Tensor:
         """The KL divergence from the old policy, averaged over ranks so that they act alike."""
-        return self.ranks.join(_metrics(terms, clip)["policy/kl"][None]).mean()
+        return self.ranks.join(self._metrics_of(terms, clip)["policy/kl"][None]).mean()
 
-
-def _metrics(terms: Tensor, clip: Tensor) -> Tensors:
-    weights, objective, error, entropy, log_ratio, *exact_kl = terms
-    drift = log_ratio.expm1()
-    each = {
-        "loss/policy": -objective,
-        "loss/value": error,
-        "policy/entropy": entropy,
-        "policy/kl": exact_kl[0] if exact_kl else drift - log_ratio,
-        "policy/clipped": drift.abs() > clip,
-    }
-    return {key: (weights * values).sum(-1).mean() for key, values in each.items()}
+    def _metrics_of(self, terms: Tensor, clip: Tensor) -> Tensors:
+        weights, objective, error, entropy, log_ratio, *more = terms
+        drift = log_ratio.expm1()
+        extra = dict(zip(reversed(self._extra_names), reversed(more), strict=False))
+        each = {
+            "loss/policy": -objective,
+            "loss/value": error,
+            "policy/entropy": entropy,
+            "policy/kl": more[0] if len(more) > len(extra) else drift - log_ratio,
+            "policy/clipped": drift.abs() > clip,
+        } | logged(extra)
+        return {key: (weights * values).sum(-1).mean() for key, values in each.items()}

@@ -13,7 +13,6 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .nets.adam import Adam
 from .ppo import PPO, shuffled
 
 
@@ -43,7 +42,7 @@ class RecurrentPPO(PPO):
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
         super().__init__(settings, spaces, settings.recurrent_size)
         self.cell = nn.GRUCell(self.encoder.size, settings.recurrent_size)
-        self.optimizer = Adam(self.parameters(), settings.lr, eps=1e-5)
+        self.optimizer = self._optimizer_for(self.parameters(), settings.lr)
 
     def initial_state(self, n_envs: int) -> Tensors:
         return {"memory": torch.zeros(n_envs, self.settings.recurrent_size)}

@@ -6,13 +6,14 @@ Reinforcement Learning", 2022.
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
-from framework.agent import Agent, Tensors, Transitions
+from framework.agent import Tensors, Transitions
 from framework.config.checks import (
     BatchSize,
     Count,
@@ -23,16 +24,18 @@ from framework.config.checks import (
     Rule,
     Width,
 )
+from framework.config.schedule import Schedule
+from framework.config.targets import Factory
 from framework.device.compiling import compilable
 from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .nets.adam import Adam
+from .base import BuiltInAgent, for_each_row, logged
 from .nets.distributions import normal_log_prob
 from .nets.encoders import Encoder, Network, Shape, bounded_cnn
 from .nets.layers import Activation, Ensemble, move_towards
-from .renamed import RenamedMethods
+from .nets.own_encoder import OwnEncoder, share_buffers
 
 Pooling = Literal["min", "mean"]
 
@@ -50,6 +53,11 @@ def soft_value(q_values: Tensor, log_prob: Tensor, alpha: Tensor, of: Pooling = 
     return (q_values.amin(0) if of == "min" else q_values.mean(0)) - alpha * log_prob
 
 
+def _means(losses: Tensors, batch: Tensors, features: Tensor) -> Tensors:
+    weights = batch.get("_weights", 1)
+    return {name: (weights * loss).mean() for name, loss in for_each_row(losses, features).items()}
+
+
 class Critic(nn.Module):
     """The Q-functions and the encoder, which only their loss trains."""
 
@@ -63,11 +71,11 @@ class Critic(nn.Module):
         return self.q(torch.cat([features, actions], -1)).squeeze(-1).float()
 
 
-class SAC(RenamedMethods, Agent):
+class SAC(BuiltInAgent):
     """Soft actor-critic with a learned temperature, `alpha`."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Agent.Settings):
+    class Settings(BuiltInAgent.Settings):
         """Explained in `configs/algo/sac.yaml`."""
 
         replay_ratio: Positive
@@ -82,10 +90,9 @@ class SAC(RenamedMethods, Agent):
         actor_every: Count
         actor_value: Pooling
         initial_alpha: Positive
-        target_entropy: float | None
+        target_entropy: float | Schedule | None
         hidden_sizes: list[Width]
         activation: Activation
-        lr: Positive
 
     settings: Settings
     fixed_settings = ("activation",)
@@ -108,15 +115,20 @@ class SAC(RenamedMethods, Agent):
             n_step=s.n_step,
             gamma=s.gamma,
         )
-        encoder = Encoder(spaces.observations, image_network=self.image_network)
+        encoder = self._make_encoder(spaces.observations)
         self.critic = Critic(s, encoder, actions.size)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         sizes = [encoder.size, *s.hidden_sizes, 2 * actions.size]
         self.actor = Ensemble(1, sizes, s.activation)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(s.initial_alpha)))
         self.target_entropy = -actions.size if s.target_entropy is None else s.target_entropy
-        self.critic_optimizer = Adam(self.critic.parameters(), s.lr)
-        self.actor_optimizer = Adam([*self.actor.parameters(), self.log_alpha], s.lr)
+        self.critic_optimizer = self._optimizer_for(self.critic.parameters(), s.lr)
+        self.actor_optimizer = self._optimizer_for([*self.actor.parameters(), self.log_alpha], s.lr)
+
+    def _make_encoder(self, shapes: Mapping[str, Shape]) -> Encoder:
+        if isinstance(self.settings.encoder, Factory):
+            return OwnEncoder(self.settings.encoder, shapes)
+        return Encoder(shapes, image_network=self.image_network)
 
     def image_network(self, shape: Shape) -> Network:
         return bounded_cnn(shape)
@@ -140,22 +152,32 @@ class SAC(RenamedMethods, Agent):
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         updates = self.critic_optimizer.param_groups[0]["steps"]
-        return self.learn(batch, updates % self.settings.actor_every == 0)
+        with self._following(self.settings.lr, self.critic_optimizer, self.actor_optimizer):
+            results = self.learn(batch, updates % self.settings.actor_every == 0)
+        share_buffers(self.critic.encoder, self.ranks, self.target.encoder)
+        return results
 
     @capturable
     def learn(self, batch: Tensors, with_actor: bool) -> tuple[Tensors, Tensors]:
         alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
         critic_loss, q_value, errors = self.critic_loss(batch, features, alpha)
-        self.optimize(self.critic_optimizer, critic_loss)
-        metrics = {"loss/critic": critic_loss, "value/q": q_value}
+        extra = _means(self.extra_losses(batch, features), batch, features)
+        self.optimize(self.critic_optimizer, sum(extra.values(), critic_loss))
+        metrics = {"loss/critic": critic_loss, "value/q": q_value} | logged(extra)
         if with_actor:
             actor_loss, entropy = self.actor_loss(features.detach(), alpha)
-            alpha_loss = self.log_alpha * (entropy - self.target_entropy)
-            self.optimize(self.actor_optimizer, actor_loss + alpha_loss)
+            alpha_loss = self.log_alpha * (entropy - self.scheduled_tensor(self.target_entropy))
+            extra = _means(self.extra_actor_losses(batch, features.detach()), batch, features)
+            self.optimize(self.actor_optimizer, sum(extra.values(), actor_loss + alpha_loss))
             metrics |= {"loss/actor": actor_loss, "policy/entropy": entropy, "policy/alpha": alpha}
+            metrics |= logged(extra)
         self.update_target()
         # The floor keeps a row that happens to fit from never being drawn again.
         return metrics, {"_priorities": errors + 1e-6}
+
+    def extra_actor_losses(self, batch: Tensors, features: Tensor) -> Tensors:
+        """Terms for the actor's loss. Those of `extra_losses` train the critics and the encoder."""
+        return {}
 
     def update_target(self) -> None:
         move_towards(self.target, self.critic, self.settings.tau)

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from framework.agent import Tensors
-from framework.config.checks import Fraction, NonNegative, Positive, Repeats, Width
+from framework.config.checks import Fraction, NonNegative, Repeats, Width
+from framework.config.schedule import ScheduledNonNegative, ScheduledPositive
 from framework.device.compiling import compilable
 from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .nets.adam import Adam
 from .nets.encoders import Network, Shape
 from .nets.layers import move_towards
+from .nets.own_encoder import OwnEncoder
 from .sac import SAC
 
 
@@ -45,8 +46,8 @@ class SACAE(SAC):
         cnn_depth: Width
         cnn_layers: Repeats
         encoder_tau: Fraction
-        autoencoder_lr: Positive
-        latent_penalty: NonNegative
+        autoencoder_lr: ScheduledPositive
+        latent_penalty: ScheduledNonNegative
         decoder_weight_decay: NonNegative
 
     settings: Settings
@@ -66,7 +67,7 @@ class SACAE(SAC):
             {"params": encoder.parameters()},
             {"params": self.decoders.parameters(), "weight_decay": settings.decoder_weight_decay},
         ]
-        self.autoencoder_optimizer = Adam(groups, settings.autoencoder_lr)
+        self.autoencoder_optimizer = self._optimizer_for(groups, settings.autoencoder_lr)
 
     def image_network(self, shape: Shape) -> Network:
         s = self.settings
@@ -82,20 +83,26 @@ class SACAE(SAC):
 
     def make_decoder(self, shape: Shape) -> nn.Module:
         s, grid = self.settings, _halved(shape, self.settings.cnn_depth)
+        encoder = self.critic.encoder
+        inputs = encoder.size if isinstance(encoder, OwnEncoder) else s.latent_size
         even = 1 - shape[0] % 2, 1 - shape[1] % 2
         return nn.Sequential(
-            nn.Linear(s.latent_size, math.prod(grid)),
+            nn.Linear(inputs, math.prod(grid)),
             nn.ReLU(),
             nn.Unflatten(1, grid),
             *_convolutions(s.cnn_depth, s.cnn_layers - 1),
             nn.ConvTranspose2d(s.cnn_depth, shape[2], 3, stride=2, padding=1, output_padding=even),
         )
 
+    def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        with self._following(self.settings.autoencoder_lr, self.autoencoder_optimizer):
+            return super().update(batch)
+
     @capturable
     def learn(self, batch: Tensors, with_actor: bool) -> tuple[Tensors, Tensors]:
         metrics, new_values = super().learn(batch, with_actor)
         reconstruction, latent = self.autoencoder_losses(batch)
-        loss = reconstruction + self.settings.latent_penalty * latent
+        loss = reconstruction + self.scheduled_tensor(self.settings.latent_penalty) * latent
         self.optimize(self.autoencoder_optimizer, loss)
         return metrics | {"loss/reconstruction": reconstruction, "loss/latent": latent}, new_values
 
@@ -103,8 +110,13 @@ class SACAE(SAC):
     def autoencoder_losses(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """The mean squared error of the pixels, and half the latents' squared length."""
         encoder, size = self.critic.encoder, self.settings.latent_size
-        latents = encoder(batch)[:, -size * len(self.decoders) :].float()  # vectors come first
-        each = zip(encoder.image_keys, self.decoders, latents.split(size, -1), strict=True)
+        if isinstance(encoder, OwnEncoder):  # any of its features may describe any image
+            latents = encoder(batch).float()
+            inputs = (latents,) * len(self.decoders)
+        else:
+            latents = encoder(batch)[:, -size * len(self.decoders) :].float()  # vectors come first
+            inputs = latents.split(size, -1)
+        each = zip(encoder.image_keys, self.decoders, inputs, strict=True)
         errors = [
             (decoder(z).movedim(1, -1) - dequantized(batch[key])).square().mean()
             for key, decoder, z in each

@@ -11,6 +11,7 @@ if not (Path(__file__).parent / "configs").is_dir():
 if TYPE_CHECKING:
     from framework.agent import Agent, Rollouts, Sequences, Transitions
     from framework.checkpoint.callback import CheckpointCallback
+    from framework.config.schedule import Schedule
     from framework.device.compiling import compilable
     from framework.device.graphs import capturable
     from framework.errors import CheckpointError, ConfigError, FrameworkError
@@ -27,6 +28,7 @@ __all__ = [
     "FrameworkError",
     "Policy",
     "Rollouts",
+    "Schedule",
     "Sequences",
     "Spaces",
     "Transitions",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "agent": ("Agent", "Rollouts", "Sequences", "Transitions"),
     "checkpoint.callback": ("CheckpointCallback",),
+    "config.schedule": ("Schedule",),
     "device.compiling": ("compilable",),
     "device.graphs": ("capturable",),
     "errors": ("CheckpointError", "ConfigError", "FrameworkError"),

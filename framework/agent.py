@@ -1,18 +1,22 @@
 """What an algorithm is to the training loop."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from types import NoneType
+from typing import Any, ClassVar, Literal, Self, get_args, get_type_hints
 from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 
-from framework.config.checks import Count, build
-from framework.config.targets import instantiate, locate_subclass
+from framework.config.checks import Count
+from framework.config.schedule import Schedule
+from framework.config.targets import build_with_targets, locate_subclass
 from framework.device.graphs import is_capturing
 from framework.device.loss_scaling import LossScalers
+from framework.device.schedules import Schedules
 from framework.device.transfer import Tensors as Tensors
 from framework.distributed.ranks import Ranks
 from framework.errors import ConfigError, FrameworkError
@@ -89,11 +93,13 @@ class Agent(nn.Module):
     #: Whether `update` shows `spaces.critic_observations` to a critic. If not, they are refused.
     takes_critic_keys: ClassVar[bool] = False
     _progress: float
+    _schedules = Schedules(None)  # for an agent that was pickled before there were any
 
     def __init__(self, settings: Any, spaces: Spaces) -> None:
         super().__init__()
         self.settings = settings
         self.spaces = spaces
+        self._schedules = Schedules(settings)
         self.progress = 0.0
         #: For statistics that all ranks must share. `optimize` already averages the gradients.
         self.ranks = Ranks()
@@ -111,6 +117,7 @@ class Agent(nn.Module):
     @progress.setter
     def progress(self, value: float) -> None:
         vars(self)["_progress"] = value  # each step sets it, and `nn.Module` is slow to do so
+        self._schedules.advance(value)
 
     def initial_state(self, n_envs: int) -> Tensors:
         """What `act` carries from step to step, `[n_envs, ...]`. Each episode starts from it."""
@@ -138,9 +145,26 @@ class Agent(nn.Module):
         """Named RGB images to log, uint8 `[height, width, 3]`, given the last update's batch."""
         return {}
 
-    def annealed(self, value: float, enabled: bool = True) -> float:
-        """`value`, falling linearly to 0 at `total_steps`."""
+    def scheduled(self, setting: float | Schedule) -> float:
+        """The present value of a setting that may be a schedule."""
+        if isinstance(setting, Schedule):
+            return self._schedules.number(setting, self.progress)
+        return setting
+
+    def scheduled_tensor(self, setting: float | Schedule) -> float | Tensor:
+        """`scheduled` for graphs and compiled methods: a schedule's value comes as a tensor."""
+        return self._schedules.tensor(setting)
+
+    def annealed(self, value: float | Schedule, enabled: bool = True) -> float:
+        """`value`, falling linearly to 0 at `total_steps`. A schedule keeps to its own course."""
+        if isinstance(value, Schedule):
+            return self.scheduled(value)
         return value * (1 - self.progress) if enabled else value
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Every move to another device comes through here."""
+        self._schedules.values = fn(self._schedules.values)
+        return super()._apply(fn, recurse)
 
     def optimize(
         self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None
@@ -183,7 +207,11 @@ def read_settings(algo: dict[str, Any]) -> tuple[type[Agent], Agent.Settings]:
     cls = locate_subclass(values.pop("_target_"), Agent, "algo._target_")
     if inspect.get_annotations(cls.Settings) and "__dataclass_fields__" not in vars(cls.Settings):
         raise ConfigError(f"{cls.__name__}.Settings needs @dataclass(frozen=True, kw_only=True).")
-    return cls, build(cls.Settings, instantiate(values, "algo"), "algo")
+    # The presets' `encoder: null` is ours, and a user's class may have no such key, or its own.
+    takes_null = NoneType in get_args(get_type_hints(cls.Settings).get("encoder"))
+    if values.get("encoder") is None and not takes_null:
+        values.pop("encoder", None)
+    return cls, build_with_targets(cls.Settings, values, "algo")
 
 
 def make_agent(algo: dict[str, Any], spaces: Spaces) -> Agent:

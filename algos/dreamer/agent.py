@@ -6,7 +6,7 @@ are the two as one vector, and `continues` are the predicted discounts.
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,26 +15,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from framework.agent import Agent, Sequences, Tensors
-from framework.config.checks import (
-    BatchSize,
-    Count,
-    Fraction,
-    Natural,
-    NonNegative,
-    Positive,
-    Repeats,
-    Width,
-)
+from framework.agent import Sequences, Tensors
+from framework.config.checks import BatchSize, Count, Fraction, Natural, Positive, Repeats, Width
+from framework.config.schedule import Schedule, ScheduledNonNegative, peak
+from framework.config.targets import Factory
 from framework.device.compiling import compilable
 from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
+from ..base import BuiltInAgent, for_each_row
 from ..nets.distributions import Choices
 from ..nets.kernels import uses_cpu_kernels
+from ..nets.own_encoder import OwnEncoder, share_buffers
 from ..nets.returns import lambda_returns, masked_mean
-from ..renamed import RenamedMethods
 from . import released
 from .behaviour import Behaviour, Dream, Reward
 from .encoder_decoder import Decoder, make_encoder
@@ -49,25 +43,28 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LossScales:
-    reconstruction: NonNegative
-    reward: NonNegative
-    continuation: NonNegative
-    dynamics: NonNegative
-    representation: NonNegative
-    policy: NonNegative
-    value: NonNegative
+    reconstruction: ScheduledNonNegative
+    reward: ScheduledNonNegative
+    continuation: ScheduledNonNegative
+    dynamics: ScheduledNonNegative
+    representation: ScheduledNonNegative
+    policy: ScheduledNonNegative
+    value: ScheduledNonNegative
 
-    def total(self, losses: Tensors) -> Tensor:
-        """The scaled sum. `explorer/value` has the scale of `value`, and an unlisted loss has 1."""
-        scales = [vars(self).get(key.rpartition("/")[2], 1) for key in losses]
+    def total(self, losses: Tensors, present: Callable[[Any], Any] = lambda scale: scale) -> Tensor:
+        """The scaled sum. `explorer/value` has the scale of `value`, and an unlisted loss has 1.
+
+        `present` gives the value of a scale that may be a schedule.
+        """
+        scales = [present(vars(self).get(key.rpartition("/")[2], 1)) for key in losses]
         return torch.stack([a * b for a, b in zip(scales, losses.values(), strict=True)]).sum(0)
 
 
-class Dreamer(RenamedMethods, Agent):
+class Dreamer(BuiltInAgent):
     """A world model and a behaviour. Each version chooses its parts in the `make_*` methods."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Agent.Settings):
+    class Settings(BuiltInAgent.Settings):
         replay_ratio: Positive
         learning_starts: Natural
         per_rank_batch_size: BatchSize
@@ -78,12 +75,11 @@ class Dreamer(RenamedMethods, Agent):
         latents: Width
         cnn_depth: Width
         blocks: Width
-        free_nats: NonNegative
+        free_nats: ScheduledNonNegative
         horizon: Repeats
         gamma: Fraction
         lmbda: Fraction
         loss_scales: LossScales
-        lr: Positive
         anneal_lr: bool
 
         def __post_init__(self) -> None:
@@ -119,7 +115,8 @@ class Dreamer(RenamedMethods, Agent):
         self.action_size = spaces.actions.n_continuous + self.choices.n_logits
         z_size = math.prod(latents.shape)
         self.feature_size = s.recurrent_size + z_size
-        self.encoder = make_encoder(shapes, width, s.cnn_depth)
+        own = OwnEncoder(s.encoder, shapes) if isinstance(s.encoder, Factory) else None
+        self.encoder = own or make_encoder(shapes, width, s.cnn_depth)
         self.rssm = RSSM(
             latents, s.recurrent_size, width, s.blocks, self.action_size, self.encoder.size
         )
@@ -143,11 +140,14 @@ class Dreamer(RenamedMethods, Agent):
         """An optimizer over `parameter_groups`, which counts the `steps` of each."""
         raise NotImplementedError
 
-    def parameter_groups(self, actor_lr: float, critic_lr: float) -> list[dict[str, Any]]:
+    def parameter_groups(
+        self, actor_lr: float | Schedule, critic_lr: float | Schedule
+    ) -> list[dict[str, Any]]:
         model = nn.ModuleList(part for part in self.children() if part is not self.behaviour)
         parts = model, self.behaviour.actor, self.behaviour.critic
-        rates = zip(parts, (self.settings.lr, actor_lr, critic_lr), strict=True)
-        return [{"params": part.parameters(), "initial_lr": lr} for part, lr in rates]
+        rates = map(peak, (self.settings.lr, actor_lr, critic_lr))
+        each = zip(parts, rates, ("lr", "actor_lr", "critic_lr"), strict=True)
+        return [{"params": p.parameters(), "initial_lr": lr, "setting": key} for p, lr, key in each]
 
     def initial_state(self, n_envs: int) -> Tensors:
         return {
@@ -178,9 +178,16 @@ class Dreamer(RenamedMethods, Agent):
         return self.behaviour.act(features, explore)
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
+        s = self.settings
         for group in self.optimizer.param_groups:
-            group["lr"] = self.annealed(group["initial_lr"], self.settings.anneal_lr)
+            highest = group.setdefault("initial_lr", group["lr"])  # a user's group may have none
+            rate = getattr(s, group.get("setting", "lr"), s.lr)  # V3 has one rate for all
+            if isinstance(rate, Schedule):
+                group["lr"] = highest * self.scheduled(rate) / peak(rate)
+            else:
+                group["lr"] = self.annealed(highest, s.anneal_lr)
         results = self.learn(batch, self.task_shapes_model)
+        share_buffers(self.encoder, self.ranks)
         for part in self.children():
             if isinstance(part, Behaviour):
                 part.update_slow_critic(self.optimizer.param_groups[0]["steps"])
@@ -200,16 +207,19 @@ class Dreamer(RenamedMethods, Agent):
         model_losses = self.world_model_losses(batch, h, z, posterior)
 
         # Actor and critic learning, on trajectories imagined from each replayed state.
-        losses, metrics = self.behaviour_losses(batch, embeddings, features_of(h, z), loss_mask)
+        features = features_of(h, z)
+        losses, metrics = self.behaviour_losses(batch, embeddings, features, loss_mask)
+        losses = losses | for_each_row(self.extra_losses(batch, features), features)
 
         # One optimizer step on all of them.
         means = {
             key: masked_mean(weights * loss, loss_mask[: len(loss)])
             for key, loss in (model_losses | losses).items()
         }
-        self.optimize(self.optimizer, s.loss_scales.total(means), self.max_grad_norm)
+        total = s.loss_scales.total(means, self.scheduled_tensor)
+        self.optimize(self.optimizer, total, self.max_grad_norm)
 
-        model_loss = s.loss_scales.total(model_losses).detach()
+        model_loss = s.loss_scales.total(model_losses, self.scheduled_tensor).detach()
         priorities = (model_loss * loss_mask).sum(0) / loss_mask.sum(0).clamp(min=1)
         metrics = {f"loss/{key}": loss for key, loss in means.items()} | metrics
         return metrics, self._stored(h, z) | {"_priorities": priorities}
@@ -230,7 +240,7 @@ class Dreamer(RenamedMethods, Agent):
     ) -> Tensors:
         """The three prediction losses, and the dynamics and representation losses."""
         s, features, prior = self.settings, features_of(h, z), self.rssm.prior(h)
-        kl = self.rssm.latents.divergence
+        kl, free_nats = self.rssm.latents.divergence, self.scheduled_tensor(s.free_nats)
         # The discount is part of the target, so imagination must not apply it again.
         continues = s.gamma * ~batch["terminated"]
         return {
@@ -240,8 +250,8 @@ class Dreamer(RenamedMethods, Agent):
                 self.continuation(features).float(), continues, reduction="none"
             )[..., 0],
             # With equal scales, these two have the gradient of one plain KL term.
-            "dynamics": kl(posterior.detach(), prior).clamp(min=s.free_nats),
-            "representation": kl(posterior, prior.detach()).clamp(min=s.free_nats),
+            "dynamics": kl(posterior.detach(), prior).clamp(min=free_nats),
+            "representation": kl(posterior, prior.detach()).clamp(min=free_nats),
         }
 
     def behaviour_losses(

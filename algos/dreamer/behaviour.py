@@ -54,6 +54,7 @@ class Behaviour(RenamedMethods, nn.Module):
     def __init__(self, dreamer: "Dreamer") -> None:
         super().__init__()
         self.settings: Any = dreamer.settings
+        self.scheduled_tensor = dreamer._schedules.tensor  # with no reference back to the agent
         self.choices, self.n_continuous = dreamer.choices, dreamer.spaces.actions.n_continuous
         outputs = self.n_continuous + dreamer.action_size
         self.actor = mlp(dreamer.feature_size, self.settings.hidden_size, 3, outputs, scale=0.01)

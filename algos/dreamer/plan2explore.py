@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from framework.agent import Tensors
-from framework.config.checks import Natural, Positive, Repeats, Rule, Width
+from framework.config.checks import Natural, Repeats, Rule, Width
+from framework.config.schedule import ScheduledPositive
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
@@ -41,7 +42,7 @@ class Plan2Explore(Dreamer):
 
         ensemble_size: Annotated[Repeats, Rule("at least 2", lambda n: n >= 2)]
         ensemble_hidden_sizes: list[Width]
-        intrinsic_scale: Positive
+        intrinsic_scale: ScheduledPositive
         explore_until: Natural | None
         learn_task: bool
 
@@ -62,10 +63,11 @@ class Plan2Explore(Dreamer):
         sizes = [inputs, *settings.ensemble_hidden_sizes, self.encoder.size]
         self.ensemble = Ensemble(settings.ensemble_size, sizes, "relu")
         self.explorer = self.make_behaviour()
-        rates = [group["initial_lr"] for group in self.optimizer.param_groups]
+        groups, keys = self.optimizer.param_groups, ("initial_lr", "setting")
+        rates = [{key: group[key] for key in keys if key in group} for group in groups]
         parts = self.ensemble, self.explorer.actor, self.explorer.critic
-        for part, lr in zip(parts, rates, strict=True):
-            self.optimizer.add_param_group({"params": part.parameters(), "initial_lr": lr})
+        for part, rate in zip(parts, rates, strict=True):
+            self.optimizer.add_param_group({"params": part.parameters(), **rate})
 
     @property
     def progress(self) -> float:
@@ -75,6 +77,7 @@ class Plan2Explore(Dreamer):
     def progress(self, value: float) -> None:
         """Decides the phase on the host, as a graph may read a flag but not `progress`."""
         self._progress, until = value, self.settings.explore_until
+        self._schedules.advance(value)
         self._is_exploring = until is None or value < until / self.settings.total_steps
 
     @property
@@ -116,7 +119,8 @@ class Plan2Explore(Dreamer):
         return self.ensemble(inputs.flatten(0, -2)).float().unflatten(1, inputs.shape[:-1])
 
     def intrinsic_reward(self, features: Tensor, action: Tensor, next_features: Tensor) -> Tensor:
-        return self.settings.intrinsic_scale * disagreement(self.predict(features, action))
+        scale = self.scheduled_tensor(self.settings.intrinsic_scale)
+        return scale * disagreement(self.predict(features, action))
 
 
 class Plan2ExploreV1(Plan2Explore, DreamerV1):

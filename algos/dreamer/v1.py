@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from framework.agent import Tensors
-from framework.config.checks import Fraction, NonNegative, Positive
+from framework.config.checks import Positive
+from framework.config.schedule import ScheduledFraction, ScheduledNonNegative
 from framework.distributed.ranks import Ranks
 
 from ..nets.layers import move_towards
@@ -36,10 +37,11 @@ class BehaviourV1(Behaviour):
         if explore and policy.log_probs is not None:
             uniform = self.choices.log_probs(torch.zeros_like(policy.log_probs).flatten(-2))
             assert uniform is not None
-            probs = policy.log_probs.exp().lerp(uniform.exp(), s.random_action_prob)
+            share = self.scheduled_tensor(s.random_action_prob)
+            probs = policy.log_probs.exp().lerp(uniform.exp(), share)
             policy.log_probs = probs.log()
         values, choices = policy.sample(explore).tensor_split([n], -1)
-        noise = s.action_noise * torch.randn_like(values) if explore else 0
+        noise = self.scheduled_tensor(s.action_noise) * torch.randn_like(values) if explore else 0
         return torch.cat([self.bound(values) + noise, choices], -1)
 
     def losses(
@@ -61,8 +63,8 @@ class DreamerV1(DreamerV1V2Base):
 
         min_std: Positive
         initial_std: Positive
-        action_noise: NonNegative
-        random_action_prob: Fraction
+        action_noise: ScheduledNonNegative
+        random_action_prob: ScheduledFraction
 
     settings: Settings
     fixed_settings = ("latents", "min_std", "initial_std")

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import nn
+from torch.optim.optimizer import ParamsT
 
 from framework.agent import Tensors
 from framework.config.checks import Positive
+from framework.config.schedule import ScheduledPositive
 from framework.spaces import Spaces
 
 from ..nets.adam import Adam
@@ -20,8 +23,8 @@ class DreamerV1V2Base(Dreamer):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Dreamer.Settings):
         reward_scale: Positive
-        actor_lr: Positive
-        critic_lr: Positive
+        actor_lr: ScheduledPositive
+        critic_lr: ScheduledPositive
         max_grad_norm: Positive | None
 
     settings: Settings
@@ -36,6 +39,9 @@ class DreamerV1V2Base(Dreamer):
     def make_head(self, layers: int) -> nn.Module:
         return mlp(self.feature_size, self.settings.hidden_size, layers, 1).append(UnitGaussian())
 
-    def make_optimizer(self) -> Adam:
+    def make_optimizer(self) -> torch.optim.Optimizer:
         s = self.settings
-        return Adam(self.parameter_groups(s.actor_lr, s.critic_lr), s.lr, eps=1e-5)
+        return self._optimizer_for(self.parameter_groups(s.actor_lr, s.critic_lr), s.lr)
+
+    def new_optimizer(self, parameters: ParamsT, lr: float) -> torch.optim.Optimizer:
+        return Adam(parameters, lr, eps=1e-5)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from framework.agent import Tensors
-from framework.config.checks import Count, Fraction, NonNegative
+from framework.config.checks import Count, Fraction
+from framework.config.schedule import ScheduledNonNegative
 from framework.distributed.ranks import Ranks
 
 from ..nets.layers import move_towards
@@ -35,7 +36,7 @@ class BehaviourV2(Behaviour):
     ) -> tuple[Tensors, Tensors]:
         advantages = (returns - dream.values[:-1]).detach()
         objective = returns.lerp(dream.log_probs * advantages, self.reinforce_share)
-        bonus = self.settings.ent_coef * dream.entropies
+        bonus = self.scheduled_tensor(self.settings.ent_coef) * dream.entropies
         return {"policy": -(objective + bonus), "value": dream.value_loss(returns)}, {}
 
     def update_slow_critic(self, updates: int) -> None:
@@ -55,7 +56,7 @@ class DreamerV2(DreamerV1V2Base):
 
         classes: Classes
         reinforce_share: Fraction | None
-        ent_coef: NonNegative
+        ent_coef: ScheduledNonNegative
         slow_critic_every: Count
 
     settings: Settings

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
 
 from framework.agent import Tensors
-from framework.config.checks import Fraction, Natural, NonNegative, Positive, Rule, Width
+from framework.config.checks import Fraction, Natural, Positive, Rule, Width
+from framework.config.schedule import ScheduledNonNegative
 from framework.distributed.ranks import Ranks
 
 from ..nets.layers import move_towards
@@ -22,7 +24,7 @@ from .layers import mlp
 
 @dataclass(frozen=True)
 class LossScalesV3(LossScales):
-    replay_value: NonNegative
+    replay_value: ScheduledNonNegative
 
 
 class ReturnNormalizer(nn.Module):
@@ -68,8 +70,9 @@ class BehaviourV3(Behaviour):
         errors = [
             critic.loss(target, slow) for (critic, slow), target in dream.critic_targets(returns)
         ]
+        ent_coef = self.scheduled_tensor(self.settings.ent_coef)
         losses = {
-            "policy": -(dream.log_probs * advantages + self.settings.ent_coef * dream.entropies),
+            "policy": -(dream.log_probs * advantages + ent_coef * dream.entropies),
             "value": torch.cat(errors).view_as(returns),
         }
         return losses, {"value/return_scale": scale}
@@ -88,7 +91,7 @@ class DreamerV3(Dreamer):
         classes: Classes
         bins: Annotated[Width, Rule("odd, and at least 3", lambda n: n >= 3 and n % 2 == 1)]
         unimix: Annotated[Fraction, Rule("more than 0", bool)]
-        ent_coef: NonNegative
+        ent_coef: ScheduledNonNegative
         slow_critic_rate: Fraction
         return_norm_rate: Fraction
         loss_scales: LossScalesV3
@@ -109,10 +112,13 @@ class DreamerV3(Dreamer):
     def make_behaviour(self) -> Behaviour:
         return BehaviourV3(self)
 
-    def make_optimizer(self) -> LaProp:
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        lr = self.settings.lr
+        return self._optimizer_for(self.parameter_groups(lr, lr), lr)
+
+    def new_optimizer(self, parameters: ParamsT, lr: float) -> torch.optim.Optimizer:
         s = self.settings
-        groups = self.parameter_groups(s.lr, s.lr)
-        return LaProp(groups, s.lr, s.adaptive_grad_clip, s.warmup_updates)
+        return LaProp(parameters, lr, s.adaptive_grad_clip, s.warmup_updates)
 
     def behaviour_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from framework.config.schedule import peak
 from framework.device.graphs import on_host
 from framework.errors import FrameworkError
 
@@ -35,7 +36,8 @@ class Optimizer(torch.optim.Optimizer):
     moments: ClassVar[tuple[str, ...]] = ("mean", "square")
 
     def __init__(self, parameters: ParamsT, **settings: Any) -> None:
-        super().__init__(parameters, settings | {"steps": 0})
+        rate = {"lr": peak(settings["lr"])} if "lr" in settings else {}  # it may be a schedule
+        super().__init__(parameters, settings | rate | {"steps": 0})
         self._device_values: dict[int, _DeviceValues] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,3 +106,15 @@ class Optimizer(torch.optim.Optimizer):
         if (rate := self.rate(group)) != values.filled_with:
             values.rate.fill_(rate)
             values.filled_with = rate
+
+
+def with_step_count(optimizer: torch.optim.Optimizer) -> torch.optim.Optimizer:
+    """Makes any optimizer count its `steps` in its first group, as ours do, and so save them."""
+    if "steps" not in optimizer.param_groups[0]:
+        optimizer.param_groups[0]["steps"] = 0
+        optimizer.register_step_post_hook(lambda each, *_: on_host(partial(_count, each)))
+    return optimizer
+
+
+def _count(optimizer: torch.optim.Optimizer) -> None:
+    optimizer.param_groups[0]["steps"] += 1

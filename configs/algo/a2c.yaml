@@ -9,6 +9,7 @@ normalize_advantages: False
 normalize_observations: False # vectors, by their running mean and variance
 normalize_rewards: False # by the running spread of their discounted sum
 
+encoder: null # {_target_: my_module.Net}: a network of your own; null: the built-in one
 hidden_sizes: [64, 64] # of the actor, and of the critic
 activation: tanh
 

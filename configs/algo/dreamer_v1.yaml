@@ -7,6 +7,7 @@ per_rank_batch_size: 50
 per_rank_sequence_length: 50 # trained steps; a window has one more, for context
 online: False # True: new windows fill batches first
 
+encoder: null # {_target_: my_module.Net}: a network of your own; null: the built-in one
 recurrent_size: 200
 hidden_size: 300
 latents: 30

@@ -7,6 +7,7 @@ per_rank_batch_size: 16
 per_rank_sequence_length: 64 # trained steps; a window has one more, for context
 online: True # new windows fill batches first
 
+encoder: null # {_target_: my_module.Net}: a network of your own; null: the built-in one
 recurrent_size: 8192
 hidden_size: 1024
 latents: 32

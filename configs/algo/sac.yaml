@@ -14,6 +14,7 @@ actor_value: min # what the actor climbs: the critics' min, or their mean
 initial_alpha: 1.0 # the temperature, which is then learned
 target_entropy: null # null: minus the number of action values
 
+encoder: null # {_target_: my_module.Net}: a network of your own; null: the built-in one
 hidden_sizes: [256, 256] # of the actor, and of each critic
 activation: relu
 

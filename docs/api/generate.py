@@ -23,7 +23,8 @@ PAGES = {
     "agents.md": (
         "Agents and their building blocks",
         {
-            "framework": "Agent Rollouts Transitions Sequences Spaces capturable compilable",
+            "framework": "Agent Rollouts Transitions Sequences Schedule Spaces capturable "
+            "compilable",
             "framework.algos.encoders": "Encoder",
             "framework.algos.layers": "mlp move_towards",
             "framework.algos.adam": "Adam",

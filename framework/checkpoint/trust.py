@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from torch import nn
 
 from framework.agent import Agent
 from framework.checkpoint.run_folder import CHECKPOINTS, read_config
@@ -23,6 +24,7 @@ from sheeprl_buffers.sampling import SamplerSettings
 TARGET_GROUPS = ("algo", "env", "buffer", "fabric")  # those that can name a `_target_`
 _BASES: dict[str, Any] = {
     "algo": Agent,
+    r"algo\.encoder": nn.Module,
     "buffer": Buffer,
     r"buffer\.sampler": SamplerSettings,
     r"env\.make": (gym.Env, gym.vector.VectorEnv),

@@ -82,7 +82,7 @@ def convert(hint: Any, value: Any, key: str) -> Any:
             raise ConfigError(f"'{key}' cannot be {value!r}. {suggest(value, args)}")
         return value
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return build(kind, value, key)
+        return value if isinstance(value, kind) else _build_nested(kind, value, key)
     if kind not in _TYPE_NAMES:
         return value
     if not _fits(kind, value):
@@ -92,6 +92,20 @@ def convert(hint: Any, value: Any, key: str) -> Any:
     if kind in (list, tuple) and args:
         return kind(convert(args[0], item, f"{key}.{i}") for i, item in enumerate(value))
     return kind(value)
+
+
+def _build_nested(cls: type[T], values: Any, key: str) -> T:
+    """A class that several keys share, as a schedule's is, cannot name the key in its errors."""
+    try:
+        return build(cls, values, key)
+    except ConfigError as error:
+        if f"'{key}" in str(error):
+            raise
+        raise ConfigError(f"'{key}': {error}") from None
+
+
+def _is_dataclass(hint: Any) -> bool:
+    return dataclasses.is_dataclass(get_args(hint)[0] if get_origin(hint) is Annotated else hint)
 
 
 def _fits(kind: type, value: Any) -> bool:
@@ -105,13 +119,14 @@ def _fits(kind: type, value: Any) -> bool:
 def _convert_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
     if value is None and type(None) in options:
         return None
-    errors = []
+    errors: list[ConfigError] = []
     for option in options:
         if option is not type(None):
             try:
                 return convert(option, value, key)
             except ConfigError as error:
-                errors.append(error)
+                is_meant = isinstance(value, dict) and _is_dataclass(option)
+                errors.insert(0 if is_meant else len(errors), error)
     if type(None) in options and value in ("None", "none", 0, -1):
         raise ConfigError(f"{errors[0]} For no value, write null.")
     words = [word for each in options[1:] if get_origin(each) is Literal for word in get_args(each)]

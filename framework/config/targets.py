@@ -10,10 +10,12 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, SimpleNamespace, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from framework.config.checks import convert, refuse_unknown
+from framework.config.checks import build, convert, refuse_unknown
 from framework.errors import ConfigError, suggest
+
+T = TypeVar("T")
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _TAKE_LISTS = (list, Sequence, Collection, Iterable, object, Any)
@@ -90,6 +92,33 @@ def instantiate(value: Any, key: str, *args: Any) -> Any:
     if values.pop("_partial_", False):
         return functools.partial(function, *args, **values)
     return function(*args, **check_arguments(function, values, key, skip=len(args)))
+
+
+class Factory:
+    """The type of a setting whose `_target_` is built later, with arguments that only code knows.
+
+    Calling it builds a new object, with the call's arguments before those of the config.
+    """
+
+    def __init__(self, values: Any, key: str) -> None:
+        if not (isinstance(values, dict) and "_target_" in values):
+            raise ConfigError(f"'{key}' needs a _target_, as in {key}._target_=my_module.Name.")
+        self._values, self.key, self.target = values, key, values["_target_"]
+        if not callable(locate(self.target, f"{key}._target_")):
+            raise ConfigError(f"'{key}._target_': {self.target} is no class or function.")
+
+    def __call__(self, *args: Any) -> Any:
+        return instantiate(self._values, self.key, *args)
+
+
+def build_with_targets(cls: type[T], values: dict[str, Any], where: str) -> T:
+    """`build`, after making each `_target_` an object, or a `Factory` if that is its key's type."""
+    hints = get_type_hints(cls)
+    made = {}
+    for name, value in values.items():
+        is_factory = value is not None and hints.get(name) in (Factory, Factory | None)
+        made[name] = (Factory if is_factory else instantiate)(value, f"{where}.{name}")
+    return build(cls, made, where)
 
 
 def check_arguments(

@@ -48,7 +48,7 @@ class Learner:
                 metrics, new_values = self._agent.update(batch)
             self._set_training(False)
             self.updates += 1
-            self._metrics.add_update(metrics, step)
+            self._metrics.add_update({**metrics, **self._agent._schedules.metrics()}, step)
             self._source.write_back(new_values)
             self._watch.lap("update")
         if self.updates > before:

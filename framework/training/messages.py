@@ -6,6 +6,7 @@ import shlex
 from rich.filesize import decimal
 
 from framework.checkpoint.trust import trusting_overrides
+from framework.config.nested import flatten
 from framework.config.schema import Config
 from framework.system import display
 from framework.training.run import Run
@@ -19,6 +20,9 @@ def list_changes(start: Start) -> None:
     """Log each key that a resume's command has changed."""
     config = start.config
     anneals = any(key.startswith("anneal") and value for key, value in config.algo.items())
+    algo = flatten(config.algo)
+    schedules = [key.removesuffix(".values") for key in algo if key.endswith(".values")]
+    anneals |= any(not algo.get(f"{key}.steps") for key in schedules)
     anneals |= (config.buffer.sampler or {}).get("final_beta") is not None
     for key, change in start.changes.items():
         note = " (annealing follows the new total)" if key == "algo.total_steps" and anneals else ""

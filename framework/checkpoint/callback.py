@@ -1,5 +1,6 @@
 """Saves and restores checkpoints from any Fabric script, ours included."""
 
+import errno
 import itertools
 import logging
 import os
@@ -223,6 +224,16 @@ def sharing_failure(highest: Callable[[int], int]) -> Iterator[None]:
         raise LostRankError("Another rank failed to write its part of the checkpoint.")
     if failure:
         raise OSError(failure, f"{os.strerror(failure)} on another rank")
+
+
+@contextmanager
+def tolerating_full_disk(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        log.warning("There is no space to save %s. Training goes on, and will try again.", what)
 
 
 def _highest(fabric: Fabric, value: int) -> int:

@@ -1,6 +1,7 @@
 """The config inside a checkpoint: what a command makes of it, and what may be changed in it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,22 @@ def resumed_config(
     config = command.config(checkpoint.config())
     refuse_untrusted(config, command, builds, checkpoint.path, Path(source))
     return config
+
+
+def evaluated_config(checkpoint: Checkpoint, source: str | Path, command: Command) -> Config:
+    """The saved config as evaluations see it, so that the command's `env.KEY` wins over both."""
+    saved = checkpoint.config()
+    if saved["eval"].get("env"):
+        saved = as_evaluated(Config.from_dict(saved)).to_stored()
+    config = command.config(saved)
+    refuse_untrusted(config, command, ["algo", "env"], checkpoint.path, Path(source))
+    return config
+
+
+def as_evaluated(config: Config) -> Config:
+    """The config with the evaluation's environment as `env`, and with nothing of training's."""
+    evaluation, actors = replace(config.eval, env={}), replace(config.actors, count=0)
+    return replace(config, env=config.eval_env(), eval=evaluation, actors=actors, callbacks=[])
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:

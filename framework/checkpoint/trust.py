@@ -15,20 +15,23 @@ from torch import nn
 from framework.agent import Agent
 from framework.checkpoint.run_folder import CHECKPOINTS, read_config
 from framework.config.command import Command
+from framework.config.hooks import has_hook
 from framework.config.schema import Config
 from framework.config.targets import find_targets, locate, search_current_folder
+from framework.envs.given import FROM_PYTHON
 from framework.errors import ConfigError
 from sheeprl_buffers import Buffer
 from sheeprl_buffers.sampling import SamplerSettings
 
-TARGET_GROUPS = ("algo", "env", "buffer", "fabric")  # those that can name a `_target_`
+# The keys under which a config can name a `_target_`.
+TARGET_GROUPS = ("algo", "env", "buffer", "fabric", "eval", "callbacks")
 _BASES: dict[str, Any] = {
     "algo": Agent,
     r"algo\.encoder": nn.Module,
     "buffer": Buffer,
     r"buffer\.sampler": SamplerSettings,
-    r"env\.make": (gym.Env, gym.vector.VectorEnv),
-    r"env\.wrappers\.\d+": (gym.Wrapper, gym.vector.VectorWrapper),
+    r"(eval\.)?env\.make": (gym.Env, gym.vector.VectorEnv),
+    r"(eval\.)?env\.wrappers\.\d+": (gym.Wrapper, gym.vector.VectorWrapper),
 }
 
 
@@ -42,7 +45,7 @@ def refuse_untrusted(
         (_in_folders(config, groups, folders, sys.modules), "import code in the run's folder for"),
         (_calls(config, groups), "call"),
     ]:
-        if unnamed := {key: name for key, name in names if name not in command.named_code()}:
+        if unnamed := {key: name for key, name in names if not _is_named(key, name, command)}:
             raise ConfigError(
                 f"The checkpoint asks to {what} {', '.join(map(str, unnamed.values()))}, which "
                 "could do anything. If you trust it, name it again among the overrides: "
@@ -60,13 +63,20 @@ def trusting_overrides(config: Config, run: Path) -> list[str]:
     return [f"{key}={name}" for key, name in names.items()]
 
 
+def _is_named(key: str, name: Any, command: Command) -> bool:
+    return name in command.named_code() or command.edits.get(key) == name
+
+
 def _calls(config: Config, groups: Collection[str]) -> Iterator[tuple[str, Any]]:
     """Each `_target_` that is not a subclass of what its place in the config calls for."""
     for key, target in _targets(config, groups):
         bases = tuple(base for pattern, base in _BASES.items() if re.fullmatch(pattern, key))
-        found = locate(target, f"{key}._target_") if bases else None
-        is_expected = isinstance(found, type) and issubclass(found, bases)
-        if not is_expected and target != "builtins.tuple":
+        if target in ("builtins.tuple", FROM_PYTHON):
+            continue
+        is_callback = re.fullmatch(r"callbacks\.\d+", key)  # which has no base class
+        found = locate(target, f"{key}._target_") if bases or is_callback else None
+        is_class = isinstance(found, type)
+        if not (is_class and (has_hook(found) if is_callback else issubclass(found, bases))):
             yield f"{key}._target_", target
 
 
@@ -84,6 +94,8 @@ def _in_folders(
     """
     names = [(f"{key}._target_", target, ".") for key, target in _targets(config, groups)]
     names += [("env.id", config.env.id, ":")] * ("env" in groups)
+    if "eval" in groups and "id" in config.eval.env:
+        names.append(("eval.env.id", config.eval.env["id"], ":"))
     chosen = [path for path in _chosen_paths() if _is_in(path, folders)]
     for key, name, separator in names:
         for module, place in _places(str(name).rpartition(separator)[0]):

@@ -1,6 +1,7 @@
 """The `eval` command: measures the return of a saved policy."""
 
 import json
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,7 +18,8 @@ Evaluate  python -m framework eval PATH episodes=20 seed=0
 
 def run(arguments: list[str]) -> int:
     path, *overrides = arguments
-    command = Command(overrides)
+    # There is no other environment here than the evaluation's.
+    command = Command([re.sub(r"^([+~]*)eval\.env\b", r"\1env", word) for word in overrides])
     options = command.take_eval_options()
     with messages_on_stderr():
         check_spelling(command, path)
@@ -32,7 +34,7 @@ def evaluate_checkpoint(path: str, command: Command, options: EvalOptions) -> st
 
     from framework.agent import make_agent
     from framework.checkpoint.checkpoint_folder import find_checkpoint
-    from framework.checkpoint.saved_config import refuse_misfit, resumed_config
+    from framework.checkpoint.saved_config import evaluated_config, refuse_misfit
     from framework.envs.batched.make import is_batched
     from framework.envs.make import read_spaces
     from framework.envs.watchdog import Watchdog
@@ -41,7 +43,7 @@ def evaluate_checkpoint(path: str, command: Command, options: EvalOptions) -> st
     from framework.training.evaluation import evaluate
 
     checkpoint = find_checkpoint(path, with_buffers=False)
-    config = resumed_config(checkpoint, path, command, builds=["algo", "env"])
+    config = evaluated_config(checkpoint, path, command)
     torch.set_num_threads(config.num_threads)
     episodes = options.episodes or config.eval.episodes or 20
     seed = config.eval.seed if options.seed is None else options.seed
@@ -63,4 +65,5 @@ def evaluate_checkpoint(path: str, command: Command, options: EvalOptions) -> st
         return f"{checkpoint.path} on {config.env.id}, from seed {seed}\n{scores}"
     record = {"checkpoint": str(checkpoint.path), "step": checkpoint.step, "env": config.env.id}
     record |= {"episodes": episodes, "seed": seed}
-    return json.dumps(record | scores.summary() | scores._asdict())
+    record |= scores.summary() | {"returns": scores.returns, "lengths": scores.lengths}
+    return json.dumps(record | ({} if scores.success is None else {"success": scores.success}))

@@ -21,10 +21,10 @@ from framework.config.targets import (
     find_targets,
     import_module,
     instantiate,
-    locate,
     make_findable,
     parameters,
 )
+from framework.envs.given import find_factory
 from framework.envs.suites import load_suite
 from framework.envs.watchdog import HangGuard, close_guarded
 from framework.envs.wrappers import (
@@ -183,7 +183,7 @@ def _importable_name(creator: Any) -> str:
 def find_spec(config: EnvConfig) -> EnvSpec:
     """The registered spec of `env.id`, or one made up for the factory in `env.make`."""
     if config.make:
-        return EnvSpec(config.id, locate(config.make["_target_"], "env.make._target_"))
+        return EnvSpec(config.id, find_factory(config))
     module, _, name = config.id.rpartition(":")
     load_suite(name)
     if module:
@@ -216,8 +216,9 @@ def creator_arguments(
     arguments = instantiate(config.kwargs, "env.kwargs") | instantiate(own, "env.make")
     if render:
         if not _can_render(creator):
+            hint = " Its factory must take render_mode, and pass it on." * bool(config.make)
             raise ConfigError(
-                f"{config.id} cannot render to 'rgb_array', which pixels and videos need."
+                f"{config.id} cannot render to 'rgb_array', which pixels and videos need.{hint}"
             )
         arguments["render_mode"] = "rgb_array"
     key = "env.make" if config.make and not config.kwargs else "env.kwargs"

@@ -11,10 +11,12 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from framework.system import notebook
 from framework.system.output import guarding_output, has_stdout_failed
 
 # Paths and ids are the user's text, so nothing is read as markup, and nothing is wrapped.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+# In a notebook too they are plain text, where Rich would make an output of each line.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False)
 
 
 class Messages(logging.Handler):
@@ -60,20 +62,26 @@ def table(rows: Mapping[str, object]) -> str:
 
 
 class _Meter:
-    """A bar on a terminal, and plain lines anywhere else. It first shows after `wait` seconds."""
+    """A bar on a terminal or in a notebook, and else lines. It first shows after `wait` seconds."""
 
     def __init__(self, wait: float, transient: bool) -> None:
         columns = BarColumn(bar_width=20), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=console, transient=transient, auto_refresh=False)
         self._task, self._due_at = self._bar.add_task(""), time.monotonic() + wait
+        self._in_notebook = notebook.NotebookBar() if notebook.is_kernel() else None
+        self._is_transient = transient
 
     def close(self) -> None:
+        if self._in_notebook and self._is_transient:
+            self._in_notebook.erase()
         if self._bar.live.is_started:
             self._bar.stop()
 
     def _draw(self, done: int, total: int, text: str) -> None:
         self._due_at = time.monotonic() + _interval()
-        if console.is_terminal:
+        if self._in_notebook:
+            self._in_notebook.draw(done, total, text)
+        elif _is_terminal():
             self._bar.start()
             self._bar.update(self._task, completed=done, total=total, description=text)
             self._bar.refresh()
@@ -113,5 +121,9 @@ class TransferProgress(_Meter):
             self._draw(done, total, f"{self._label}: {done / max(total, 1):.0%}")
 
 
+def _is_terminal() -> bool:
+    return console.is_terminal and not notebook.is_piped_to_notebook()
+
+
 def _interval() -> float:
-    return 0.5 if console.is_terminal else 10.0
+    return 0.5 if notebook.is_kernel() or _is_terminal() else 10.0

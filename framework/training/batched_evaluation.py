@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from framework.device.transfer import to_array
 from framework.envs.batched.autoreset import Autoreset
 from framework.envs.batched.simulator import Simulator
 from framework.envs.implementations.batched import BatchedEnvs
+from framework.envs.protocol import Columns
 from framework.envs.watchdog import HangError, HangGuard, close_guarded
 from framework.errors import FrameworkError
 from framework.policy import Policy
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 #: Called with the environment after each step, and with whether that is of the first episode.
 AfterStep = Callable[[Any, bool], None]
+SUCCESS_KEYS = ("is_success", "success")  # of `info`
 
 
 @contextmanager
@@ -67,8 +70,8 @@ def second_or_borrowed(
 
 def play_batch(
     policy: Policy, simulator: Simulator, config: EvalConfig, guard: HangGuard, after: AfterStep
-) -> tuple[list[float], list[int]]:
-    """The returns and lengths of `config.episodes` episodes, from `reset(seed=config.seed)`.
+) -> tuple[list[float], list[int], list[float]]:
+    """The returns, lengths and successes of `config.episodes`, from `reset(seed=config.seed)`.
 
     Each member owes a fixed number of them. Taking the first to end would favour short ones.
     """
@@ -77,7 +80,9 @@ def play_batch(
     scores, lengths, played = np.zeros(n), np.zeros(n, int), np.zeros(n, int)
     returns: list[float] = []
     episode_lengths: list[int] = []
-    members, rows, n_resets = Autoreset(simulator, warns=False), None, 0
+    successes: list[float] = []
+    members = Autoreset(simulator, warns=False, read_info=partial(_read_success, simulator))
+    rows, n_resets = None, 0
     while (is_owing := played < owed).any():
         if rows is None:
             rows, n_resets = guard.call(members.reset, config.seed + n_resets), n_resets + 1
@@ -96,8 +101,17 @@ def play_batch(
         counted = is_owing & (ended | is_cut)
         returns += scores[counted].tolist()
         episode_lengths += lengths[counted].tolist()
+        success = to_array(episode.get("success", np.full((n, 1), np.nan)))
+        successes += success[counted, 0].tolist()
         played += counted
         scores[ended] = lengths[ended] = 0
         if (is_cut & (played < owed)).any():  # only a reset of all members ends its episode
             rows = None
-    return returns, episode_lengths
+    return returns, episode_lengths, successes
+
+
+def _read_success(simulator: Simulator, info: Any) -> Columns:
+    for key in SUCCESS_KEYS:
+        with suppress(KeyError, FrameworkError):  # the word may mean something else here
+            return {"success": simulator.read_info(info, [key])[f"info/{key}"]}
+    return {}

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +16,11 @@ from framework.envs.batched.simulator import Simulator
 from framework.envs.make import opened_env
 from framework.envs.restore.layer_state import seed_spaces
 from framework.envs.watchdog import HangGuard
-from framework.envs.wrappers import Env
+from framework.envs.wrappers import Env, as_number
 from framework.errors import FrameworkError
 from framework.policy import Policy
 from framework.state import randomness
-from framework.training.batched_evaluation import AfterStep, play_batch
+from framework.training.batched_evaluation import SUCCESS_KEYS, AfterStep, play_batch
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,13 @@ _MAX_VIDEO_FRAMES = 2000  # a GIF is held in memory until it is written
 class Scores(NamedTuple):
     returns: list[float]
     lengths: list[int]
+    successes: list[float]  # as each episode's last `info` has it, or NaN
+
+    @property
+    def success(self) -> float | None:
+        """The share of successes, if any episode has reported on it. Those that did not, failed."""
+        is_reported = np.isfinite(self.successes)
+        return float(np.where(is_reported, self.successes, 0).mean()) if is_reported.any() else None
 
     def summary(self) -> dict[str, float]:
         names = "mean", "std", "min", "max"
@@ -37,11 +45,13 @@ class Scores(NamedTuple):
     def metrics(self) -> dict[str, float]:
         summary = self.summary()
         means = {"eval/return": summary.pop("mean"), "eval/length": float(np.mean(self.lengths))}
+        means |= {} if self.success is None else {"eval/success": self.success}
         return means | {f"eval/return_{name}": value for name, value in summary.items()}
 
     def __str__(self) -> str:
         figures = ", ".join(f"{name} {value:.1f}" for name, value in self.summary().items())
-        return f"Return over {len(self.returns)} episodes: {figures}"
+        success = "" if self.success is None else f"; success {self.success:.0%}"
+        return f"Return over {len(self.returns)} episodes: {figures}{success}"
 
 
 class Interrupted(Exception):
@@ -85,28 +95,36 @@ def _play_in_turn(
     policy: Policy, env: Env, config: EvalConfig, guard: HangGuard, after_step: AfterStep
 ) -> Scores:
     """Play episode `i` from `reset(seed=config.seed + i)`."""
-    scores = Scores([], [])
+    scores = Scores([], [], [])
     seed_spaces(env, config.seed)
     for i in range(config.episodes):
-        length = 0
-        for length in _play(policy, env, guard, config.seed + i, config.max_episode_steps):  # noqa: B007
+        steps = _play(policy, env, guard, config.seed + i, config.max_episode_steps)
+        for length, info in enumerate(steps):  # noqa: B007
             after_step(env, i == 0)
         scores.returns.append(env.get_wrapper_attr("episode_score"))
         scores.lengths.append(length)
+        scores.successes.append(_success(info))
     return scores
 
 
-def _play(policy: Policy, env: Env, guard: HangGuard, seed: int, max_steps: int) -> Iterator[int]:
-    """Yields the count of steps so far, after the reset and after each step."""
+def _play(policy: Policy, env: Env, guard: HangGuard, seed: int, max_steps: int) -> Iterator[Any]:
+    """Yields the `info` of the reset, and of each step."""
     policy.reset()
     observation, info = guard.call(partial(env.reset, seed=seed))
-    yield 0
-    for step in range(1, max_steps + 1):
+    yield info
+    for _ in range(max_steps):
         action = policy(observation, info)
         observation, _, terminated, truncated, info = guard.call(env.step, action)
-        yield step
+        yield info
         if terminated or truncated:
             return
+
+
+def _success(info: dict[str, Any]) -> float:
+    for key in SUCCESS_KEYS:
+        with suppress(KeyError, FrameworkError):  # the word may mean something else here
+            return as_number(info[key], key)
+    return np.nan
 
 
 class _Film:

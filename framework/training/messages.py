@@ -5,9 +5,11 @@ import shlex
 
 from rich.filesize import decimal
 
+from framework.checkpoint.saved_config import as_evaluated
 from framework.checkpoint.trust import trusting_overrides
 from framework.config.nested import flatten
 from framework.config.schema import Config
+from framework.envs.given import FROM_PYTHON
 from framework.system import display
 from framework.training.run import Run
 from framework.training.start import Start
@@ -32,12 +34,16 @@ def list_changes(start: Start) -> None:
 def next_commands(run: Run) -> str:
     """The commands that continue and evaluate a run, safe to paste into a shell."""
     path = str(run.folder.absolute())
-    targets = trusting_overrides(run.config, run.folder)
-    resume = [f"checkpoint.resume_from={path}", *targets]
+    resume = [f"checkpoint.resume_from={path}", *trusting_overrides(run.config, run.folder)]
     if run.config.dry_run:
         resume.append("dry_run=False")
     elif run.step >= run.agent.settings.total_steps:
         resume.append(f"algo.total_steps={2 * run.agent.settings.total_steps}")
+    given = ", env=..." * (run.config.env.id == FROM_PYTHON)
+    if given := given + ", callbacks=..." * bool(run.callbacks.given):
+        calls = {"Resume": f"train({resume}{given})", "Load": f"load_run({path!r})"}
+        return display.table({name: f"framework.{call}" for name, call in calls.items()})
+    targets = trusting_overrides(as_evaluated(run.config), run.folder)
     commands = {"Resume": resume, "Evaluate": ["eval", path, *targets]}
     return display.table(
         {name: f"python -m framework {shlex.join(words)}" for name, words in commands.items()}
@@ -101,6 +107,7 @@ def warn_of_idle_keys(config: Config) -> None:
     for key, is_set, needed, is_on in [
         ("buffer.memmap_dir", config.buffer.memmap_dir, "buffer.memmap", config.buffer.memmap),
         ("eval.every", config.eval.every, "eval.episodes", config.eval.episodes),
+        ("eval.env", config.eval.env, "eval.episodes", config.eval.episodes),
         ("env.capture_video", config.env.capture_video, "eval.episodes", config.eval.episodes),
         ("env.workers", config.env.workers != "auto", "env.sync_env=False", in_workers),
         ("actors.device", config.actors.device != "cpu", "actors.count", config.actors.count),
@@ -109,6 +116,9 @@ def warn_of_idle_keys(config: Config) -> None:
     ]:
         if is_set and not is_on:
             log.warning("'%s' has no effect without %s.", key, needed)
+    for key in ("sync_env", "workers", "timeout", "stop_timeout", "info_keys"):
+        if key in config.eval.env:
+            log.warning("'eval.env.%s' has no effect on the evaluations of a run.", key)
     wrappers = [str(wrapper.get("_target_")).rpartition(".")[2] for wrapper in config.env.wrappers]
     if "AtariPreprocessing" in wrappers and config.env.action_repeat > 1:
         log.warning("'env.action_repeat' comes on top of the frames that AtariPreprocessing skips.")

@@ -33,6 +33,7 @@ def resume(run: Run, checkpoint: Checkpoint) -> None:
     run.learner.load_state_dict(state["learner"])
     run.learner.set_progress(checkpoint.step)
     run.feed.start_at(checkpoint.step)
+    _resume_callbacks(run, state["ranks"])
     if run.start.is_finished:
         return  # at most the evaluation is left to do, which needs no buffer
     run.trainables.load_state_dict(state["trainables"])
@@ -71,6 +72,18 @@ def load_data(run: Run) -> None:
     scratch = run.scratch.parent if run.scratch else run.folder
     n_rows = loading.fill(run.buffer, run.config, run.agent, run.plan.blank_row, scratch)
     run.source.begin_warm_up(run.step, rows_given=n_rows)
+
+
+def _resume_callbacks(run: Run, ranks: list[dict[str, Any]]) -> None:
+    """A rank that is new takes the first one's state."""
+    own = ranks[run.ranks.index if run.ranks.index < len(ranks) else 0]
+    missing = run.callbacks.load_state_dict(own["callbacks"]) if "callbacks" in own else []
+    if missing and not run.start.is_finished and run.ranks.index == 0:
+        log.warning(
+            "This resume is not exact: it lacks the run's callbacks %s. Those that came from "
+            "Python must be given again, as in framework.train(..., callbacks=[...]).",
+            ", ".join(missing),
+        )
 
 
 def _env_changes(run: Run, n_ranks: int) -> list[str]:

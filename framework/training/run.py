@@ -1,6 +1,7 @@
 """Builds the parts of a run, and saves them. `restore` brings them back."""
 
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,7 @@ from lightning_fabric import Fabric
 from framework.agent import Agent, Replay, make_agent
 from framework.checkpoint import run_folder
 from framework.checkpoint.background import BackgroundCheckpoints
-from framework.checkpoint.callback import CheckpointCallback
-from framework.checkpoint.checkpoint_folder import find_checkpoint, list_checkpoints, step_of
+from framework.checkpoint.checkpoint_folder import list_checkpoints
 from framework.checkpoint.run_folder import CHECKPOINTS
 from framework.checkpoint.saved_config import refuse_misfit
 from framework.collect.actor_feed import ActorFeed
@@ -21,7 +21,6 @@ from framework.collect.feed import Feed, OfflineFeed
 from framework.config.schema import Config
 from framework.device import exactness, transfer
 from framework.device.loss_scaling import LossScalers
-from framework.distributed.cluster import lone_fabric
 from framework.distributed.ranks import Ranks
 from framework.envs.factory import make_batched_envs, make_envs
 from framework.envs.implementations.batched import BatchedEnvs
@@ -32,6 +31,9 @@ from framework.report.metrics import Stopwatch
 from framework.state import plain, randomness
 from framework.state.trainables import Trainables
 from framework.training.buffer_plan import BufferPlan
+from framework.training.built_in_callbacks import built_in_callbacks
+from framework.training.callbacks import Callbacks
+from framework.training.eval_env import check_eval_env
 from framework.training.interval_metrics import IntervalMetrics
 from framework.training.learner import Learner
 from framework.training.sources import make_source
@@ -52,6 +54,7 @@ def try_parts(
         spaces = stack.enter_context(closing(batched)).simulator.spaces
     else:
         spaces = read_spaces(config.env, render=config.env.capture_video)
+    check_eval_env(config, spaces, device)
     randomness.seed(seed)  # whatever the environment drew
     agent = make_agent(config.algo, spaces).to(device).eval()
     agent.ranks, agent.rows_lag = ranks, config.actors.count > 0
@@ -71,7 +74,7 @@ def try_parts(
 
 
 class Run:
-    """One rank's parts of a run. All ranks must make each call but `keep_if_best`.
+    """One rank's parts of a run. All ranks must make each call.
 
     Attributes:
         batched: The environments, if they are a batched simulator, which evaluation may borrow.
@@ -83,7 +86,9 @@ class Run:
         owes_evaluation: A signal does not wait for an evaluation, so the resume makes it up.
     """
 
-    def __init__(self, start: Start, fabric: Fabric, ranks: Ranks, stack: ExitStack) -> None:
+    def __init__(
+        self, start: Start, fabric: Fabric, ranks: Ranks, stack: ExitStack, callbacks: Sequence[Any]
+    ) -> None:
         """`stack` takes all that must be closed. Nothing is written before the checks pass."""
         config, folder = self.config, self.folder = start.config, start.folder
         self.start, self.fabric, self.ranks = start, fabric, ranks
@@ -91,6 +96,8 @@ class Run:
         self.checkpoints = BackgroundCheckpoints(folder / CHECKPOINTS, keep_last, fabric)
         seen = list_checkpoints(self.checkpoints.folder)
         self.agent, self.plan, self.batched = try_parts(config, fabric.device, ranks, stack)
+        ours = built_in_callbacks(config.eval, self._policy_state)
+        self.callbacks = Callbacks(ours, config, callbacks, fabric)
         self._start_state = self._read_start_state()
         envs = self._start_envs(stack)  # before any lock is taken, which workers would inherit
         self._claim_folder(seen, stack)
@@ -125,6 +132,7 @@ class Run:
         buffer = self.buffer if self.config.buffer.checkpoint else None
         of_this_rank = {
             "averages": self.metrics.state_dict(),
+            "callbacks": self.callbacks.state_dict(),
             "feed": self.feed.state_dict(),
             "random": randomness.capture(),
             "under_way": None if buffer is None else self.source.pending_state(),
@@ -144,23 +152,17 @@ class Run:
         else:
             self.checkpoints.on_checkpoint(self.fabric, self.step, state, buffer, info)
 
+    def close_envs(self) -> None:
+        """Release the environments. The run keeps its step, and a callback finds none to ask."""
+        self.feed.close()
+        step, self.feed = self.step, OfflineFeed()
+        self.feed.start_at(step)
+
     def check_savable(self) -> None:
         """Find state that no checkpoint can hold now, and not when a signal asks for one."""
         plain.encode({"agent": self.agent.state_dict(), "feed": self.feed.state_dict()})
+        plain.encode(self.callbacks.state_dict()["of_user"], "callbacks")
         self.source.store.write_to_buffer()
-
-    def keep_if_best(self, mean_return: float) -> None:
-        """Keep the policy in `best/` if no earlier one, even of a killed process, scored higher."""
-        best = CheckpointCallback(self.folder / "best", keep_last=1)
-        with suppress(CheckpointError):
-            if find_checkpoint(best.folder).info["eval/return"] >= mean_return:
-                return
-        state = self._policy_state()
-        info = {"config": self.config.to_stored(), "eval/return": mean_return}
-        for path in list_checkpoints(best.folder):
-            if step_of(path) > self.step:
-                best.remove(path)
-        best.on_checkpoint(lone_fabric(), self.step, state, info=info)
 
     def _policy_state(self) -> dict[str, Any]:
         """What `load_policy` needs. An agent that has diverged is never saved."""

@@ -11,22 +11,25 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning_fabric import Fabric
 
 from framework.checkpoint import run_folder
 from framework.config.command import Command
+from framework.config.mappings import Overrides, as_words
 from framework.config.options import PlotOptions
 from framework.device.exactness import choosing_kernels
 from framework.distributed import cluster
 from framework.distributed.ranks import Ranks
-from framework.envs.definitions import WithDefinitions
+from framework.envs.definitions import ByValue, WithDefinitions
+from framework.envs.given import Factory, giving
 from framework.envs.watchdog import Watchdog
 from framework.errors import ConfigError, UnreadableBufferError
 from framework.report import provenance
 from framework.report.metrics import MetricsLog
-from framework.system import display
+from framework.system import display, notebook
 from framework.system.output import guarding_output
 from framework.system.signals import StopRequest
 from framework.training import messages, restore
@@ -42,26 +45,46 @@ log = logging.getLogger(__name__)
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # the names of `mallopt`'s settings
 
 
-def train(overrides: Sequence[str]) -> Path:
-    """Do what `python -m framework` does with these arguments, and return the run folder.
+def train(
+    overrides: Overrides, *, env: str | Factory | None = None, callbacks: Sequence[Any] = ()
+) -> Path:
+    """Do what `python -m framework` does with these overrides, and return the run folder.
 
-    Calls from several threads take turns, as a run uses the process's random generators.
+    It leaves the signal handlers, torch's threads and the global random generators as they were.
+    A run uses those of the whole process, so calls from several threads take turns.
+
+    Args:
+        overrides: The command line's words, or a dict or Hydra config of keys and their values.
+        env: A Gymnasium id, or a class or function that makes a new environment at each call. It
+            replaces the config's. A resume needs the class or function again.
+        callbacks: Objects with hooks such as `on_log`, to call after those of the config. A resume
+            needs them again, and loads their state.
 
     Raises:
         FrameworkError: The run cannot start or go on; the message says why.
         SystemExit: A signal stopped the run, after a checkpoint. The code is 128 plus its number.
+            In a notebook, an interrupt raises `KeyboardInterrupt` instead.
     """
+    if not isinstance(callbacks, list | tuple):
+        raise ConfigError(f"'callbacks' must be a list, and not a {type(callbacks).__name__}.")
     is_rank = cluster.own_rank() is not None  # a launcher passes Ctrl-C on, so it may come twice
-    with holding_process(), guarding_output(), StopRequest(patient=is_rank) as stop:
-        started_at = time.monotonic()
+    with (
+        holding_process(),
+        guarding_output(),
+        StopRequest(patient=is_rank) as stop,
+        giving(env) as env_arguments,
+    ):
+        started_at, arguments = time.monotonic(), [*as_words(overrides), *env_arguments]
         with display.showing_messages(quiet=bool(cluster.own_rank())):
-            start = _plan(overrides)
-        work, folder = partial(_train, start, overrides, started_at), start.folder
+            start = _plan(arguments)
+        work, folder = partial(_train, start, arguments, started_at), start.folder
         if cluster.must_start_ranks(start.config.fabric):
-            count = start.config.fabric.ranks_per_node
-            cluster.run_ranks(count, WithDefinitions(work, start.config), stop)
+            of_rank = WithDefinitions(partial(work, ByValue(callbacks, "callbacks")), start.config)
+            cluster.run_ranks(start.config.fabric.ranks_per_node, of_rank, stop)
         else:
-            folder = work(stop)
+            folder = work(callbacks, stop)
+    if stop.received == signal.SIGINT and notebook.is_kernel():  # which is not meant to exit
+        raise KeyboardInterrupt
     if stop.received:
         raise SystemExit(128 + stop.received)
     return folder
@@ -74,7 +97,9 @@ def _plan(overrides: Sequence[str]) -> Start:
         raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _train(start: Start, arguments: Sequence[str], started_at: float, stop: StopRequest) -> Path:
+def _train(
+    start: Start, arguments: Sequence[str], started_at: float, callbacks: Any, stop: StopRequest
+) -> Path:
     """One rank's work."""
     _keep_freed_memory()
     is_quiet = bool(cluster.own_rank(start.config.fabric))
@@ -86,11 +111,12 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         start = ranks.gather(start)[0]  # under torchrun, each has made up a folder of its own
         must_stop = partial(stop.is_due, started_at, start.config.max_time)
         stack.enter_context(Watchdog(start.config.env, must_stop))
-        run = _open_run(start, arguments, fabric, ranks, stack)
+        run = _open_run(start, arguments, callbacks, fabric, ranks, stack)
         if not run.start.is_finished:
             stack.enter_context(accelerated(run.agent, fabric.device))
         metrics = stack.enter_context(_open_log(run)) if ranks.index == 0 else None
         loop = Loop(run, metrics, stop, started_at)
+        loop.announce("on_train_start")
         if start.is_fork:
             loop.checkpoint()  # from here on, it can be resumed as a run of its own
         console.rank = ranks.index
@@ -99,25 +125,40 @@ def _train(start: Start, arguments: Sequence[str], started_at: float, stop: Stop
         else:
             loop.train()
         if loop.is_finished():
-            if run.learner.updates == 0 and ranks.index == 0:
-                log.warning("The run ended before its first update, so the agent is untrained.")
-            if not run.batched:  # which the evaluation may have to borrow
-                run.feed.close()  # some simulators allow only so many instances
-            if scores := loop.evaluate():
-                log.info("%s", scores)
-            if metrics and not run.config.dry_run:
-                _draw_curve(run.folder)
-        if stop.received or not loop.is_finished():
+            _evaluate_at_end(run, loop)
+        loop.announce("on_train_end")
+        is_complete = loop.is_finished() or loop.is_stopped_by_callback
+        if is_complete and metrics and not run.config.dry_run:
+            _draw_curve(run.folder)
+        if stop.received or not is_complete:
             cause = signal.Signals(stop.received).name if stop.received else "max_time"
             log.info("Stopped by %s, with a checkpoint at step %d.", cause, run.step)
             if metrics:
                 metrics.outcome = "stopped"
+        elif not loop.is_finished():
+            log.info("Stopped early, with a checkpoint at step %d.", run.step)
         log.info("%s", messages.next_commands(run))
     return run.folder
 
 
+def _evaluate_at_end(run: Run, loop: Loop) -> None:
+    if run.learner.updates == 0 and run.ranks.index == 0:
+        log.warning("The run ended before its first update, so the agent is untrained.")
+    # Some simulators allow only so many instances. But the evaluation may have to borrow a batched
+    # one, and a callback may still want to reach the environments.
+    if not run.batched and (run.config.env.single_instance or not run.callbacks.of_user):
+        run.close_envs()
+    if scores := loop.evaluate():
+        log.info("%s", scores)
+
+
 def _open_run(
-    start: Start, arguments: Sequence[str], fabric: Fabric, ranks: Ranks, stack: ExitStack
+    start: Start,
+    arguments: Sequence[str],
+    callbacks: Sequence[Any],
+    fabric: Fabric,
+    ranks: Ranks,
+    stack: ExitStack,
 ) -> Run:
     """If restoring the buffer shows it to be damaged, start again from a whole checkpoint."""
 
@@ -126,7 +167,7 @@ def _open_run(
         with ExitStack() as parts:
             parts.enter_context(explaining_lack_of_memory(start.config))
             parts.enter_context(choosing_kernels(start.config, fabric.device))
-            run = Run(start, fabric, ranks, parts)
+            run = Run(start, fabric, ranks, parts, callbacks)
             _begin(run, arguments)
             stack.push(parts.pop_all())
         return run

@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from framework.config.schema import EnvConfig
 from framework.config.targets import instantiate, locate, parameters
+from framework.envs.given import find_factory
 from framework.envs.make import creator_arguments, find_spec, load_creator
 from framework.errors import ConfigError
 
@@ -19,8 +20,7 @@ def is_batched(config: EnvConfig) -> bool:
     """Whether the config asks for a batched simulator, or names a factory that takes `num_envs`."""
     if config.vector or not config.make:
         return config.vector
-    factory = locate(config.make["_target_"], "env.make._target_")
-    return "num_envs" in config.make or "num_envs" in parameters(factory)[0]
+    return "num_envs" in config.make or "num_envs" in parameters(find_factory(config))[0]
 
 
 class OwnRewards(VectorWrapper):

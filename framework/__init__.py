@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from framework.errors import CheckpointError, ConfigError, FrameworkError
     from framework.policy import Policy, load_policy
     from framework.policy_export import export_policy
+    from framework.saved_run import SavedRun, load_run
     from framework.spaces import Spaces
     from framework.training.train import train
 
@@ -28,6 +29,7 @@ __all__ = [
     "FrameworkError",
     "Policy",
     "Rollouts",
+    "SavedRun",
     "Schedule",
     "Sequences",
     "Spaces",
@@ -36,6 +38,7 @@ __all__ = [
     "compilable",
     "export_policy",
     "load_policy",
+    "load_run",
     "train",
 ]
 
@@ -48,6 +51,7 @@ _HOMES = {
     "errors": ("CheckpointError", "ConfigError", "FrameworkError"),
     "policy": ("Policy", "load_policy"),
     "policy_export": ("export_policy",),
+    "saved_run": ("SavedRun", "load_run"),
     "spaces": ("Spaces",),
     "training.train": ("train",),
 }

@@ -16,8 +16,8 @@ PAGES = {
     "training.md": (
         "Training and policies",
         {
-            "framework": "train load_policy Policy export_policy CheckpointCallback "
-            "FrameworkError ConfigError CheckpointError"
+            "framework": "train load_run SavedRun load_policy Policy export_policy "
+            "CheckpointCallback FrameworkError ConfigError CheckpointError"
         },
     ),
     "agents.md": (

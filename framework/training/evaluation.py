@@ -50,7 +50,7 @@ class Scores(NamedTuple):
 
     def __str__(self) -> str:
         figures = ", ".join(f"{name} {value:.1f}" for name, value in self.summary().items())
-        success = "" if self.success is None else f"; success {self.success:.0%}"
+        success = "" if self.success is None else f"\nSuccess rate: {self.success:.0%}"
         return f"Return over {len(self.returns)} episodes: {figures}{success}"
 
 

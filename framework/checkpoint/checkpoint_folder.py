@@ -11,6 +11,7 @@ import torch
 import xxhash
 
 import sheeprl_buffers
+from framework.config import sheeprl
 from framework.errors import CheckpointError, DamagedCheckpointError
 from framework.state import plain
 from sheeprl_buffers.system import sync_file, sync_folder
@@ -137,6 +138,8 @@ def _checkpoints_in(path: Path) -> list[Path]:
 
 
 def nothing_saved(path: Path) -> CheckpointError:
+    if message := sheeprl.explain_checkpoint(path):
+        return CheckpointError(message)
     if not path.is_dir():
         fault = f"'{path}' is a file" if path.exists() else f"There is no folder '{path}'"
         return CheckpointError(f"{fault}. Name a run or one of its checkpoints.")

@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from framework.config import sheeprl
 from framework.errors import ConfigError, suggest
 
 T = TypeVar("T")
@@ -61,6 +62,9 @@ def refuse_unknown(values: Mapping[str, Any], known: Collection[str], prefix: st
     """Refuses a key that is not `known`, and suggests the nearest one that is."""
     for key in values:
         if key not in known:
+            unknown = {name: values[name] for name in values if name not in known}
+            if sheeprl.explain_keys({key: values[key]}, prefix):
+                raise ConfigError(sheeprl.explain_keys(unknown, prefix))
             hint = suggest(key, {*known} - {"choices"})  # it only records, and cannot be set
             hint = "In a file, write each part on its own line." if "." in str(key) else hint
             raise ConfigError(f"Nothing reads the key '{prefix}{key}'. {hint}")

@@ -55,7 +55,7 @@ class A2C(ActorCritic):
     @compilable
     def loss(self, steps: Tensors) -> tuple[Tensor, Tensors]:
         s, features = self.settings, self.encoder(steps)
-        policy, values = self.policy_and_values(features)
+        policy, values = self._for_rows(features, steps)
         terms = [
             -policy.log_prob(steps["actions"]) * steps["_advantages"],
             (values - steps["_returns"]).square(),

@@ -40,8 +40,31 @@ def take(rows: Tensors, indices: Tensor) -> Tensors:
     return {key: column.index_select(0, indices) for key, column in rows.items()}
 
 
+def encode_in_pieces(encoder: Encoder, rows: Tensors) -> Tensor:
+    """Encodes `[rows, ...]` a few at a time, as a rollout's images may not fit at once."""
+    if not list(encoder.parameters()):  # only vectors, and no layers to fill the memory
+        return encoder(rows)
+    first = next(iter(rows.values()))
+    pieces = torch.arange(len(first), device=first.device).split(512)
+    return torch.cat([encoder(take(rows, piece)) for piece in pieces])
+
+
 def _normalized(size: int) -> Network:
     return Normalizer(size), size
+
+
+class PrivilegedCritic(nn.Module):
+    """A value network that sees the policy's features, and `env.critic_keys` too."""
+
+    def __init__(self, s: "ActorCritic.Settings", shapes: Mapping[str, Shape], size: int) -> None:
+        super().__init__()
+        self._keys = tuple(shapes)
+        self.encoder = Encoder(shapes, _normalized if s.normalize_observations else unchanged)
+        self.value = Ensemble(1, [size + self.encoder.size, *s.hidden_sizes, 1], s.activation)
+
+    def forward(self, features: Tensor, rows: Tensors) -> Tensor:
+        own = encode_in_pieces(self.encoder, {key: rows[key] for key in self._keys})
+        return self.value(torch.cat([features, own], -1)).float()[0, :, 0]
 
 
 class ActorCritic(BuiltInAgent):
@@ -66,6 +89,7 @@ class ActorCritic(BuiltInAgent):
     optimizer: torch.optim.Optimizer
     #: Whether `improve` sets the learning rate, from how far the policy has left the rollout's.
     adapts_rate = False
+    takes_critic_keys = True
     fixed_settings = ("activation", "normalize_observations", "normalize_rewards")
     renamed_methods: ClassVar = {"judge": "policy_and_values", "weigh": "with_advantages"}
 
@@ -76,15 +100,20 @@ class ActorCritic(BuiltInAgent):
         self.learns_from = Rollouts(s.rollout_steps)
         self.encoder = self._make_encoder(spaces.observations)
         self.choices = Choices(spaces.actions)
-        # The actor and the critic share no weights, but each layer of both is one product.
-        sizes = [*s.hidden_sizes, n_continuous + self.choices.n_logits]
-        self.networks = Ensemble(2, [feature_size or self.encoder.size, *sizes], s.activation)
+        # The actor and the critic share no weights, but each layer of both is one product, unless
+        # the critic has inputs of its own.
+        inputs, hidden = feature_size or self.encoder.size, spaces.critic_observations
+        sizes = [inputs, *s.hidden_sizes, n_continuous + self.choices.n_logits]
+        self.networks = Ensemble(1 if hidden else 2, sizes, s.activation)
+        self.privileged_critic = PrivilegedCritic(s, hidden, inputs) if hidden else None
         self.log_std = nn.Parameter(torch.zeros(n_continuous)) if n_continuous else None
         self.reward_scaler = RewardScaler() if s.normalize_rewards else None
         for part in self.children():
             if not isinstance(part, OwnEncoder):  # whose weights may be pretrained
                 init_orthogonal(part)
-        to_actions, to_values = self.networks.layers[-1].get_parameter("weight").detach()
+        critic = self.privileged_critic.value if self.privileged_critic else self.networks
+        to_actions = self.networks.layers[-1].get_parameter("weight").detach()[0]
+        to_values = critic.layers[-1].get_parameter("weight").detach()[-1]
         nn.init.orthogonal_(to_actions, 0.01)
         nn.init.orthogonal_(to_values[:1])  # the critic's other outputs are never read
         # A user's subclass may have changed the policy, which a shortcut would not follow.
@@ -102,7 +131,7 @@ class ActorCritic(BuiltInAgent):
         return Encoder(shapes, vector_network)
 
     def policy_and_values(self, features: Tensor) -> tuple[ActionDistribution, Tensor]:
-        """The policy, and the values `[batch]`."""
+        """The policy over all actions, and the values `[batch]` unless the critic is privileged."""
         if self._is_plain_tanh and piecewise.is_worthwhile(features):
             outputs = piecewise.run_in_pieces(self.networks, features)
         elif has_rows(features, _HUGE_BATCH):
@@ -111,8 +140,15 @@ class ActorCritic(BuiltInAgent):
             outputs = torch.cat([self.networks(piece).mT for piece in pieces], 2).mT
         else:
             outputs = self.networks(features)
-        actor, critic = outputs.float().unbind()
-        return self._distribution(actor), critic[:, 0]
+        heads = outputs.float().unbind()
+        return self._distribution(heads[0]), heads[-1][:, 0]
+
+    def _for_rows(self, features: Tensor, rows: Tensors) -> tuple[ActionDistribution, Tensor]:
+        """`policy_and_values`, given the rows' action masks and the critic's own observations."""
+        policy, values = self.policy_and_values(features)
+        if self.privileged_critic:
+            values = self.privileged_critic(features, rows)
+        return self.choices.restrict(policy, *self._mask_in(rows)), values
 
     def _distribution(self, actor: Tensor) -> ActionDistribution:
         n = self.spaces.actions.n_continuous
@@ -123,18 +159,22 @@ class ActorCritic(BuiltInAgent):
     def act(
         self, observation: Tensors, state: Tensors, explore: bool
     ) -> tuple[Tensor, Tensors, Tensors]:
-        action, extras = self.choose(self.encoder(observation), explore)
+        features = self.encoder(observation)
+        action, extras = self.choose(features, explore, *self._mask_in(observation))
         return action, state, extras
 
-    def choose(self, features: Tensor, explore: bool) -> tuple[Tensor, Tensors]:
+    def choose(
+        self, features: Tensor, explore: bool, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensors]:
         """The actions for these features, and the extra columns to store with them."""
         numpy_actor = self._numpy_actor
         if explore and not self.rows_lag and numpy_actor and numpy_actor.supports(features):
-            return numpy_actor.sample(features, self.log_std), {}
+            return numpy_actor.sample(features, self.log_std, mask), {}
         if self._is_built_in and has_rows(features, _LARGE_BATCH):
             policy = self._distribution(self.networks.first(features).float())
         else:
             policy, _ = self.policy_and_values(features)
+        policy = self.choices.restrict(policy, mask)
         action = policy.sample(explore)
         # Without lag, the update has the policy that acted, and computes log-probabilities in bulk.
         return action, {"log_probs": policy.log_prob(action)} if self.rows_lag else {}
@@ -150,10 +190,12 @@ class ActorCritic(BuiltInAgent):
             metrics = self.improve(steps)
         share_buffers(self.encoder, self.ranks)
         # Last, so that the update normalized the observations as acting did.
-        if isinstance(self.encoder.vectors, Normalizer):
-            # A member's newest row, the one before its padding, is counted in the next rollout.
-            mask = self.ranks.join(batch["_mask"][1:].flatten()) if "_mask" in batch else None
-            self.encoder.vectors.observe(self.ranks.join(self.encoder.join_vectors(steps)), mask)
+        critic = self.privileged_critic
+        for encoder in (self.encoder, critic.encoder) if critic else (self.encoder,):
+            if isinstance(encoder.vectors, Normalizer):
+                # A member's newest row, the one before its padding, is counted in the next rollout.
+                mask = self.ranks.join(batch["_mask"][1:].flatten()) if "_mask" in batch else None
+                encoder.vectors.observe(self.ranks.join(encoder.join_vectors(steps)), mask)
         return metrics, {}
 
     def improve(self, steps: Tensors) -> Tensors:
@@ -168,8 +210,8 @@ class ActorCritic(BuiltInAgent):
         The added keys begin with an underscore, as no observation's does.
         """
         s, rewards = self.settings, rollout["rewards"]
-        rows = {key: rollout[key].flatten(0, 1) for key in (*self.spaces.observations, "actions")}
-        policy, rows["_values"] = self.policy_and_values(self.rollout_features(rollout))
+        rows = {key: rollout[key].flatten(0, 1) for key in (*self.spaces.columns, "actions")}
+        policy, rows["_values"] = self._for_rows(self.rollout_features(rollout), rows)
         values = rows["_values"].view(rewards.shape[:2])
         if self.rows_lag:
             rows["_log_probs"] = rollout["log_probs"].flatten()
@@ -187,12 +229,9 @@ class ActorCritic(BuiltInAgent):
         return steps | {"_returns": returns.flatten(), "_mask": mask.flatten().float()}
 
     def rollout_features(self, rollout: Tensors) -> Tensor:
-        """Encodes a rollout as `[rows, size]`, in pieces, as its images may not fit at once."""
+        """Encodes a rollout as `[rows, size]`."""
         rows = {key: rollout[key].flatten(0, 1) for key in self.spaces.observations}
-        if not list(self.encoder.parameters()):  # only vectors, and no layers to fill the memory
-            return self.encoder(rows)
-        indices = torch.arange(rollout["rewards"].numel(), device=rollout["rewards"].device)
-        return torch.cat([self.encoder(take(rows, piece)) for piece in indices.split(512)])
+        return encode_in_pieces(self.encoder, rows)
 
     def with_advantages(self, steps: Tensors) -> Tensors:
         """Adds `_advantages`, and the `_weights` of a masked mean along the last axis."""

@@ -12,6 +12,7 @@ from framework.agent import Agent, Tensors
 from framework.config.schedule import Schedule, ScheduledPositive, peak
 from framework.config.targets import Factory
 from framework.errors import FrameworkError
+from framework.spaces.observations import MASK
 
 from .nets.adam import Adam
 from .nets.optimizers import with_step_count
@@ -33,6 +34,10 @@ class BuiltInAgent(RenamedMethods, Agent):
     def new_optimizer(self, parameters: ParamsT, lr: float) -> torch.optim.Optimizer:
         """Makes each of the agent's optimizers. If a schedule sets the rate, `lr` is its peak."""
         return Adam(parameters, lr)
+
+    def _mask_in(self, rows: Tensors) -> tuple[Tensor, ...]:
+        """The action mask as arguments: one or none, as a user's override may have no place for it."""
+        return (rows[MASK],) if self.spaces.action_mask else ()
 
     def _optimizer_for(self, parameters: ParamsT, rate: float | Schedule) -> torch.optim.Optimizer:
         return with_step_count(self.new_optimizer(parameters, peak(rate)))

@@ -169,7 +169,7 @@ class PPO(ActorCritic):
     def loss(self, steps: Tensors, clip: Tensor, ent_coef: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and its terms: five of `[batch]`, the KL if it is used, and a user's own."""
         s, features = self.settings, self.minibatch_features(steps)
-        policy, values = self.policy_and_values(features)
+        policy, values = self._for_rows(features, steps)
         # An episode's last row holds no real action, and its ratio could overflow.
         log_ratio = (policy.log_prob(steps["actions"]) - steps["_log_probs"]) * steps["_mask"]
         objective = clipped_objective(log_ratio, steps["_advantages"], clip)

@@ -53,7 +53,7 @@ class RecurrentPPO(PPO):
     ) -> tuple[Tensor, Tensors, Tensors]:
         """Each row stores the memory from before its observation."""
         memory = self.cell(self.encoder(observation), state["memory"]).float()
-        action, extras = self.choose(memory, explore)
+        action, extras = self.choose(memory, explore, *self._mask_in(observation))
         return action, {"memory": memory}, extras | state
 
     def unroll_gru(self, encoded: Tensor, memory: Tensor, is_first: Tensor) -> Tensor:

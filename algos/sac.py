@@ -59,13 +59,33 @@ def _means(losses: Tensors, batch: Tensors, features: Tensor) -> Tensors:
 
 
 class Critic(nn.Module):
-    """The Q-functions and the encoder, which only their loss trains."""
+    """The Q-functions and the encoders, which only their loss trains.
 
-    def __init__(self, s: "SAC.Settings", encoder: Encoder, action_size: int) -> None:
+    The actor reads the features of `encoder`, and not those of `privileged`: `env.critic_keys`.
+    """
+
+    def __init__(
+        self,
+        s: "SAC.Settings",
+        encoder: Encoder,
+        action_size: int,
+        privileged: Encoder | None = None,
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
-        sizes = [encoder.size + action_size, *s.hidden_sizes, 1]
+        self.encoder, self.privileged = encoder, privileged
+        inputs = encoder.size + (privileged.size if privileged else 0) + action_size
+        sizes = [inputs, *s.hidden_sizes, 1]
         self.q = Ensemble(s.n_critics, sizes, s.activation, s.critic_dropout, s.critic_layer_norm)
+
+    def encode(self, batch: Tensors, prefix: str = "") -> Tensor:
+        """The actor's features, and after them the privileged ones."""
+        features = self.encoder(batch, prefix)
+        if self.privileged:
+            return torch.cat([features, self.privileged(batch, prefix)], -1)
+        return features
+
+    def for_actor(self, features: Tensor) -> Tensor:
+        return features[:, : self.encoder.size] if self.privileged else features
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
         return self.q(torch.cat([features, actions], -1)).squeeze(-1).float()
@@ -96,7 +116,7 @@ class SAC(BuiltInAgent):
 
     settings: Settings
     fixed_settings = ("activation",)
-    allows_graphs = True
+    allows_graphs = takes_critic_keys = True
     renamed_methods: ClassVar = {"follow_critic": "update_target"}
 
     def __init__(self, settings: Settings, spaces: Spaces) -> None:
@@ -116,7 +136,9 @@ class SAC(BuiltInAgent):
             gamma=s.gamma,
         )
         encoder = self._make_encoder(spaces.observations)
-        self.critic = Critic(s, encoder, actions.size)
+        hidden = spaces.critic_observations
+        privileged = Encoder(hidden, image_network=self.image_network) if hidden else None
+        self.critic = Critic(s, encoder, actions.size, privileged)
         self.target = copy.deepcopy(self.critic).requires_grad_(False)
         sizes = [encoder.size, *s.hidden_sizes, 2 * actions.size]
         self.actor = Ensemble(1, sizes, s.activation)
@@ -159,15 +181,16 @@ class SAC(BuiltInAgent):
 
     @capturable
     def learn(self, batch: Tensors, with_actor: bool) -> tuple[Tensors, Tensors]:
-        alpha, features = self.log_alpha.detach().exp(), self.critic.encoder(batch)
+        alpha, features = self.log_alpha.detach().exp(), self.critic.encode(batch)
         critic_loss, q_value, errors = self.critic_loss(batch, features, alpha)
-        extra = _means(self.extra_losses(batch, features), batch, features)
+        shared = self.critic.for_actor(features)
+        extra = _means(self.extra_losses(batch, shared), batch, shared)
         self.optimize(self.critic_optimizer, sum(extra.values(), critic_loss))
         metrics = {"loss/critic": critic_loss, "value/q": q_value} | logged(extra)
         if with_actor:
             actor_loss, entropy = self.actor_loss(features.detach(), alpha)
             alpha_loss = self.log_alpha * (entropy - self.scheduled_tensor(self.target_entropy))
-            extra = _means(self.extra_actor_losses(batch, features.detach()), batch, features)
+            extra = _means(self.extra_actor_losses(batch, shared.detach()), batch, shared)
             self.optimize(self.actor_optimizer, sum(extra.values(), actor_loss + alpha_loss))
             metrics |= {"loss/actor": actor_loss, "policy/entropy": entropy, "policy/alpha": alpha}
             metrics |= logged(extra)
@@ -196,14 +219,14 @@ class SAC(BuiltInAgent):
     @torch.no_grad()
     def q_target(self, batch: Tensors, alpha: Tensor) -> Tensor:
         action, log_prob = self.policy(self.critic.encoder(batch, "next_"))
-        q_values = self.target(self.target.encoder(batch, "next_"), action)
+        q_values = self.target(self.target.encode(batch, "next_"), action)
         value = soft_value(q_values, log_prob, alpha)
         return batch["rewards"][:, 0] + batch["_discounts"][:, 0] * value
 
     @compilable
     def actor_loss(self, features: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the policy's entropy."""
-        action, log_prob = self.policy(features)
+        action, log_prob = self.policy(self.critic.for_actor(features))
         value = soft_value(
             self.critic(features, action), log_prob, alpha, self.settings.actor_value
         )

@@ -126,3 +126,6 @@ class SACAE(SAC):
     def update_target(self) -> None:
         move_towards(self.target.q, self.critic.q, self.settings.tau)
         move_towards(self.target.encoder, self.critic.encoder, self.settings.encoder_tau)
+        slow, fast = self.target.privileged, self.critic.privileged
+        if slow and fast and fast.image_keys:  # or it has no weights
+            move_towards(slow, fast, self.settings.encoder_tau)

@@ -34,6 +34,7 @@ from .behaviour import Behaviour, Dream, Reward
 from .encoder_decoder import Decoder, make_encoder
 from .latents import Latents
 from .layers import mlp, to_autocast_dtype
+from .mask_head import MaskHead
 from .open_loop import open_loop_pictures
 from .rssm import RSSM, features_of
 from .unrolled import StepLayers
@@ -123,6 +124,8 @@ class Dreamer(BuiltInAgent):
         self.decoder = Decoder(shapes, s.recurrent_size, z_size, width, s.cnn_depth, s.blocks)
         self.reward = self.make_head(layers=1)
         self.continuation = mlp(self.feature_size, width, 1, 1)
+        mask = spaces.action_mask
+        self.mask_head = MaskHead(mask, self.feature_size, width) if mask else None
         self.behaviour = self.make_behaviour()
         self.optimizer = self.make_optimizer()
 
@@ -170,12 +173,12 @@ class Dreamer(BuiltInAgent):
         h = rssm.advance(state["h"], state["z"], rssm.from_action(state["action"]))
         posterior = rssm.posterior(h, rssm.from_embedding(self.encoder(observation)))
         z = rssm.latents.sample(posterior) if explore else rssm.latents.mode(posterior)
-        action = self.choose(features_of(h, z), explore)
+        action = self.choose(features_of(h, z), explore, *self._mask_in(observation))
         action[:, : self.spaces.actions.n_continuous].clamp_(-1, 1)
         return action, {"h": h, "z": z, "action": self.encode_action(action)}, self._stored(h, z)
 
-    def choose(self, features: Tensor, explore: bool) -> Tensor:
-        return self.behaviour.act(features, explore)
+    def choose(self, features: Tensor, explore: bool, *mask: Tensor) -> Tensor:
+        return self.behaviour.act(features, explore, *mask)
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
         s = self.settings
@@ -238,7 +241,7 @@ class Dreamer(BuiltInAgent):
     def world_model_losses(
         self, batch: Tensors, h: Tensor, z: Tensor, posterior: Tensor
     ) -> Tensors:
-        """The three prediction losses, and the dynamics and representation losses."""
+        """The prediction losses, and the dynamics and representation losses."""
         s, features, prior = self.settings, features_of(h, z), self.rssm.prior(h)
         kl, free_nats = self.rssm.latents.divergence, self.scheduled_tensor(s.free_nats)
         # The discount is part of the target, so imagination must not apply it again.
@@ -252,7 +255,7 @@ class Dreamer(BuiltInAgent):
             # With equal scales, these two have the gradient of one plain KL term.
             "dynamics": kl(posterior.detach(), prior).clamp(min=free_nats),
             "representation": kl(posterior, prior.detach()).clamp(min=free_nats),
-        }
+        } | (self.mask_head.losses(features, batch) if self.mask_head else {})
 
     def behaviour_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor
@@ -304,6 +307,8 @@ class Dreamer(BuiltInAgent):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The next features, and the encoded action with its log-probability and entropy."""
         policy, rssm = behaviour.policy(features.detach()), self.rssm
+        if self.mask_head:
+            policy = self.choices.restrict(policy, self.mask_head.sample(features))
         h, z = features.tensor_split([self.settings.recurrent_size], -1)
         with torch.set_grad_enabled(behaviour.through_dynamics):
             sample, n = policy.sample(), behaviour.n_continuous

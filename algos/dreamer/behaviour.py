@@ -70,9 +70,9 @@ class Behaviour(RenamedMethods, nn.Module):
         mean, std = self.gaussian(mean, spread)
         return ActionDistribution(mean, std.log(), log_probs)
 
-    def act(self, features: Tensor, explore: bool) -> Tensor:
-        """The action to take in the real environment."""
-        return self.policy(features).sample(explore)
+    def act(self, features: Tensor, explore: bool, mask: Tensor | None = None) -> Tensor:
+        """The action to take in the real environment, among those that `mask` allows."""
+        return self.choices.restrict(self.policy(features), mask).sample(explore)
 
     def gaussian(self, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and deviation that the actor's outputs stand for."""

@@ -88,10 +88,10 @@ class Plan2Explore(Dreamer):
     def task_shapes_model(self) -> bool:  # type: ignore[override]
         return not self.is_exploring  # exploration knows of no task
 
-    def choose(self, features: Tensor, explore: bool) -> Tensor:
+    def choose(self, features: Tensor, explore: bool, *mask: Tensor) -> Tensor:
         """The explorer acts while it explores, and in evaluation too if it alone learns."""
         explorer_acts = self.is_exploring and (explore or not self.settings.learn_task)
-        return (self.explorer if explorer_acts else self.behaviour).act(features, explore)
+        return (self.explorer if explorer_acts else self.behaviour).act(features, explore, *mask)
 
     def behaviour_losses(
         self, batch: Tensors, embeddings: Tensor, features: Tensor, loss_mask: Tensor

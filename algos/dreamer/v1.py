@@ -1,7 +1,7 @@
 """Dreamer: Hafner et al., "Dream to Control: Learning Behaviors by Latent Imagination", 2020."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -31,11 +31,13 @@ class BehaviourV1(Behaviour):
     def bound(self, values: Tensor) -> Tensor:
         return values.tanh()
 
-    def act(self, features: Tensor, explore: bool) -> Tensor:
+    def act(self, features: Tensor, explore: bool, mask: Tensor | None = None) -> Tensor:
         """Nothing keeps this actor random, so it explores by added noise."""
-        s, policy, n = self.settings, self.policy(features), self.n_continuous
+        s, n = self.settings, self.n_continuous
+        policy = self.choices.restrict(self.policy(features), mask)
         if explore and policy.log_probs is not None:
             uniform = self.choices.log_probs(torch.zeros_like(policy.log_probs).flatten(-2))
+            uniform = self.choices.restrict(replace(policy, log_probs=uniform), mask).log_probs
             assert uniform is not None
             share = self.scheduled_tensor(s.random_action_prob)
             probs = policy.log_probs.exp().lerp(uniform.exp(), share)

@@ -1,7 +1,7 @@
 """Distributions as plain tensor code, which costs far less a call than `torch.distributions`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from .kernels import has_rows, one_hot, pick
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _MANY_ROWS = 4096
+_NEVER = -1e9  # a logit; with infinity, the entropy would be NaN
 
 
 def sample_categorical(log_probs: Tensor) -> Tensor:
@@ -92,14 +93,17 @@ class Choices(nn.Module):
     """The discrete part of an action space, each choice padded to the same number of options."""
 
     padding: Tensor | None
+    places: Tensor
 
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.shape = len(actions.categories), max(actions.categories, default=0)
         self.n_logits = math.prod(self.shape)
         exists = torch.arange(self.shape[1]) < torch.tensor(actions.categories)[:, None]
-        padding = torch.where(exists, 0.0, -1e9) if len(set(actions.categories)) > 1 else None
+        padding = torch.where(exists, 0.0, _NEVER) if len(set(actions.categories)) > 1 else None
         self.register_buffer("padding", padding, persistent=False)
+        # Where an action mask, which has no padding, holds each logit's option.
+        self.register_buffer("places", exists.flatten().cumsum(0) - 1, persistent=False)
 
     def log_probs(self, logits: Tensor) -> Tensor | None:
         if not self.n_logits:
@@ -111,6 +115,14 @@ class Choices(nn.Module):
             # With the rows last, as they lie in memory, a CPU does many of them in one instruction.
             return logits.movedim(0, -1).log_softmax(1).movedim(-1, 0)
         return logits.log_softmax(-1)
+
+    def restrict(self, policy: ActionDistribution, mask: Tensor | None = None) -> ActionDistribution:
+        """The policy over the legal options alone, which a mask `[..., options]` marks."""
+        if mask is None or policy.log_probs is None:
+            return policy
+        is_legal = mask if self.padding is None else mask.index_select(-1, self.places)
+        logits = policy.log_probs.where(is_legal.view(*mask.shape[:-1], *self.shape), _NEVER)
+        return replace(policy, log_probs=logits.log_softmax(-1))
 
     def one_hot(self, choices: Tensor) -> Tensor:
         if not self.n_logits:

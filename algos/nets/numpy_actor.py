@@ -27,7 +27,7 @@ class NumpyActor:
         )
         return is_plain and features.shape[0] <= self._most_rows and not torch.is_grad_enabled()
 
-    def sample(self, features: Tensor, log_std: Tensor | None) -> Tensor:
+    def sample(self, features: Tensor, log_std: Tensor | None, mask: Tensor | None = None) -> Tensor:
         x, n, parts = features.numpy(), self._n_continuous, []
         for depth, layer in enumerate(self._layers):
             weight, bias = layer.weight.numpy()[0], layer.bias.numpy()[0]
@@ -37,6 +37,7 @@ class NumpyActor:
             # cached second one. So the noise comes from torch.
             parts.append(x[:, :n] + np.exp(log_std.numpy()) * torch.randn(len(x), n).numpy())
         if self._choices[0]:
-            logits = x[:, n:].reshape(-1, *self._choices)
+            logits = x[:, n:] if mask is None else np.where(mask.numpy(), x[:, n:], -np.inf)
+            logits = logits.reshape(-1, *self._choices)
             parts.append((logits + np.random.gumbel(size=logits.shape)).argmax(-1))
         return torch.from_numpy(np.concatenate(parts, -1, dtype=np.float32))

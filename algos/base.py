@@ -36,7 +36,7 @@ class BuiltInAgent(RenamedMethods, Agent):
         return Adam(parameters, lr)
 
     def _mask_in(self, rows: Tensors) -> tuple[Tensor, ...]:
-        """The action mask as arguments: one or none, as a user's override may have no place for it."""
+        """The action mask as one argument or none, as a user's override may not take one."""
         return (rows[MASK],) if self.spaces.action_mask else ()
 
     def _optimizer_for(self, parameters: ParamsT, rate: float | Schedule) -> torch.optim.Optimizer:

@@ -116,7 +116,9 @@ class Choices(nn.Module):
             return logits.movedim(0, -1).log_softmax(1).movedim(-1, 0)
         return logits.log_softmax(-1)
 
-    def restrict(self, policy: ActionDistribution, mask: Tensor | None = None) -> ActionDistribution:
+    def restrict(
+        self, policy: ActionDistribution, mask: Tensor | None = None
+    ) -> ActionDistribution:
         """The policy over the legal options alone, which a mask `[..., options]` marks."""
         if mask is None or policy.log_probs is None:
             return policy

@@ -27,7 +27,9 @@ class NumpyActor:
         )
         return is_plain and features.shape[0] <= self._most_rows and not torch.is_grad_enabled()
 
-    def sample(self, features: Tensor, log_std: Tensor | None, mask: Tensor | None = None) -> Tensor:
+    def sample(
+        self, features: Tensor, log_std: Tensor | None, mask: Tensor | None = None
+    ) -> Tensor:
         x, n, parts = features.numpy(), self._n_continuous, []
         for depth, layer in enumerate(self._layers):
             weight, bias = layer.weight.numpy()[0], layer.bias.numpy()[0]

@@ -2,5 +2,5 @@
 id: mjlab/Mjlab-Velocity-Flat-Unitree-Go1
 vector: True
 single_instance: True
-obs_keys: [actor] # the `critic` group holds what a real robot could not observe
+obs_keys: [actor] # a `critic` group is no real robot's to see; use it with env.critic_keys=[critic]
 action_bounds: [-1, 1] # its actions have none; widen these for a task that needs more

@@ -78,7 +78,9 @@ def with_masks(episodes: Iterable[Arrays], spaces: Spaces, source: str) -> Itera
         lacks_masks |= MASK not in rows
         yield {MASK: np.ones((len(rows["actions"]), *spaces.columns[MASK][0]), bool)} | rows
     if lacks_masks:
-        log.warning("%s gives no action masks, so every action counts as legal in its rows.", source)
+        log.warning(
+            "%s gives no action masks, so every action counts as legal in its rows.", source
+        )
 
 
 def with_clipped_actions(

@@ -28,7 +28,9 @@ class ActionMask:
 
     def __init__(self, key: str, observation_space: gym.Space[Any], actions: Actions) -> None:
         if not actions.categories:
-            raise ConfigError(f"'env.action_mask' is for discrete actions, and these are {actions}.")
+            raise ConfigError(
+                f"'env.action_mask' is for discrete actions, and these are {actions}."
+            )
         self.key, self.parts = key, parts_under(observation_space, key)
         self.size, self._actions = sum(actions.categories), actions
         self._choices = [slice(*ends) for ends in pairwise([0, *accumulate(actions.categories)])]

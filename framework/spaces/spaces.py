@@ -19,7 +19,7 @@ class Spaces:
     Attributes:
         observations: Each key's shape: `(features,)` for float32 vectors, and
             `(height, width, channels)` for uint8 images. Stacked frames share the last axis.
-        critic_observations: The same for `env.critic_keys`. Batches have these, and `act` gets none.
+        critic_observations: The same for `env.critic_keys`, which only batches have.
         actions: The layout of the flat action vector.
         action_mask: None, unless `env.action_mask` is set. Then `act` and batches get the column
             `action_mask`, bool `[..., sum(actions.categories)]`, and no choice is all false.

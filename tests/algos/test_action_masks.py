@@ -14,10 +14,11 @@ from framework.spaces.actions import Actions
 from tests import recording
 from tests.algos.batches import agent_of
 from tests.masked import Game, masked
-from tests.runs import ALGOS, TINY, changing, differences, halfway, metrics
+from tests.runs import TINY, changing, differences, halfway, metrics
 
-DISCRETE = [each for each in ALGOS if each.values[0] not in ("sac", "droq", "sac_ae")]
 slow = pytest.mark.slow
+OTHERS = [algo for algo in TINY if algo not in ("ppo", "sac", "droq", "sac_ae")]
+DISCRETE = ["ppo", *(pytest.param(algo, marks=slow) for algo in OTHERS)]
 
 
 def test_legal_options_share_all_the_probability_in_their_old_proportions():
@@ -74,7 +75,11 @@ def test_no_action_is_illegal_with_graphs_or_without_and_a_resume_is_exact(algo,
     "words",
     [
         masked(),  # PPO acts in NumPy
-        [*masked(where="observation", actions="mixed"), "algo.desired_kl=0.01", "algo.anneal_lr=False"],
+        [
+            *masked(where="observation", actions="mixed"),
+            "algo.desired_kl=0.01",
+            "algo.anneal_lr=False",
+        ],
         [*masked("games", mode="same_step"), "env.frame_stack=2"],
         [*masked("TensorGames"), "env.num_envs=512", "algo.per_rank_batch_size=4096"],
         pytest.param([*masked(), "actors.count=2"], marks=slow),

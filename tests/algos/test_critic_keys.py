@@ -36,7 +36,7 @@ def test_graphs_change_nothing_and_a_resume_is_exact(algo, monkeypatch):
 def test_the_policy_is_evaluated_loaded_and_exported_without_them(algo, factory):
     words = "env.frame_stack=2", "dry_run=True", "eval.episodes=2"
     run = framework.train([*TINY[algo], *lucky(factory), *words])
-    assert main(["eval", str(run), "episodes=2"]) == 0
+    assert main(["eval", str(run), "episodes=2", lucky(factory)[1]]) == 0
     policy = framework.load_policy(run)
     assert policy.observation_space == spaces.Dict(cue=Luck.observation_space["cue"])
     alone = policy.act_batch({"cue": CUE[None]}, [True])
@@ -45,9 +45,13 @@ def test_the_policy_is_evaluated_loaded_and_exported_without_them(algo, factory)
 
 
 def test_the_critics_own_vectors_are_normalized():
-    run = framework.train([*TINY["ppo"], *lucky(), "algo.normalize_observations=True", "dry_run=True"])
+    run = framework.train(
+        [*TINY["ppo"], *lucky(), "algo.normalize_observations=True", "dry_run=True"]
+    )
     weights = find_checkpoint(run).state()["agent"]
-    assert weights["privileged_critic.encoder.vectors.count"] == weights["encoder.vectors.count"] > 0
+    assert (
+        weights["privileged_critic.encoder.vectors.count"] == weights["encoder.vectors.count"] > 0
+    )
     assert weights["privileged_critic.encoder.vectors.mean"] != weights["encoder.vectors.mean"]
 
 

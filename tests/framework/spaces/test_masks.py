@@ -12,7 +12,7 @@ from framework.config.command import Command
 from framework.device import transfer
 from tests.masked import FIRST_LEGAL, FirstLegal, games, masked
 from tests.pairwise import pairwise
-from tests.runs import differences, halfway, metrics, rows
+from tests.runs import TINY, differences, halfway, metrics, rows
 from tests.simulators import MODES
 
 BOX, MIXED = spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([3, 2])
@@ -184,7 +184,7 @@ def test_an_export_of_the_buffer_keeps_the_masks_and_data_without_any_allows_all
 
 
 def test_a_resume_cannot_drop_the_mask(trained):
-    run = trained(*FIRST_LEGAL, *masked())
-    changed = "env.action_mask=null", "algo.total_steps=50"
+    run = trained(*TINY["ppo"], *masked(), "algo.total_steps=32")
+    changed = "env.action_mask=null", "algo.total_steps=64"
     with pytest.raises(FrameworkError, match=r"Cannot change env\.action_mask"):
         framework.train([f"checkpoint.resume_from={run}", *changed])

@@ -10,6 +10,9 @@ from framework.algos.dreamer import DreamerV3
 from framework.algos.ppo import PPO
 from framework.algos.sac import SAC
 
+FAMILIES = {"ppo": "PPO", "sac": "SAC", "dreamer_v3": "Dreamer"}
+NET = "algo.encoder._target_=tests.algos.own_code.Net"
+
 
 def joined(observation):
     parts = [x.flatten(1) / 255 if x.dtype == torch.uint8 else x for x in observation.values()]
@@ -44,6 +47,14 @@ def pretrained(like):
     return (torch.arange(like.numel()).view_as(like) % 7 / 64 + 0.125).to(like.dtype)
 
 
+def network_of(agent):
+    return getattr(agent, "critic", agent).encoder.network
+
+
+def is_pretrained(module):
+    return all(tensor.equal(pretrained(tensor)) for tensor in module.state_dict().values())
+
+
 class Plain(nn.Module):
     """It has no weights, and gives what `returns` says."""
 
@@ -54,7 +65,9 @@ class Plain(nn.Module):
 
     def forward(self, observation):
         x = joined(observation)
-        return {"features": x, "pair": (x, x), "grid": x[..., None], "whole": x.long()}[self.returns]
+        return {"features": x, "pair": (x, x), "grid": x[..., None], "whole": x.long()}[
+            self.returns
+        ]
 
 
 def make_net(shapes):
@@ -66,11 +79,10 @@ def make_nothing(shapes):
 
 
 class Penalty:
-    """A mixin with a scheduled loss on the features, and one that is a single number."""
+    """A mixin with a scheduled loss on the features."""
 
     def extra_losses(self, batch, features):
-        size = features.square().sum(-1)
-        return {"size": self.scheduled_tensor(self.settings.penalty) * size, "two": size.new_full((), 2)}
+        return {"size": self.scheduled_tensor(self.settings.penalty) * features.square().sum(-1)}
 
 
 class Decaying:

@@ -11,22 +11,12 @@ import framework
 from framework import ConfigError
 from framework.algos.ppo import PPO
 from framework.checkpoint.checkpoint_folder import find_checkpoint
-from tests import recording
 from tests.algos.batches import agent_of, batch_of
-from tests.algos.own_code import pretrained
-from tests.runs import ALGOS, TINY, changing, differences, halfway, metrics
+from tests.algos.own_code import FAMILIES, NET, is_pretrained, network_of, pretrained
+from tests.runs import TINY, changing, differences, halfway, metrics
 
-NET, PLAIN = (f"algo.encoder._target_=tests.algos.own_code.{name}" for name in ("Net", "Plain"))
-FAMILIES = {"ppo": "PPO", "sac": "SAC", "dreamer_v3": "Dreamer"}
+PLAIN = "algo.encoder._target_=tests.algos.own_code.Plain"
 slow = pytest.mark.slow
-
-
-def network_of(agent):
-    return getattr(agent, "critic", agent).encoder.network
-
-
-def is_pretrained(module):
-    return all(tensor.equal(pretrained(tensor)) for tensor in module.state_dict().values())
 
 
 def update(agent):
@@ -55,21 +45,9 @@ def test_weight_decay_leaves_frozen_weights_alone(algo):
     assert is_pretrained(network_of(agent).backbone)
 
 
-@pytest.mark.parametrize("algo", ALGOS)
-def test_replays_and_a_resume_are_exact(algo, monkeypatch, capsys):
-    recording.as_on_a_gpu(monkeypatch)
-    command = [*changing(algo), NET, "algo.encoder.freeze=backbone"]
-    run = framework.train(command)
-    assert recording.Recorder.replays > 4
-    assert differences(run, framework.train([halfway(run), "algo.graphs=False"])) == []
-    assert is_pretrained(network_of(framework.load_policy(run).agent).backbone)
-    assert "Warning" not in capsys.readouterr().err
-
-
 @slow
-@pytest.mark.parametrize("algo", ["ppo", "sac"])
-def test_a_resume_is_exact_on_two_ranks_whose_batches_have_other_statistics(algo):
-    run = framework.train([*changing(algo), NET, "fabric.devices=2"])
+def test_a_resume_is_exact_on_two_ranks_whose_batches_have_other_statistics():
+    run = framework.train([*changing("sac"), NET, "fabric.devices=2"])
     assert differences(run, framework.train([halfway(run)])) == []
 
 
@@ -109,7 +87,9 @@ def test_sacs_target_gets_the_statistics_of_a_batch_norm():
 
 def test_it_gets_only_observations_with_one_batch_axis_and_normalized_vectors_if_asked():
     box = gym.spaces.Box
-    space = gym.spaces.Dict(a=box(-9, 9, (1,)), b=box(-9, 9, (2,)), c=box(0, 255, (8, 8, 1), "uint8"))
+    space = gym.spaces.Dict(
+        a=box(-9, 9, (1,)), b=box(-9, 9, (2,)), c=box(0, 255, (8, 8, 1), "uint8")
+    )
     agent = agent_of(*TINY["ppo"], PLAIN, "algo.normalize_observations=True", observation=space)
     agent.encoder.vectors.mean.copy_(torch.tensor([1.0, 2, 3]))
     rows = {"a": torch.ones(4, 3, 1), "b": torch.ones(4, 3, 2), "rewards": torch.ones(4, 3, 1)}

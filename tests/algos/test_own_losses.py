@@ -1,4 +1,4 @@
-"""A subclass adds a loss term with `extra_losses`, and changes the optimizer with `new_optimizer`."""
+"""A subclass adds a loss term in `extra_losses`, and changes the optimizer in `new_optimizer`."""
 
 import pytest
 import torch
@@ -7,11 +7,10 @@ from torch import nn
 import framework
 from tests import recording
 from tests.algos.batches import agent_of, batch_of
-from tests.algos.own_code import Decaying
+from tests.algos.own_code import FAMILIES, NET, Decaying
 from tests.runs import TINY, changing, differences, halfway, metrics
 
-FAMILIES = {"ppo": "PPO", "sac": "SAC", "dreamer_v3": "Dreamer"}
-NET = "algo.encoder._target_=tests.algos.own_code.Net"
+RUNS = ["ppo", *(pytest.param(algo, marks=pytest.mark.slow) for algo in ("sac", "dreamer_v3"))]
 
 
 @pytest.mark.parametrize("algo", TINY)
@@ -32,7 +31,9 @@ def test_a_term_is_logged_and_trains_a_network_that_was_added_to_the_optimizer(a
 
 def test_sacs_actor_takes_terms_of_its_own_and_priorities_weigh_each_row():
     agent = agent_of(*TINY["sac"])
-    agent.extra_actor_losses = lambda batch, features: {"mine": 1e3 * agent.log_alpha + torch.arange(8)}
+    agent.extra_actor_losses = lambda batch, features: {
+        "mine": 1e3 * agent.log_alpha + torch.arange(8)
+    }
     weights = torch.tensor([0, 0, 0, 0, 0, 0, 0, 0.5])
     plain = agent_of(*TINY["sac"], "algo.target_entropy=99")
     agent.target_entropy = 99  # which by itself raises the temperature
@@ -60,14 +61,14 @@ def test_a_term_of_another_shape_is_refused(algo):
         agent.update(batch_of(agent))
 
 
-@pytest.mark.parametrize("algo", FAMILIES)
+@pytest.mark.parametrize("algo", RUNS)
 def test_a_scheduled_term_is_the_same_in_graphs(algo, monkeypatch, capsys):
     recording.as_on_a_gpu(monkeypatch)
     mine = f"algo._target_=tests.algos.own_code.Penalized{FAMILIES[algo]}"
     words = mine, NET, "algo.penalty={values:[1,0]}", "algo.graphs=True"
     run = framework.train([*changing(algo), *words])
     assert recording.Recorder.replays > 4
-    assert metrics(run)[-1]["loss/two"] == pytest.approx(2)
+    assert metrics(run)[-1]["loss/size"] < metrics(run)[0]["loss/size"] / 2
     assert differences(run, framework.train([halfway(run), "algo.graphs=False"])) == []
     assert "Warning" not in capsys.readouterr().err
 
@@ -82,7 +83,7 @@ def test_every_optimizer_is_the_users_and_counts_its_steps(algo):
     assert all(each.param_groups[0]["steps"] > 0 for each in optimizers)
 
 
-@pytest.mark.parametrize("algo", FAMILIES)
+@pytest.mark.parametrize("algo", RUNS)
 def test_a_users_optimizer_resumes_exactly(algo):
     mine = f"algo._target_=tests.algos.own_code.Decaying{FAMILIES[algo]}"
     run = framework.train([*changing(algo), mine, "algo.lr={values:[1e-3,0]}"])

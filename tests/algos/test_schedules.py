@@ -9,12 +9,18 @@ from framework import ConfigError, Schedule
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from tests import recording
 from tests.algos.batches import agent_of, batch_of
-from tests.runs import ALGOS, TINY, changing, differences, halfway, metrics
+from tests.algos.own_code import NET, is_pretrained, network_of
+from tests.runs import TINY, changing, differences, halfway, metrics
 
+slow = pytest.mark.slow
+_OTHERS = "a2c", "ppo_recurrent", "sac_ae", "dreamer_v3", "p2e_dv1"
 _PPO = "lr ent_coef vf_coef clip_coef"
 _DREAMER = "lr free_nats loss_scales.reward loss_scales.policy"
 _V1 = f"{_DREAMER} actor_lr critic_lr action_noise random_action_prob"
-_V2, _V3 = f"{_DREAMER} actor_lr critic_lr ent_coef", f"{_DREAMER} ent_coef loss_scales.replay_value"
+_V2, _V3 = (
+    f"{_DREAMER} actor_lr critic_lr ent_coef",
+    f"{_DREAMER} ent_coef loss_scales.replay_value",
+)
 KEYS = {
     "ppo": _PPO,
     "ppo_recurrent": _PPO,
@@ -35,7 +41,10 @@ def scheduling(algo, values):
     """All keys follow these values, and the rates follow them over 1024."""
     rates = [value / 1024 for value in values]
     each = {key: rates if key.endswith("lr") else values for key in KEYS[algo].split()}
-    return [f"algo.{key}={{values:{x}}}" if len(x) > 1 else f"algo.{key}={x[0]}" for key, x in each.items()]
+    return [
+        f"algo.{key}={{values:{x}}}" if len(x) > 1 else f"algo.{key}={x[0]}"
+        for key, x in each.items()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -70,14 +79,16 @@ def test_half_way_an_update_is_that_of_the_middle_values(algo):
     assert_close([weights[key] for key in tensors], [expected_weights[key] for key in tensors])
 
 
-@pytest.mark.parametrize("algo", ALGOS)
-def test_they_are_logged_and_graphs_and_a_resume_follow_them(algo, monkeypatch, capsys):
+@pytest.mark.parametrize("algo", ["ppo", "sac", *(pytest.param(a, marks=slow) for a in _OTHERS)])
+def test_graphs_and_a_resume_follow_them_and_keep_a_users_encoder_frozen(algo, monkeypatch, capsys):
     recording.as_on_a_gpu(monkeypatch)
-    run = framework.train([*changing(algo), *scheduling(algo, [1, 0.25])])
+    frozen = NET, "algo.encoder.freeze=backbone"
+    run = framework.train([*changing(algo), *scheduling(algo, [1, 0.25]), *frozen])
     assert recording.Recorder.replays > 4
     for key in KEYS[algo].split():
         assert metrics(run)[0][f"schedule/{key}"] > metrics(run)[-1][f"schedule/{key}"] > 0
     assert differences(run, framework.train([halfway(run), "algo.graphs=False"])) == []
+    assert is_pretrained(network_of(framework.load_policy(run).agent).backbone)
     assert "Warning" not in capsys.readouterr().err
 
 

@@ -164,7 +164,7 @@ class Agent(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Every move to another device comes through here."""
         self._schedules.values = fn(self._schedules.values)
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def optimize(
         self, optimizer: torch.optim.Optimizer, loss: Tensor, max_grad_norm: float | None = None

@@ -13,7 +13,7 @@ from sheeprl_buffers.core import locked
 from sheeprl_buffers.index import Index
 from sheeprl_buffers.interop.tensors import get_tensors
 from sheeprl_buffers.options import Options
-from sheeprl_buffers.pickling import Picklable
+from sheeprl_buffers.pickling import Picklable, adopt
 from sheeprl_buffers.sampling import SamplerSettings
 from sheeprl_buffers.snapshot import PendingSave, Saver, Share, open_snapshots
 from sheeprl_buffers.storing import Writer, edits, row_format, steps
@@ -66,35 +66,37 @@ class Buffer(Picklable, ABC):
     _options_class = Options  # its parameters are the options that every class takes
     _saved_as: str  # the built-in class that `load` gives back
     _writer_class: type[Writer]
-    _not_pickled = ("_row_writer", "_snapshot_saver")
+    _core_caches = ("_row_writer", "_snapshot_saver")
 
     def __init__(self, index: Index, seed: Seed, /, *settings: Any, **options: Any) -> None:
         checked = Options(index, self._file_per_env, *settings, **options)
         folder = checked.hdf5_dir or checked.memmap_dir
-        self._attach(self._core_class(index, checked, seed, folder, checked.fields))
+        adopt(self, self._core_class(index, checked, seed, folder, checked.fields))
+        if checked.fields:
+            self._buffer_core.check_columns(checked.fields)
 
     @property
     def buffer_size(self) -> int:
-        return self._core.index.size
+        return self._buffer_core.index.size
 
     @property
     def n_envs(self) -> int:
-        return self._core.n_envs
+        return self._buffer_core.n_envs
 
     @property
     def obs_keys(self) -> tuple[str, ...]:
-        return self._core.options.obs_keys
+        return self._buffer_core.options.obs_keys
 
     @property
     def sampler(self) -> SamplerSettings | None:
         """The `sampler` option: None if rows are drawn uniformly, with replacement."""
-        return self._core.options.sampler
+        return self._buffer_core.options.sampler
 
     @property
     @locked
     def n_stored(self) -> int:
         """Rows alive, over all environments, those of open episodes included."""
-        return self._core.index.n_stored
+        return self._buffer_core.index.n_stored
 
     @property
     def empty(self) -> bool | tuple[bool, ...]:
@@ -103,7 +105,7 @@ class Buffer(Picklable, ABC):
 
     @property
     def is_memmap(self) -> bool | tuple[bool, ...]:
-        return self._core.options.memmap
+        return self._buffer_core.options.memmap
 
     @property
     @abstractmethod
@@ -125,8 +127,8 @@ class Buffer(Picklable, ABC):
         """
         chosen = _envs if _envs is None or isinstance(_envs, Sized) else list(_envs)
         n_envs = self.n_envs if chosen is None else len(chosen)
-        values = self._core.storage.from_input(values, self._core.meta.types)
-        self._row_writer.add(steps.shape_steps(self._core, values, n_envs), chosen)
+        values = self._buffer_core.storage.from_input(values, self._buffer_core.meta.types)
+        self._row_writer.add(steps.shape_steps(self._buffer_core, values, n_envs), chosen)
 
     @locked
     def store_episode(
@@ -138,7 +140,7 @@ class Buffer(Picklable, ABC):
         `terminated`. An episode that is open in that environment is closed as truncated first.
         """
         row_format.store_episodes(self._row_writer, episodes, _env, values)
-        self._core.index.warn_of_skipped()
+        self._buffer_core.index.warn_of_skipped()
 
     @locked
     def add_transition(
@@ -165,7 +167,7 @@ class Buffer(Picklable, ABC):
         )
         if priorities is not None:
             self.update_priorities(starts, priorities)
-        self._core.index.warn_of_skipped()
+        self._buffer_core.index.warn_of_skipped()
 
     @locked
     def truncate_episodes(self, envs: Iterable[int] | None = None) -> None:
@@ -175,7 +177,7 @@ class Buffer(Picklable, ABC):
         that a restore into another layout cut off. Rows that end an episode already are left alone.
         """
         self._row_writer.truncate_episodes(envs)
-        self._core.index.warn_of_skipped()
+        self._buffer_core.index.warn_of_skipped()
 
     @locked
     def update(self, ids: ArrayLike, values: Mapping[str, ArrayLike]) -> None:
@@ -183,7 +185,7 @@ class Buffer(Picklable, ABC):
 
         Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
         """
-        edits.update(self._core, ids, values)
+        edits.update(self._buffer_core, ids, values)
 
     @locked
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
@@ -191,19 +193,19 @@ class Buffer(Picklable, ABC):
 
         Stale ids and -1 are dropped. Where an id comes twice, its last value wins.
         """
-        edits.update_priorities(self._core, ids, priorities)
+        edits.update_priorities(self._buffer_core, ids, priorities)
 
     @locked
     def clear(self) -> None:
         """Forget every row, and keep the columns and their files."""
-        self._core.clear()
+        self._buffer_core.clear()
 
     def close(self) -> None:
         """Free the rows, and remove the mapped files. Snapshots are not affected.
 
         Other processes that have a shared buffer keep its rows.
         """
-        self._core.close()
+        self._buffer_core.close()
 
     def __enter__(self) -> Self:
         return self
@@ -214,12 +216,13 @@ class Buffer(Picklable, ABC):
     @locked
     def get(self, ids: ArrayLike) -> Batch:
         """Copies of rows as `[*ids.shape, ...]`. The id -1 gives zeros, a stale one a KeyError."""
-        return reading.get(self._core, ids)
+        return reading.get(self._buffer_core, ids)
 
     @locked
     def get_all_rows(self) -> Batch:
         """Copies of the live rows as `[n_stored, ...]`: oldest first, env after env."""
-        return self._core.storage.read(self._core.index.slots(self._core.index.live_ids()))
+        core = self._buffer_core
+        return core.storage.read(core.index.slots(core.index.live_ids()))
 
     @locked
     def get_all_data(
@@ -232,19 +235,15 @@ class Buffer(Picklable, ABC):
 
         `fields` and `meta_fields` choose keys, by default all. A `device` gives tensors on it.
         """
-        batch = episodes.read_all_episodes(self._core, fields, meta_fields)
-        return (
-            self._core.storage.to_output(batch)
-            if device is None
-            else get_tensors(batch, None, device)
-        )
+        batch = episodes.read_all_episodes(core := self._buffer_core, fields, meta_fields)
+        return core.storage.to_output(batch) if device is None else get_tensors(batch, None, device)
 
     def iter_episodes(self, keys: Sequence[str] | None = None) -> Iterator[Batch]:
         """Every live row once, as stored, in `[rows, ...]` pieces: episodes, or parts of them.
 
         A piece ends with its episode, at a break or at the newest row. Do not add rows meanwhile.
         """
-        return episodes.iter_episodes(self._core, keys)
+        return episodes.iter_episodes(self._buffer_core, keys)
 
     @locked
     def sample_transitions(self, batch_size: int, n_step: int = 1, gamma: float = 0.99) -> Sample:
@@ -254,7 +253,7 @@ class Buffer(Picklable, ABC):
         `_ids`; and as float32 `[batch, 1]`, `rewards` (the discounted sum) and `_discounts`
         (`gamma ** steps taken`, 0 after termination).
         """
-        return transitions.sample_transitions(self._core, batch_size, n_step, gamma)
+        return transitions.sample_transitions(self._buffer_core, batch_size, n_step, gamma)
 
     @locked
     def sample_sequences(self, batch_size: int, length: int, online: bool = False) -> Sample:
@@ -264,7 +263,7 @@ class Buffer(Picklable, ABC):
         `[length, batch]`. On an `EpisodeBuffer` a short episode is padded with zero rows, whose
         mask is False and id -1.
         """
-        return windows.sample_sequences(self._core, batch_size, length, online)
+        return windows.sample_sequences(self._buffer_core, batch_size, length, online)
 
     @locked
     def sample_history(self, batch_size: int, length: int) -> Sample:
@@ -272,7 +271,7 @@ class Buffer(Picklable, ABC):
 
         Returns what `sample_sequences` does, with the drawn row last and any padding first.
         """
-        return windows.sample_history(self._core, batch_size, length)
+        return windows.sample_history(self._buffer_core, batch_size, length)
 
     @locked
     def sample_pairs(
@@ -285,7 +284,7 @@ class Buffer(Picklable, ABC):
         `k` stops at the episode's end. Returns `[batch, ...]` arrays: every column, its
         `future_<key>`, `_offsets` (`k`) and `_ids`.
         """
-        return windows.sample_pairs(self._core, batch_size, length, discount, cutoff)
+        return windows.sample_pairs(self._buffer_core, batch_size, length, discount, cutoff)
 
     @locked
     def sample_recent(self, length: int) -> Sample:
@@ -293,7 +292,7 @@ class Buffer(Picklable, ABC):
 
         Meta fields come for each row, since the rows may span several episodes.
         """
-        return windows.sample_recent(self._core, length)
+        return windows.sample_recent(self._buffer_core, length)
 
     @locked
     def sample_episodes(self, batch_size: int) -> Sample:
@@ -302,7 +301,7 @@ class Buffer(Picklable, ABC):
         Returns every column as `[batch, longest, ...]`, `_mask` and `_ids` as `[batch, longest]`,
         and `_lengths`. An episode's priority is its first row's.
         """
-        return episodes.sample_episodes(self._core, batch_size)
+        return episodes.sample_episodes(self._buffer_core, batch_size)
 
     @locked
     def dataset(
@@ -320,7 +319,7 @@ class Buffer(Picklable, ABC):
         """
         from sheeprl_buffers.interop.datasets import BufferDataset
 
-        return BufferDataset(self._core, by, fields, meta_fields, n_step, gamma)
+        return BufferDataset(self._buffer_core, by, fields, meta_fields, n_step, gamma)
 
     def dataloader(
         self, batch_size: int, *, shuffle: bool = False, drop_last: bool = False, **options: Any
@@ -335,7 +334,7 @@ class Buffer(Picklable, ABC):
         """Write `rows/<key>`, as `get_all_rows` gives them, to a file that h5py alone can read."""
         from sheeprl_buffers.interop import hdf5
 
-        hdf5.export_rows(self._core, path, compression)
+        hdf5.export_rows(self._buffer_core, path, compression)
 
     @locked
     def import_hdf5(self, path: PathLike) -> None:
@@ -347,7 +346,7 @@ class Buffer(Picklable, ABC):
         from sheeprl_buffers.interop import hdf5
 
         hdf5.import_rows(self._row_writer, path)
-        self._core.index.warn_of_skipped()
+        self._buffer_core.index.warn_of_skipped()
 
     @locked
     def save(
@@ -390,11 +389,11 @@ class Buffer(Picklable, ABC):
 
     @cached_property
     def _row_writer(self) -> Writer:
-        return self._writer_class(self._core)
+        return self._writer_class(self._buffer_core)
 
     @cached_property
     def _snapshot_saver(self) -> Saver:
-        return Saver(self._core)
+        return Saver(self._buffer_core)
 
     def _describe(self) -> dict[str, Any]:
         return {"class": self._saved_as}  # for `load`, beside the layout and the options

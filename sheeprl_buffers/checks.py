@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from sheeprl_buffers.aliases import Array, Batch, RowType
+from sheeprl_buffers.errors import MissingColumn
 from sheeprl_buffers.memmap import MemmapArray
 
 _WHOLE, _NUMBER = (int, np.integer), (int, float, np.number)  # a union would be built at each call
@@ -178,7 +179,7 @@ def row_types(steps: Batch) -> dict[str, RowType]:
 def require(types: Mapping[str, RowType], keys: Iterable[str], purpose: str) -> None:
     for key in keys:
         if key not in types:
-            raise KeyError(f"{purpose} needs a column {key!r}; the columns are {list(types)}.")
+            raise MissingColumn(f"{purpose} needs a column {key!r}; the columns are {list(types)}.")
 
 
 def require_scalars(types: Mapping[str, RowType], keys: Iterable[str], purpose: str) -> None:

@@ -1,5 +1,6 @@
 """The one owner of a buffer's state. Storing, sampling and saving all work through it."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
+from sheeprl_buffers import checks
 from sheeprl_buffers.aliases import Array, Batch, PathLike, RowType, RowTypes, Seed
 from sheeprl_buffers.index import EpisodeCounter, EpisodeIndex, Index, RingIndex
 from sheeprl_buffers.options import RANDOM_ROWS, Options
@@ -38,6 +40,7 @@ class Core:
     episode_counter: EpisodeCounter | None  # only a ring that keeps its rows in order has one
     shared: "SharedState | None"
     validating: bool  # whether samples come from the episodes that `validation` holds out
+    overrides: "Overrides | None" = None  # only for a buffer whose class has some
 
     def __init__(
         self, index: Index, options: Options, seed: Seed, folder: PathLike | None, types: RowTypes
@@ -51,6 +54,23 @@ class Core:
         self._make_tables()
         self.storage.create(types)
         self.commit()
+
+    @property
+    def obs_keys(self) -> tuple[str, ...]:
+        """The option, or what the buffer's class makes of it. So is `prioritize_ends`."""
+        keys = self.options.obs_keys
+        return tuple(self.overrides.get("obs_keys", keys)) if self.overrides else keys
+
+    @property
+    def prioritize_ends(self) -> bool:
+        is_on = self.options.prioritize_ends
+        return bool(self.overrides.get("prioritize_ends", is_on)) if self.overrides else is_on
+
+    def check_columns(self, types: Mapping[str, RowType]) -> None:
+        """Refuse columns that the options cannot work with."""
+        self.options.check_columns(types)
+        if self.options.frame_stack:
+            checks.require(types, self.obs_keys, "frame_stack, which stacks obs_keys,")
 
     def lock(self) -> AbstractContextManager[None]:
         """Keep the other processes of a shared buffer out, and see what they have done."""
@@ -198,20 +218,62 @@ class OneEnvCore(RingCore):
         return self.whole.index.only(self.env) if name == "index" else getattr(self.whole, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OneEnvCore, (self.whole, self.env)
+        return OneEnvCore, (self.whole, self.env), {"overrides": self.overrides}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def lock(self) -> AbstractContextManager[None]:
         return self.whole.lock()
 
 
-class CoreOwner:
-    """What the folders below `buffer` know of a buffer."""
+class Overrides:
+    """The options whose properties a user's subclass overrides. They may change at any time.
 
-    _core: Core
+    It does not keep the buffer alive. A dataset that outlives its buffer, or lives in another
+    process, gets the values that were read last.
+    """
+
+    def __init__(self, buffer: object, names: Iterable[str]) -> None:
+        self._buffer: weakref.ref[object] | None = weakref.ref(buffer)
+        self._names, self._last = tuple(names), dict[str, Any]()
+
+    def get(self, name: str, default: Any) -> Any:
+        buffer = self._buffer() if self._buffer else None
+        if buffer is not None and name in self._names:
+            self._last[name] = getattr(buffer, name)
+        return self._last.get(name, default)
+
+    def read_all(self) -> None:
+        for name in self._names:
+            self.get(name, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.read_all()
+        return vars(self) | {"_buffer": None}
+
+
+class CoreOwner:
+    """What the folders below `buffer` know of a buffer.
+
+    Subclasses that users write have attributes of their own, so ours have unlikely names.
+    """
+
+    _buffer_core: Core
+
+
+def attach(buffer: CoreOwner, core: Core) -> None:
+    """Give a buffer its core, which then follows the properties that a subclass overrides."""
+    buffer._buffer_core, names = core, []
+    for name in ("obs_keys", "prioritize_ends"):
+        owners = [cls for cls in type(buffer).__mro__ if name in vars(cls)]
+        if any(cls.__module__.startswith("sheeprl_buffers.") for cls in owners[1:]):
+            names.append(name)
+    core.overrides = Overrides(buffer, names) if names else None
 
 
 def core_of(data: object) -> Core | None:
-    return data._core if isinstance(data, CoreOwner) else None
+    return data._buffer_core if isinstance(data, CoreOwner) else None
 
 
 def locked(method: Method) -> Method:
@@ -219,9 +281,9 @@ def locked(method: Method) -> Method:
 
     @wraps(method)
     def call(self: CoreOwner, /, *arguments: Any, **options: Any) -> Any:
-        if self._core.shared is None:
+        if self._buffer_core.shared is None:
             return method(self, *arguments, **options)
-        with self._core.lock():
+        with self._buffer_core.lock():
             return method(self, *arguments, **options)
 
     return cast(Method, call)

@@ -12,7 +12,7 @@ from sheeprl_buffers.aliases import (
     TensorType,
 )
 from sheeprl_buffers.buffer import Buffer
-from sheeprl_buffers.core import OneEnvCore, RingCore, locked
+from sheeprl_buffers.core import CoreOwner, OneEnvCore, RingCore, attach, locked
 from sheeprl_buffers.interop.tensors import get_tensors
 from sheeprl_buffers.replay import ReplayBuffer, RingBuffer
 from sheeprl_buffers.storing import OneEnvWriter
@@ -61,7 +61,9 @@ class EnvIndependentReplayBuffer(RingBuffer):
     @property
     def buffer(self) -> tuple[ReplayBuffer, ...]:
         """A writable one-environment `buffer_cls` over each environment's rows."""
-        return tuple(_view_class(self._buffer_cls)(self._core, env) for env in range(self.n_envs))
+        return tuple(
+            _view_class(self._buffer_cls)(self._buffer_core, env) for env in range(self.n_envs)
+        )
 
     @property
     def position(self) -> tuple[int, ...]:
@@ -71,16 +73,16 @@ class EnvIndependentReplayBuffer(RingBuffer):
     @property
     @locked
     def full(self) -> tuple[bool, ...]:
-        return tuple((self._core.index.counts == self.buffer_size).tolist())
+        return tuple((self._buffer_core.index.counts == self.buffer_size).tolist())
 
     @property
     @locked
     def empty(self) -> tuple[bool, ...]:
-        return tuple((self._core.index.counts == 0).tolist())
+        return tuple((self._buffer_core.index.counts == 0).tolist())
 
     @property
     def is_memmap(self) -> tuple[bool, ...]:
-        return (self._core.options.memmap,) * self.n_envs
+        return (self._buffer_core.options.memmap,) * self.n_envs
 
     def add(
         self,
@@ -110,12 +112,13 @@ class EnvIndependentReplayBuffer(RingBuffer):
         return super()._describe() | {"sequential": self.batch_axis == 2}
 
 
-class _EnvView:
+class _EnvView(CoreOwner):
     """Mixed into `buffer_cls`: one environment of a ring, working on the ring's own parts."""
 
     def __init__(self, whole: RingCore, env: int) -> None:
-        self._core, self._env = OneEnvCore(whole, env), env
-        self._row_writer = OneEnvWriter(self._core)
+        core, self._env = OneEnvCore(whole, env), env
+        attach(self, core)
+        self._row_writer = OneEnvWriter(core)
 
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError(

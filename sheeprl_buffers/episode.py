@@ -15,7 +15,7 @@ from sheeprl_buffers.core import EpisodeCore
 from sheeprl_buffers.index import EpisodeIndex
 from sheeprl_buffers.interop.tensors import get_tensors
 from sheeprl_buffers.memmap import MemmapArray
-from sheeprl_buffers.storage import END_FLAGS
+from sheeprl_buffers.storage import END_FLAGS, Storage
 from sheeprl_buffers.storage.views import Columns, View
 from sheeprl_buffers.storing import EpisodeWriter
 
@@ -36,7 +36,7 @@ class EpisodeBuffer(Buffer):
 
     batch_axis = 2
     _saved_as = "EpisodeBuffer"
-    _core: EpisodeCore
+    _buffer_core: EpisodeCore
     _core_class, _writer_class = EpisodeCore, EpisodeWriter
 
     def __init__(
@@ -61,39 +61,38 @@ class EpisodeBuffer(Buffer):
     @property
     def buffer(self) -> list[dict[str, Array | MemmapArray]]:
         """The finished episodes, oldest first, as `[length, ...]` views valid until an add."""
-        return [
-            self._views(slot, length) for slot, length in self._core.index.finished().T.tolist()
-        ]
+        core = self._buffer_core
+        return [_views(core.storage, *place) for place in core.index.finished().T.tolist()]
 
     @property
     def prioritize_ends(self) -> bool:
-        return self._core.options.prioritize_ends
+        return self._buffer_core.options.prioritize_ends
 
     @prioritize_ends.setter
     def prioritize_ends(self, value: bool) -> None:
         if value:
-            self._core.options.refuse_conflicts("prioritize_ends")
-        self._core.options.prioritize_ends = bool(value)
+            self._buffer_core.options.refuse_conflicts("prioritize_ends")
+        self._buffer_core.options.prioritize_ends = bool(value)
 
     @property
     def minimum_episode_length(self) -> int:
-        return self._core.index.minimum
+        return self._buffer_core.index.minimum
 
     @property
     def n_episodes(self) -> int:
-        return self._core.index.n_finished
+        return self._buffer_core.index.n_finished
 
     @property
     def position(self) -> tuple[int, ...]:
         """For each environment, the step of its open episode that its next row will be."""
-        return tuple(self._core.index.open_lengths.tolist())
+        return tuple(self._buffer_core.index.open_lengths.tolist())
 
     @property
     def full(self) -> bool:
         return len(self) + self.minimum_episode_length > self.buffer_size
 
     def __len__(self) -> int:
-        return self._core.index.finished_rows
+        return self._buffer_core.index.finished_rows
 
     def add(
         self,
@@ -116,13 +115,13 @@ class EpisodeBuffer(Buffer):
         ...     buffer.get_all_data()["x"].tolist()
         [[1], [4]]
         """
-        if not self._core.options.validation:
+        if not self._buffer_core.options.validation:
             raise ValueError("validating() needs a buffer built with validation=<fraction>.")
-        before, self._core.validating = self._core.validating, True
+        before, self._buffer_core.validating = self._buffer_core.validating, True
         try:
             yield
         finally:
-            self._core.validating = before
+            self._buffer_core.validating = before
 
     def sample(
         self,
@@ -139,7 +138,9 @@ class EpisodeBuffer(Buffer):
         `sample_next_obs` adds `next_<key>` for `obs_keys`. `online` serves new windows first.
         """
         next_keys = self.obs_keys if sample_next_obs else None
-        return plain.sample(self._core, (n_samples, batch_size), sequence_length, next_keys, online)
+        return plain.sample(
+            self._buffer_core, (n_samples, batch_size), sequence_length, next_keys, online
+        )
 
     def sample_tensors(
         self,
@@ -162,24 +163,24 @@ class EpisodeBuffer(Buffer):
         """As on every class. An end flag in the newest row of an open episode finishes it."""
         super().update(ids, values)
         if values.keys() & END_FLAGS:
-            newest = self._core.index.newest(np.arange(self.n_envs))
+            newest = self._buffer_core.index.newest(np.arange(self.n_envs))
             envs = np.flatnonzero(newest >= 0)
-            for env in envs[self._core.ends_episode(newest[envs])].tolist():
+            for env in envs[self._buffer_core.ends_episode(newest[envs])].tolist():
                 self._row_writer.end_run(env)
-            self._core.index.warn_of_skipped()
-
-    def _views(self, slot: int, length: int) -> Columns:
-        storage = self._core.storage
-        views = {key: storage.view_slots(key, slot, length) for key in storage.types}
-
-        def assign(key: str, values: View) -> View:
-            if key not in views:  # the caller's own entry, as an episode cannot get a new column
-                return values
-            rows = checks.conform({key: checks.as_array(values)}, storage.types, (length,))
-            views[key][:] = rows[key]
-            return views[key]
-
-        return Columns(views, assign)
+            self._buffer_core.index.warn_of_skipped()
 
     def _describe(self) -> dict[str, Any]:
         return super()._describe() | {"prioritize_ends": self.prioritize_ends}
+
+
+def _views(storage: Storage, slot: int, length: int) -> Columns:
+    views = {key: storage.view_slots(key, slot, length) for key in storage.types}
+
+    def assign(key: str, values: View) -> View:
+        if key not in views:  # the caller's own entry, as an episode cannot get a new column
+            return values
+        rows = checks.conform({key: checks.as_array(values)}, storage.types, (length,))
+        views[key][:] = rows[key]
+        return views[key]
+
+    return Columns(views, assign)

@@ -8,6 +8,13 @@ class NotEnoughData(ValueError, RuntimeError):
     """
 
 
+class MissingColumn(KeyError, RuntimeError):
+    """A call needs a column that the buffer or the data lacks. The call changed nothing.
+
+    It is a `RuntimeError` too, because programs written for SheepRL catch that.
+    """
+
+
 class SnapshotError(Exception):
     """A snapshot is missing, damaged or past a limit. The message names the file."""
 

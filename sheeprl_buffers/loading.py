@@ -85,7 +85,7 @@ def _constructor(saved: Snapshot) -> Callable[..., Buffer]:
         build = partial(_class(saved), **_settings(saved))
         smallest = build(1, minimum_episode_length=1) if saved.index.by_episode else build(1)
         if saved.types:
-            smallest._core.options.check_columns(saved.types)
+            smallest._buffer_core.check_columns(saved.types)
     return partial(build, saved.index.size, n_envs=saved.index.n_envs)
 
 

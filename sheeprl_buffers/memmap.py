@@ -17,6 +17,7 @@ from sheeprl_buffers.aliases import Array, PathLike
 from sheeprl_buffers.system import reserve
 
 COPY_ON_WRITE = ("c", "copyonwrite")
+_READ_ONLY = ("r", "readonly")
 _MODES = ("r+", "w+", "readwrite", "write", *COPY_ON_WRITE)
 Wrapper = TypeVar("Wrapper", bound="MemmapArray")
 
@@ -25,8 +26,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     """A memory-mapped array that indexes and computes like a NumPy one.
 
     Without `filename` it lives in a temporary file that is deleted with it. A pickle or a copy
-    refers to the same file, and never owns or deletes it. `mode` is a writable one of `np.memmap`,
-    and `reset` zeroes a file that exists.
+    refers to the same file, and never owns or deletes it. `mode` is one of `np.memmap`'s: "r" and
+    "readonly" open a file that exists, and never change it. `reset` zeroes a file that exists.
 
     >>> array = MemmapArray((2, 3), dtype="float32")
     >>> array[0] = 1
@@ -45,10 +46,15 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         reset: bool = False,
         filename: PathLike | None = None,
     ) -> None:
-        check_mode(mode)
+        check_mode(mode, _READ_ONLY)
         dtype, shape = np.dtype(dtype), tuple(np.atleast_1d(shape).tolist())
         if dtype.hasobject or any(size < 0 for size in shape):
             raise ValueError(f"Cannot map an array of dtype {dtype} and shape {shape} to a file.")
+        n_bytes = math.prod(shape) * dtype.itemsize
+        if mode in _READ_ONLY:
+            self.filename = _readable(filename, n_bytes, reset)
+            self.shape, self.dtype, self.mode = shape, dtype, mode
+            return
         if filename is None:
             descriptor, filename = tempfile.mkstemp(suffix=".memmap")
             os.close(descriptor)
@@ -58,7 +64,7 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         self.filename, self._owner = Path(filename).resolve(), True
         self.shape, self.dtype, self.mode = shape, dtype, mode
         self.filename.parent.mkdir(parents=True, exist_ok=True)
-        reserve(self.filename, max(1, math.prod(shape) * dtype.itemsize))
+        reserve(self.filename, max(1, n_bytes))
         if reset or mode in ("w+", "write"):
             self.array[...] = 0
 
@@ -70,6 +76,8 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         place = _place(array)
         if place and filename is not None and Path(filename).resolve() == place[0]:
             return wrap_mapped(cls, np.asarray(array), *place, mode)
+        if mode in _READ_ONLY:
+            raise ValueError(f"With mode={mode!r}, nothing can be copied into a file.")
         new = cls(array.shape, array.dtype, mode, filename=filename)
         new[...] = array
         return new
@@ -78,7 +86,9 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
     def array(self) -> Array:
         """The `np.memmap`. Setting it copies values in, or refers to a mapped array's file."""
         if self._array is None:
-            mode: Any = "c" if self.mode in COPY_ON_WRITE else "r+"  # "w+" would empty the file
+            mode: Any = (
+                "r+" if self.mode in ("w+", "write") else self.mode
+            )  # or it would be emptied
             self._array = np.memmap(self.filename, self.dtype, mode, self._offset, self.shape)
         return self._array
 
@@ -130,9 +140,11 @@ class MemmapArray(np.lib.mixins.NDArrayOperatorsMixin):
         return f"MemmapArray(shape={self.shape}, dtype={self.dtype}, filename='{self.filename}')"
 
 
-def check_mode(mode: str) -> None:
-    if mode not in _MODES:
-        raise ValueError(f"The memmap mode must be a writable one of {_MODES}, got {mode!r}.")
+def check_mode(mode: str, others: tuple[str, ...] = ()) -> None:
+    """Refuse a mode that is neither writable nor among `others`."""
+    if mode not in (modes := _MODES + others):
+        which = "one" if others else "a writable one"
+        raise ValueError(f"The memmap mode must be {which} of {modes}, got {mode!r}.")
 
 
 def wrap_mapped(
@@ -142,7 +154,19 @@ def wrap_mapped(
     new = cls.__new__(cls)
     new.filename, new._offset, new._array = filename, offset, array.view(np.memmap)
     new.shape, new.dtype, new.mode = array.shape, array.dtype, mode
+    if mode in _READ_ONLY:
+        new._array.flags.writeable = False
     return new
+
+
+def _readable(filename: PathLike | None, n_bytes: int, reset: bool) -> Path:
+    """The file that a read-only array opens, which must hold all of it."""
+    if filename is None or reset:
+        raise ValueError("A read-only mode needs the `filename` of a file, and cannot `reset` it.")
+    path = Path(filename).resolve()
+    if (size := path.stat().st_size) < n_bytes:
+        raise ValueError(f"{path} has {size:,} bytes, and this shape and dtype need {n_bytes:,}.")
+    return path
 
 
 def _place(array: object) -> tuple[Path, int] | None:

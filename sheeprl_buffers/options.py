@@ -164,7 +164,6 @@ class Options:
             checks.require_scalars(types, END_FLAGS, EPISODES)
         if self.frame_stack:
             checks.require_scalars(types, ["is_first"], "frame_stack")
-            checks.require(types, self.obs_keys, "frame_stack, which stacks obs_keys,")
         if self.fields and self.fields != types:
             raise ValueError(f"The columns {types} are not the declared fields {self.fields}.")
         if both := types.keys() & self.meta_fields.keys():

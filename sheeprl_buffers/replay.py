@@ -19,7 +19,7 @@ from sheeprl_buffers.storing import RingWriter, edits
 class RingBuffer(Buffer):
     """What the three ring classes share."""
 
-    _core: RingCore
+    _buffer_core: RingCore
     _core_class, _writer_class = RingCore, RingWriter
 
     def __init__(
@@ -42,13 +42,13 @@ class RingBuffer(Buffer):
     @locked
     def n_episodes(self) -> int:
         """Live rows that end an episode."""
-        core = self._core
+        core = self._buffer_core
         if core.episode_counter and not any(map(core.storage.has_view, END_FLAGS)):
             return core.episode_counter.count(core.index, core.storage)
         return int(core.ends_episode(core.index.live_ids()).sum())
 
     def __len__(self) -> int:
-        return self._core.index.size
+        return self._buffer_core.index.size
 
     @locked
     def sample(
@@ -66,7 +66,7 @@ class RingBuffer(Buffer):
         `sample_next_obs` adds `next_<key>` from the following row: for `obs_keys`, or if sequential
         for every key. `online` serves new rows first. Samples are copies, whatever `clone` says.
         """
-        core, shape, sequential = self._core, (n_samples, batch_size), self.batch_axis == 2
+        core, shape, sequential = self._buffer_core, (n_samples, batch_size), self.batch_axis == 2
         if not sequential and sequence_length != 1:
             raise ValueError("sequence_length needs SequentialReplayBuffer, or `sample_sequences`.")
         any_row = not (sequential or sample_next_obs or online or core.options.frame_stack)
@@ -80,9 +80,9 @@ class RingBuffer(Buffer):
 
     @locked
     def _positions(self) -> list[int]:
-        if not self._core.index.in_order:
+        if not self._buffer_core.index.in_order:
             raise ValueError("With eviction='random' the next position is not known in advance.")
-        return list((self._core.index.heads % self._core.index.size).tolist())
+        return list((self._buffer_core.index.heads % self._buffer_core.index.size).tolist())
 
 
 class ReplayBuffer(RingBuffer):
@@ -111,7 +111,7 @@ class ReplayBuffer(RingBuffer):
             self[key] = column
             return self[key]
 
-        return Columns({key: self[key] for key in self._core.storage.types}, assign)
+        return Columns({key: self[key] for key in self._buffer_core.storage.types}, assign)
 
     @property
     def position(self) -> int:
@@ -156,19 +156,19 @@ class ReplayBuffer(RingBuffer):
     def __getitem__(self, key: str) -> Array | MemmapArray:
         """A writable `[buffer_size, n_envs, ...]` view. Later saves must re-read this column."""
         self._require_columns(key)
-        checks.require(self._core.storage.types, [key], "buffer[key]")
-        return self._core.storage.view(key, self._env)
+        checks.require(self._buffer_core.storage.types, [key], "buffer[key]")
+        return self._buffer_core.storage.view(key, self._env)
 
     @locked
     def __setitem__(self, key: str, value: Array | MemmapArray) -> None:
         """Set or create a column from a copy of `[buffer_size, n_envs, ...]` values."""
         self._require_columns(key)
-        edits.set_column(self._core, checks.as_steps({key: value}), self._env)
+        edits.set_column(self._buffer_core, checks.as_steps({key: value}), self._env)
 
     def _require_columns(self, key: str) -> None:
         checks.check_key(key)
-        self._core.storage.check_open()
-        if not self._core.storage.types:
+        self._buffer_core.storage.check_open()
+        if not self._buffer_core.storage.types:
             raise RuntimeError(f"There is no column {key!r} yet: columns appear at the first add.")
 
 

@@ -18,7 +18,7 @@ def draw(core: Core, request: Request) -> tuple[Array, Batch]:
     sampler = Sampler(None, core.storage, private_zeros) if core.validating else core.sampler
     if online and (core.validating or not options.allows_online):
         options.refuse_conflicts("online", "validating" * core.validating)
-    if options.prioritize_ends and not request.candidates:
+    if core.prioritize_ends and not request.candidates:
         assert isinstance(index, EpisodeIndex)
         request.candidates = starts_favouring_ends(index, request.span)
     begins = partial(index.begins, span=request.span, pad=request.pad)

@@ -9,6 +9,7 @@ from sheeprl_buffers.aliases import Array, Sample
 from sheeprl_buffers.batches.drawing import draw
 from sheeprl_buffers.batches.reading import check_prefix, read, read_later, unflatten
 from sheeprl_buffers.core import Core
+from sheeprl_buffers.errors import MissingColumn
 from sheeprl_buffers.index import EpisodeIndex
 from sheeprl_buffers.sampling import Request, rejection
 
@@ -42,8 +43,8 @@ def sample(
     storage.check_open()
     next_keys = [key for key in later or () if key in storage.types]
     if later is not None and storage.types and not next_keys:
-        raise KeyError(
-            f"sample_next_obs needs a column among obs_keys={core.options.obs_keys}, "
+        raise MissingColumn(
+            f"sample_next_obs needs a column among obs_keys={core.obs_keys}, "
             f"and the columns are {list(storage.types)}."
         )
     check_prefix(core, "next_", next_keys)
@@ -71,7 +72,7 @@ def _choose_episodes_first(core: Core, request: Request, length: int) -> None:
 
     def start_inside(firsts: Array) -> Array:
         last = index.remaining(firsts) - span
-        bound = last + 1 + length * core.options.prioritize_ends
+        bound = last + 1 + length * core.prioritize_ends
         return firsts + np.minimum(rejection.random_below(core.rng, bound, count), last)
 
     request.wanted = f"finished episode of {span} or more rows"

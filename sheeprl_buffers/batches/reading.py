@@ -37,7 +37,7 @@ def read(
     stacks = index.slots(neighbours.stack_ids(index, storage, ids, depth))
     batch: Sample = {}
     for key in keys:
-        slots = stacks if key in core.options.obs_keys else stacks[..., -1]
+        slots = stacks if key in core.obs_keys else stacks[..., -1]
         batch |= storage.gather(slots, [key], mask)
     return batch
 

@@ -14,10 +14,8 @@ from sheeprl_buffers.storage import END_FLAGS
 
 def sample_transitions(core: Core, batch_size: int, n_step: int, gamma: float) -> Sample:
     checks.check_positive(batch_size=batch_size)
-    obs_keys, filters = (
-        core.options.obs_keys,
-        transition_filters(core, "sample_transitions", n_step, gamma),
-    )
+    obs_keys = core.obs_keys
+    filters = transition_filters(core, "sample_transitions", n_step, gamma)
     checks.require(core.storage.types, ["actions"], "sample_transitions")
     ids, extras = draw(core, Request(batch_size, "transition", 2, filters, transitions=True))
     ends, targets = n_step_targets(core, ids, n_step, gamma)
@@ -30,7 +28,7 @@ def transition_filters(core: Core, method: str, n_step: int, gamma: float) -> li
     checks.check_positive(n_step=n_step)
     checks.check_fraction(gamma=gamma)
     require_row_format(core, method, "is_first", *END_FLAGS, "rewards")
-    index, storage, obs_keys = core.index, core.storage, core.options.obs_keys
+    index, storage, obs_keys = core.index, core.storage, core.obs_keys
     checks.require(storage.types, obs_keys, f"{method} with obs_keys={obs_keys}")
     check_prefix(core, "next_", obs_keys)
 

@@ -32,6 +32,8 @@ class BufferDataset(data.Dataset[Tensors]):
         gamma: float,
     ) -> None:
         self._core, self._n_step, self._gamma = core, n_step, gamma
+        if core.overrides:
+            core.overrides.read_all()  # while the buffer is alive
         self._keys = checks.as_keys(fields, core.storage.types, "fields")
         self._meta_keys = checks.as_keys(meta_fields, core.meta.types, "meta_fields")
         self._lengths: Array | None = None
@@ -94,5 +96,5 @@ class BufferDataset(data.Dataset[Tensors]):
             batch = reading.read(core, ids, self._keys) | {"_ids": ids}
         if self._n_step is not None:
             ends, targets = transitions.n_step_targets(core, ids, self._n_step, self._gamma)
-            batch |= reading.read_later(core, ends, core.options.obs_keys) | targets
+            batch |= reading.read_later(core, ends, core.obs_keys) | targets
         return core.storage.to_output(batch | core.read_meta(ids, self._meta_keys))

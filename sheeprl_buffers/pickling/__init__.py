@@ -3,6 +3,6 @@
 It works on a `Core`, and may import `interop` and whatever `core` does.
 """
 
-from sheeprl_buffers.pickling.base import Picklable
+from sheeprl_buffers.pickling.base import Picklable, adopt
 
-__all__ = ["Picklable"]
+__all__ = ["Picklable", "adopt"]

@@ -42,7 +42,7 @@ _SAME_OPTIONS = (
 
 
 def upgrade_released(attributes: dict[str, Any], file_per_env: bool) -> dict[str, Any]:
-    """The buffer's attributes as version 2 has them: a subclass's own, and `_core`."""
+    """The buffer's attributes as version 2 has them: a subclass's own, and `_buffer_core`."""
     old = dict(attributes)
     for unused in ("_ledger", "_ends", "_history", "_validating"):
         del old[unused]
@@ -82,7 +82,7 @@ def upgrade_released(attributes: dict[str, Any], file_per_env: bool) -> dict[str
         "types": types,
         "rows": rows,
     }
-    return old | {"_core": core}
+    return old | {"_buffer_core": core}
 
 
 def _ring_tables(index: Any) -> Batch:

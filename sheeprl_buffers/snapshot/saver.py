@@ -79,9 +79,8 @@ class Saver:
 
     def _copy_state(self, kind: dict[str, Any]) -> FrozenState:
         core, index, options = self.core, self.core.index, self.core.options
-        buffer = kind | {
-            key: getattr(options, key) for key in ("obs_keys", "frame_stack", "validation")
-        }
+        buffer = kind | {"obs_keys": core.obs_keys}
+        buffer |= {"frame_stack": options.frame_stack, "validation": options.validation}
         if options.sampler:
             buffer["sampler"] = settings_to_dict(options.sampler)
         settings = {
@@ -133,7 +132,7 @@ class Saver:
         core.storage.check_open()
         types = next((saved.types for saved in snapshots if saved.types), core.options.fields)
         if types:
-            core.options.check_columns(types)
+            core.check_columns(types)
         for saved in snapshots:
             if saved.types and saved.types != types:
                 raise ValueError(f"{saved.path} has the columns {saved.types}, the others {types}.")

@@ -65,8 +65,7 @@ def store_transition(
     checks.require(core.meta.types, meta, "add_transition, whose extras are meta fields,")
     envs = checks.as_envs(env_numbers, core.n_envs)
     before, after = (
-        seen if isinstance(seen, Mapping) else {core.options.obs_keys[0]: seen}
-        for seen in (obs, next_obs)
+        seen if isinstance(seen, Mapping) else {core.obs_keys[0]: seen} for seen in (obs, next_obs)
     )
     is_undecided = len(envs) == 1 and not core.storage.types
     with_axis = _with_env_axis(after, action, outcome["rewards"]) if is_undecided else ()

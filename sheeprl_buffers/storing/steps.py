@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sheeprl_buffers import checks
 from sheeprl_buffers.aliases import Array, Batch, RowTypes
 from sheeprl_buffers.core import Core
+from sheeprl_buffers.errors import MissingColumn
 from sheeprl_buffers.sampling import Prioritized
 
 
@@ -47,10 +48,10 @@ def check_steps(
     steps = checks.as_steps(data)
     if not types:
         types = checks.row_types({key: steps[key] for key in steps if key not in meta})
-        core.options.check_columns(types)
+        core.check_columns(types)
     needed = types | meta if begins or steps.keys() & meta.keys() else types
     if missing := [key for key in needed if key not in steps]:
-        raise KeyError(f"Missing {missing}: this buffer needs {list(needed)} together.")
+        raise MissingColumn(f"Missing {missing}: this buffer needs {list(needed)} together.")
     leading = len(next(iter(steps.values()))), n_envs
     steps = checks.conform(steps, needed, leading)
     if given is not None:

@@ -77,7 +77,9 @@ def test_a_copy_made_while_validating_trains_on_the_training_split():
 
 def test_rows_out_of_order_stay_refused_in_another_buffer():
     source = episodes_of(4, 2)
-    source._core.index.interleaved = True  # as writers that take turns inside an episode leave it
+    source._buffer_core.index.interleaved = (
+        True  # as writers that take turns inside an episode leave it
+    )
     source.save("saved")
     restored, added = (ReplayBuffer(9, obs_keys=["x"]) for _ in range(2))
     restored.restore("saved")

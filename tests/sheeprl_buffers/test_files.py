@@ -1,5 +1,6 @@
 """Mapped files: who owns them, and when they go."""
 
+import copy
 import errno
 import gc
 import os
@@ -186,3 +187,26 @@ def test_a_foreign_file_with_a_columns_name_is_not_replaced(tmp_path):
             buffer.add({"x": np.zeros((1, 1, 1))})
         assert buffer.n_stored == 0
     assert (tmp_path / "x.memmap").read_text() == "someone's data"
+
+
+@pytest.mark.parametrize("mode", ["r", "readonly"])
+def test_a_read_only_array_opens_a_file_and_never_changes_it(tmp_path, mode):
+    path = tmp_path / "array"
+    path.write_bytes(b"\1\2\3\4")
+    path.chmod(0o444)
+    array = MemmapArray(4, "uint8", mode, filename=path)
+    writable = MemmapArray.from_array(np.arange(1, 5))
+    same_file = MemmapArray.from_array(writable, mode, writable.filename)
+    for each in array, copy.copy(array), same_file:
+        assert (each.mode, each.tolist()) == (mode, [1, 2, 3, 4])
+        with pytest.raises(ValueError, match="read-only"):
+            each[0] = 9
+    writable[0] = 9
+    for message, options in [("has 4 bytes", {"dtype": "int32"}), ("reset", {"reset": True})]:
+        with pytest.raises(ValueError, match=message):
+            MemmapArray(4, mode=mode, filename=path, **options)
+    with pytest.raises(FileNotFoundError):
+        MemmapArray(4, mode=mode, filename=tmp_path / "none")
+    with pytest.raises(ValueError, match="writable"):
+        ReplayBuffer(4, memmap=True, memmap_dir=tmp_path, memmap_mode=mode)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"\1\2\3\4")

@@ -71,7 +71,7 @@ def test_live_storage_compresses_owns_its_folder_and_leaves_it_clean(compression
     frames = np.ones((2000, 1, 64, 64, 3), np.uint8)
     with make(EpisodeBuffer, 2000, hdf5_dir=tmp_path, compression=compression) as buffer:
         buffer.add(episodes(*[100] * 20) | {"rgb": frames})
-        buffer._core.storage._file.flush()
+        buffer._buffer_core.storage._file.flush()
         assert round((tmp_path / "columns.h5").stat().st_size / frames.nbytes) == share
         assert buffer.buffer[1]["tag"][:, 0].tolist() == list(range(100, 200))
         with pytest.raises(ValueError, match="in use"):

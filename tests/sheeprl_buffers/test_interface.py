@@ -310,3 +310,16 @@ def test_next_observations_of_no_column_are_an_error():
 
 def test_a_reversed_array_becomes_a_tensor():
     assert get_tensor(np.arange(3)[::-1]).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("caught", [KeyError, RuntimeError])
+def test_a_missing_column_is_caught_as_sheeprl_or_the_first_release_raised_it(caught):
+    ends = dict.fromkeys(("terminated", "truncated"), np.ones((2, 1, 1)))
+    for buffer in ReplayBuffer(4), EnvIndependentReplayBuffer(4), EpisodeBuffer(4, 1):
+        buffer.add(ends)
+        with pytest.raises(caught, match="obs_keys"):
+            buffer.sample(1, sample_next_obs=True)
+    for each in buffer, EpisodeBuffer(4, 1):  # with columns, and without
+        for key in ends:
+            with pytest.raises(caught, match="ated"):
+                each.add({key: ends[key]})

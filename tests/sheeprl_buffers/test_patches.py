@@ -130,7 +130,7 @@ def test_patches_reach_another_layout_and_the_count_of_episodes(cls, tmp_path, m
     buffer, reports = make(cls, 400), []
     buffer.add(episodes(*[10] * 40))
     buffer.save(tmp_path / "a")
-    ids = buffer._core.index.live_ids()[[9, 209, 309]]
+    ids = buffer._buffer_core.index.live_ids()[[9, 209, 309]]
     buffer.update(ids, {"terminated": np.zeros((3, 1), bool), "tag": -np.ones((3, 1), int)})
     buffer.save(tmp_path / "b")
     assert len(patches(tmp_path / "b")) == 2
@@ -148,7 +148,7 @@ def test_a_patch_does_not_outlive_its_rows(cls, tmp_path, monkeypatch):
     buffer = make(cls, 100)
     buffer.add(episodes(*[10] * 10))
     buffer.save(tmp_path)
-    buffer.update(buffer._core.index.live_ids()[5::10], {"tag": -np.ones((10, 1), int)})
+    buffer.update(buffer._buffer_core.index.live_ids()[5::10], {"tag": -np.ones((10, 1), int)})
     buffer.save(tmp_path)
     buffer.clear()
     for start in (1000, 2000):

@@ -52,7 +52,7 @@ def use(buffer, rng, steps):
     """Add steps, edit rows here and there, and sample."""
     for _ in range(steps):
         buffer.add(rows(rng.integers(10**6, size=(1, 2)), terminated=rng.random((1, 2)) < 0.1))
-    ids = rng.choice(buffer._core.index.live_ids(), 8)
+    ids = rng.choice(buffer._buffer_core.index.live_ids(), 8)
     buffer.update(ids, {"tag": rng.integers(10**6, size=(8, 1))})
     if isinstance(buffer.sampler, Prioritized):
         buffer.update_priorities(ids, rng.random(8) + 0.1)
@@ -92,14 +92,14 @@ def test_changes_before_and_during_the_write_reach_only_the_next_save(kind, max_
 def test_a_row_may_change_while_its_block_is_being_read(tmp_path, monkeypatch):
     buffer = make(ReplayBuffer, 10)
     buffer.add(episodes(10))
-    pending, read = buffer.begin_save(tmp_path), buffer._core.storage.read
+    pending, read = buffer.begin_save(tmp_path), buffer._buffer_core.storage.read
 
     def change_then_read(slots, keys):
-        monkeypatch.setattr(buffer._core.storage, "read", read)
+        monkeypatch.setattr(buffer._buffer_core.storage, "read", read)
         buffer.add(episodes(2, start=50))
         return read(slots, keys)
 
-    monkeypatch.setattr(buffer._core.storage, "read", change_then_read)
+    monkeypatch.setattr(buffer._buffer_core.storage, "read", change_then_read)
     pending.write()
     assert tags(load(tmp_path)) == list(range(10))
 
@@ -128,7 +128,7 @@ def test_rows_that_cannot_be_read_later_are_copied_or_written_at_once(kind, max_
     use(buffer, np.random.default_rng(0), 40)
     expected, pending = tags(buffer), buffer.begin_save(tmp_path / "a", max_bytes=max_bytes)
     assert is_written(tmp_path / "a") == (max_bytes == 100)
-    buffer._core.storage.read = Mock(
+    buffer._buffer_core.storage.read = Mock(
         side_effect=AssertionError("the writing thread read the storage")
     )
     pending.write()

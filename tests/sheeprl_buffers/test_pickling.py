@@ -47,7 +47,7 @@ def test_a_pickle_names_nothing_of_the_library_but_the_buffers_class(cls, option
 
 def test_a_later_version_is_refused():
     state = make(ReplayBuffer, 8).__getstate__()
-    state["_core"]["version"] += 1
+    state["_buffer_core"]["version"] += 1
     with pytest.raises(NewerFormatError, match=r"version 3.*up to 2"):
         ReplayBuffer.__new__(ReplayBuffer).__setstate__(state)
 

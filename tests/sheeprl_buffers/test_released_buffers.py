@@ -21,7 +21,7 @@ def build(cls):
 
 
 def edit(buffer, reward):
-    ids = buffer._core.index.live_ids()[[1, 4]]
+    ids = buffer._buffer_core.index.live_ids()[[1, 4]]
     buffer.update(ids, {"rewards": np.full((2, 1), reward, np.float32)})
     buffer.update_priorities(ids, [3.0, 7.0])
 

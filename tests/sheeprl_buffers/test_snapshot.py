@@ -314,9 +314,11 @@ def test_a_wrong_manifest_with_a_right_checksum_is_refused_or_loads_whole(cls, t
 @pytest.mark.parametrize("cls", [ReplayBuffer, EpisodeBuffer])
 def test_the_keys_and_tables_of_options_may_be_absent(cls, tmp_path, monkeypatch):
     buffer = filled(cls, 50)
-    state = {k: v for k, v in buffer._core.index.state().items() if k not in ("names", "tangled")}
+    state = {
+        k: v for k, v in buffer._buffer_core.index.state().items() if k not in ("names", "tangled")
+    }
     with monkeypatch.context() as patch:
-        patch.setattr(buffer._core.index, "state", lambda: state)
+        patch.setattr(buffer._buffer_core.index, "state", lambda: state)
         buffer.save(tmp_path)
     content = json.loads((tmp_path / manifest.FILE).read_text())
     del content["arrays"], content["layout"]["eviction"]

@@ -1,6 +1,7 @@
 """Reads the arguments of `python -m framework`, and hands them to the command that they name."""
 
 import difflib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from importlib.metadata import version
 from typing import Protocol
 
 from framework.cli import evaluate, export, inspect, plot, sweep, train
-from framework.config.files import GROUPS, ConfigFiles
-from framework.config.grammar import split_config_dir
+from framework.cli.flags import read_flags, refuse_conflicts
+from framework.config import sheeprl
+from framework.config.files import ConfigFiles
+from framework.config.grammar import GROUPS, split_file_flags
 from framework.errors import ConfigError, FrameworkError
 
 
@@ -44,11 +47,14 @@ Train reinforcement-learning agents in runs that can be killed and resumed.
 
 PATH is a run folder or one of its checkpoints; to plot, also a folder of runs.
 
---config-dir DIR  also look in DIR/exp, DIR/algo, DIR/env and DIR/buffer for your own files
--m, --multirun    run one job for each combination of the values that are listed
---cfg             print the config, with every key that you can override, and exit
---version         print the version
---help            print this
+--config-dir DIR    also look in DIR/exp, DIR/env and so on for your own files and groups
+--config-name NAME  start from your own primary config, NAME.yaml, in that folder or the current one
+-m, --multirun      run one job for each combination of the values that are listed
+--cfg               print the config, with every key that you can override, and exit
+--cfg job           the same, with its ${{references}}; add --resolve or --package KEY as in Hydra
+--info              print the files that the config is made of, and where they are searched for
+--version           print the version
+--help              print this
 
 Choices for each group:
 {groups}"""
@@ -67,9 +73,9 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    flags = {"--help", "-h", "--cfg", "--multirun", "-m"}.intersection(arguments)
-    words = [word for word in arguments if word not in flags]
-    if flags & {"--help", "-h"} or not arguments:
+    flags = read_flags(arguments)
+    words = flags.others
+    if "--help" in flags.given or not arguments:
         print(_help(words))
         return 0
     if words == ["--version"]:
@@ -77,27 +83,38 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     names = [name for name in COMMANDS if name[:1].isalpha()]
     if words and (name := words[0]) in names:
-        if flags:
-            raise ConfigError(f"{name} does not take {min(flags)}.")
+        if flags.given:
+            typed = next(word for word in arguments if word not in words)
+            raise ConfigError(f"{name} does not take {typed}.")
+        _refuse_checkpoint_path(words)
         if len(words) == 1:
             raise ConfigError(f"Name a run or a checkpoint: python -m framework {name} PATH")
         return COMMANDS[name].run(words[1:])
     _refuse_mistyped_command(words, names)
-    sweep_flags = flags & {"--multirun", "-m"}
-    command = COMMANDS["-m" if sweep_flags else ""]
-    return command.run([*(flags - sweep_flags), *words])
+    refuse_conflicts(flags)
+    return COMMANDS["-m" if "--multirun" in flags.given else ""].run(arguments)
+
+
+def _refuse_checkpoint_path(words: list[str]) -> None:
+    """Answers the way in which SheepRL's `sheeprl-eval` names a checkpoint."""
+    for word in words:
+        key, _, path = word.partition("=")
+        if key == "checkpoint_path" and not os.path.exists(word):  # noqa: PTH110
+            sheeprl.refuse_checkpoint(path)
+            raise ConfigError(sheeprl.explain_keys({key: path}))
 
 
 def _refuse_mistyped_command(words: list[str], names: list[str]) -> None:
-    for word in split_config_dir(words)[1]:
+    for word in split_file_flags(words)[1]:
         is_override = "=" in word or word.startswith("~")
         if not is_override and (close := difflib.get_close_matches(word, names, cutoff=0.55)):
             raise ConfigError(f"'{word}' is not of the form key=value. Did you mean '{close[0]}'?")
 
 
 def _help(words: list[str]) -> str:
-    files = ConfigFiles(split_config_dir(words)[0])
+    files = ConfigFiles(**split_file_flags(words)[0])
+    groups = [*GROUPS, *files.own_groups()]
     return _HELP.format(
         commands="\n".join(command.HELP for command in COMMANDS.values()),
-        groups="\n".join(f"  {group}: {', '.join(files.options(group))}" for group in GROUPS),
+        groups="\n".join(f"  {group}: {', '.join(files.options(group))}" for group in groups),
     )

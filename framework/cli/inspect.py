@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from framework.cli.console import explaining_read_errors, messages_on_stderr
+from framework.config import sheeprl
 from framework.config.nested import flatten
 from framework.config.options import InspectOptions, only_path, read_options
 from framework.errors import CheckpointError
@@ -51,7 +52,7 @@ def _inspect(path: Path, verify: bool) -> Report:
     saved = [path] if is_single else list_checkpoints(path / run_folder.CHECKPOINTS)
     saved = saved or list_checkpoints(path)
     is_run = not is_single and path.is_dir() and run_folder.holds_a_run(path)
-    if not (saved or is_run):
+    if not saved and (not is_run or sheeprl.explain_checkpoint(path)):
         raise nothing_saved(path)
     kind = "run" if is_run else "snapshot" if is_snapshot(path) else "checkpoint"
     report: Report = {"kind": kind, "path": str(path), "bytes": capacity.disk_use(path)}

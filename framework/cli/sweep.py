@@ -1,7 +1,10 @@
 """The `-m` command: trains one run for each combination of the values that are listed."""
 
+from typing import Any
+
+from framework.cli.flags import read_flags
+from framework.cli.printing import print_configs
 from framework.cli.spelling import check_spelling
-from framework.cli.train import print_configs
 from framework.config.command import Command
 from framework.config.grid import Grid
 
@@ -12,13 +15,15 @@ Sweep     python -m framework -m exp=ppo seed=0,1,2 algo.lr=1e-3,3e-4 run_dir=ru
 
 
 def run(arguments: list[str]) -> int:
-    grid = Grid([word for word in arguments if word != "--cfg"])
-    commands = [Command(grid.arguments(point)) for point in grid.points]
+    flags = read_flags(arguments)
+    grid = Grid(flags.others)
+    cache: dict[str, Any] = {}
+    commands = [Command(grid.arguments(point)).in_sweep(cache) for point in grid.points]
+    if flags.only_prints:
+        print_configs(commands, flags)
+        return 0
     for command in commands:
         check_spelling(command)
-    if "--cfg" in arguments:
-        print_configs(commands)
-        return 0
     from framework.cli.sweep_jobs import run_jobs
 
     return run_jobs(grid)

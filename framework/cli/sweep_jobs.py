@@ -5,6 +5,7 @@ import logging
 import shlex
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -60,11 +61,12 @@ def _plan(grid: Grid) -> list[tuple[Job, Start]]:
     on_slurm = grid.hydra_config.hydra.launcher._target_.endswith(".SlurmLauncher")
     plans: dict[Path, tuple[Job, Start]] = {}
     tried: list[Config] = []
+    cache: dict[str, Any] = {}
     for point in grid.points:
         name = shlex.join(f"{key}={value}" for key, value in point.items()) or "the only job"
         words = grid.arguments(point)
         try:
-            folder = run_folder.job_path(_config(Command(words)), point)
+            folder = run_folder.job_path(_config(Command(words).in_sweep(cache)), point)
             if folder in plans:
                 raise ConfigError(f"{plans[folder][0].name} already has the folder {folder}.")
             words.append(f"run_dir='{folder}'")

@@ -101,7 +101,7 @@ def host_launcher(exchange: str) -> None:
         importlib.import_module("submitit").Job.results = lambda job: [job.wait()]
     no_callbacks = cast(Any, Callback())  # the base class, whose hooks do nothing
     launcher = Plugins.instance().instantiate_launcher(
-        HydraContext(ConfigFiles(grid.config_dir).loader, no_callbacks),
+        HydraContext(ConfigFiles(**grid.file_flags).loader, no_callbacks),
         functools.partial(_supervise_job, plan, jobs, "submitit" in target),
         grid.hydra_config,
     )

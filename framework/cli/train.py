@@ -2,8 +2,8 @@
 
 import gc
 
-import yaml
-
+from framework.cli.flags import read_flags
+from framework.cli.printing import print_configs
 from framework.cli.spelling import check_spelling
 from framework.config.command import Command
 
@@ -17,23 +17,16 @@ Offline   python -m framework exp=sac buffer.load_from=PATH offline=True"""
 
 
 def run(arguments: list[str]) -> int:
-    overrides = [word for word in arguments if word != "--cfg"]
-    check_spelling(command := Command(overrides))
-    if "--cfg" in arguments:
-        print_configs([command])
+    flags = read_flags(arguments)
+    command = Command(flags.others)
+    if flags.only_prints:
+        print_configs([command], flags)
         return 0
+    check_spelling(command)
     gc.disable()  # spares a second of searching torch's modules, on loading and on exit
     from framework.training.train import train
 
     gc.freeze()
     gc.enable()
-    train(overrides)
+    train(flags.others)
     return 0
-
-
-def print_configs(commands: list[Command]) -> None:
-    """Prints each command's checked config as a YAML document."""
-    from framework.training.start import check_config
-
-    configs = [check_config(command.config()).to_dict() for command in commands]
-    print(yaml.safe_dump_all(configs, sort_keys=False))

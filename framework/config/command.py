@@ -2,16 +2,25 @@
 
 import copy
 import functools
-import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from framework.config import hydra_keys, sheeprl
 from framework.config.checks import build, convert
-from framework.config.files import GROUPS, ConfigFiles, check_groups
-from framework.config.grammar import SWEEP_HINT, TEXT_KEYS, parse_text, parse_value, split_config_dir
+from framework.config.files import ConfigFiles, check_groups
+from framework.config.grammar import (
+    GROUPS,
+    SWEEP_HINT,
+    TEXT_KEYS,
+    parse_text,
+    parse_value,
+    split_file_flags,
+)
 from framework.config.limits import Size
 from framework.config.mappings import Given, Overrides, as_words
-from framework.config.nested import assign, copy_key, keep_known, merge, path_to, remove
+from framework.config.nested import assign, copy_key, flatten, keep_known, merge, path_to, remove
 from framework.config.options import EvalOptions
+from framework.config.own_keys import is_referred_to, own_keys
 from framework.config.references import escape, resolve
 from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, find_targets, locate
@@ -25,6 +34,7 @@ _RESUME = "checkpoint.resume_from"
 _NO_SUCH_COMMAND = {
     "train": "Leave it out: training is the default.",
     "resume": "To resume, write checkpoint.resume_from=PATH.",
+    "agents": "--help lists the algorithms.",
 }
 
 
@@ -46,42 +56,25 @@ class Command:
 
     def __init__(self, arguments: Overrides) -> None:
         self.arguments = as_words(arguments)
-        config_dir, words = split_config_dir(self.arguments)
+        file_flags, words = split_file_flags(self.arguments)
+        self.files = ConfigFiles(**file_flags)
         self.choices: dict[str, str] = {}
         self.edits: dict[str, Any] = {}
         self._overrides: list[_Override] = []
         self._is_repeated = False
+        self._sweep_cache: dict[str, Any] | None = None
         for word in words:
-            name, equals, text = word.partition("=")
-            key = name.lstrip("+~")
-            if name.startswith("~"):
-                self._overrides.append(_Override(key, True, _parse(key, word) if equals else None))
-            elif not equals or name.startswith("-"):
-                hint = _NO_SUCH_COMMAND.get(word, "See --help.")
-                raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
-            elif key.startswith("choices"):
-                raise ConfigError(f"'{key}' only records a choice, such as buffer=episode.")
-            elif key.startswith(("hydra/", "hydra.")):
-                raise ConfigError(f"'{key}' is for sweeps. To run one, add -m.")
-            elif key in (*GROUPS, "env.id") and "," in text:
-                raise ConfigError(f"'{word}' names several values. {SWEEP_HINT}")
-            elif key in GROUPS:
-                self.choices[key] = text
-            else:
-                self.edits[key] = _parse(key, word)
-                self._add_edit(_Override(key, False, self.edits[key]))
+            self._read(word)
+        # As in Hydra, it is the overrides in order, and a name for a folder.
+        self._override_dirname = ",".join(
+            sorted(word for word in words if not word.lstrip("+~").startswith("hydra"))
+        )
         source = None if _RESUME in self.removals else self.edits.get(_RESUME)
         #: The run or checkpoint that it names to resume from.
         self.source: str | None = None if source == "auto" else source
-        self.files = ConfigFiles(config_dir)
+        sheeprl.refuse_checkpoint(self.source)
         for group, option in self.choices.items():
-            if not self.files.has(group, option):
-                options = self.files.options(group)
-                is_yml = option in options
-                hint = "Its file must end in .yaml." if is_yml else suggest(option, options)
-                if group == "env" and re.search(r"-v\d+$", option):
-                    hint = f"For a Gymnasium id, write env.id={option}."
-                raise ConfigError(f"There is no {group} named '{option}'. {hint}")
+            self.files.check_choice(group, option)
 
     @property
     def removals(self) -> list[str]:
@@ -97,14 +90,37 @@ class Command:
         again._is_repeated = True
         return again
 
+    def in_sweep(self, cache: dict[str, Any]) -> "Command":
+        """Returns this command as a job of the sweep whose jobs all share this `cache`.
+
+        Its `run_dir` is then the whole sweep's, which `hydra.sweep.dir` can name.
+        """
+        job = copy.copy(self)
+        job._sweep_cache = cache
+        return job
+
     def config(self, saved: dict[str, Any] | None = None) -> Config:
         """Builds the config of a new run or, given a checkpoint's config, of a resumed one."""
-        values = self._values_of_new_run() if saved is None else self._values_of_resumed_run(saved)
+        values = self.values(saved)
         if "_target_" not in convert(dict, values.get("algo", {}), "algo"):
             experiments = ", ".join(self.files.options("exp"))
             raise ConfigError(f"Choose an experiment with exp=NAME: {experiments}.")
-        self._choose_id_or_factory(values["env"])
-        return Config.from_dict(resolve(values))
+        only_referred_to = ["hydra", *self._own_keys_in_use(values)]
+        config = Config.from_dict(resolve(values, (), only_referred_to, self._sweep_cache))
+        for path in (config.checkpoint.init_from, config.buffer.load_from):
+            sheeprl.refuse_checkpoint(path)
+        return config
+
+    def values(self, saved: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Returns what `config` is made of: unchecked, with its references, and with `hydra`."""
+        values = self._values_of_new_run() if saved is None else self._values_of_resumed_run(saved)
+        self._choose_id_or_factory(values.get("env"))
+        job = {
+            "name": self.files.primary.stem if self.files.primary else "framework",
+            "config_name": self.files.primary.stem if self.files.primary else "config",
+            "override_dirname": self._override_dirname,
+        }
+        return hydra_keys.with_hydra(values, job, in_sweep=self._sweep_cache is not None)
 
     def named_code(self) -> list[Any]:
         """Lists the `env.id` and every `_target_` that the user names, here or in chosen files."""
@@ -123,10 +139,66 @@ class Command:
         for key in (*self.edits, *self.removals, *self.choices):
             is_about_env = key.split(".")[0] == "env" or key.endswith("._target_")
             if not is_about_env and key not in _EVAL_KEYS:
-                raise ConfigError(f"eval does not take '{key}'. {suggest(key, [*names, 'env.*'])}")
+                hint = sheeprl.explain_keys({key: None}) or suggest(key, [*names, "env.*"])
+                raise ConfigError(f"eval does not take '{key}'. {hint}")
         return options
 
-    def _choose_id_or_factory(self, env: dict[str, Any]) -> None:
+    def _read(self, word: str) -> None:
+        name, equals, text = word.partition("=")
+        name = sheeprl.our_name(name, text)
+        key = name.lstrip("+~")
+        is_own_group = self._names_own_group(key, text)
+        if name.startswith("~") and is_own_group:
+            self.choices[key] = "null"
+        elif name.startswith("~"):
+            self._overrides.append(_Override(key, True, _parse(key, word) if equals else None))
+        elif not equals or name.startswith("-"):
+            hint = _NO_SUCH_COMMAND.get(word, "See --help.")
+            raise ConfigError(f"'{word}' is not of the form key=value. {hint}")
+        elif key.startswith("choices"):
+            self._add_edit(_Override(key, False, _recorded_choices(key, word)))
+        elif hydra_keys.is_for_sweeps(key):
+            raise ConfigError(f"'{key}' is for sweeps. To run one, add -m.")
+        elif key == hydra_keys.RUN_DIR:  # unlike `run_dir`, it can hold references
+            self.edits["run_dir"] = word.value if isinstance(word, Given) else parse_text(text)
+            self._add_edit(_Override("run_dir", False, self.edits["run_dir"]))
+        elif (key in (*GROUPS, "env.id") or (is_own_group and text[:1] != "[")) and "," in text:
+            raise ConfigError(f"'{word}' names several values. {SWEEP_HINT}")
+        elif key in GROUPS or is_own_group:
+            is_name = isinstance(word, Given) and isinstance(word.value, str)
+            self.choices[key] = word.value if is_name else text  # type: ignore[attr-defined]
+        elif key not in hydra_keys.LOGGING_GROUPS:
+            value = self.edits[key] = _parse(key, word)
+            self._add_edit(_Override(key, False, escape(value) if key in TEXT_KEYS else value))
+
+    def _names_own_group(self, key: str, text: str) -> bool:
+        """A folder may happen to have a key's name, as `callbacks` has. Then its files decide."""
+        if text.startswith("{") or not self.files.is_own_group(key):
+            return False
+        is_key = key in self.files.own("config")
+        return not is_key or self.files.has(key, text.strip("[]").split(",")[0])
+
+    def _own_keys_in_use(self, values: dict[str, Any]) -> list[str]:
+        """Lists the user's own top-level keys that are referred to. Any other is a mistake."""
+        if not (own := own_keys(values)):
+            return []
+        # A saved config has no references left, so those of the files count.
+        referring = [
+            values,
+            self.files.compose(self.choices) if self._also_starts_the_run() else {},
+        ]
+        in_use = [key for key in own if is_referred_to(key, referring)]
+        for key in (key for key in own if key not in in_use and self.files.is_own_group(key)):
+            raise ConfigError(
+                f"Nothing reads the key '{key}', under which the files in {key}/ put their values. "
+                f"Refer to them as ${{{key}.KEY}}, or begin each file with: # @package _global_"
+            )
+        for key in (key for key in self.edits if key.partition(".")[0] in in_use):
+            if not is_referred_to(key, referring):
+                raise ConfigError(f"Nothing reads the key '{key}', and no ${{...}} refers to it.")
+        return in_use
+
+    def _choose_id_or_factory(self, env: Any) -> None:
         """An environment that the command names replaces the factory of a file or a checkpoint."""
         if not (isinstance(env, dict) and env.get("make")):
             return
@@ -172,9 +244,16 @@ class Command:
             self._apply_choices(values, choices, saved)
             self._apply_overrides(values, overrides)
             return values
-        changed = {group: new for group, new in choices.items() if new != values["choices"][group]}
+        recorded = values["choices"]
+        changed = {group: new for group, new in choices.items() if new != recorded.get(group)}
         self._apply_choices(values, changed, saved)
         new_run = self._values_of_new_run()
+        own = [key for key in own_keys(new_run) if is_referred_to(key, new_run)]
+        values |= {key: new_run[key] for key in own}
+        if any(each.key.partition(".")[0] in own for each in overrides):
+            for key, value in flatten(new_run).items():  # the saved config has them resolved
+                if any(is_referred_to(name, value) for name in own):
+                    copy_key(new_run, values, key)
         for each in overrides:
             copy_key(new_run, values, each.key)
         return values
@@ -185,7 +264,7 @@ class Command:
 
     def _also_starts_the_run(self) -> bool:
         """Whether the command has `resume_from=auto`, or its files say where to resume from."""
-        if _RESUME in self.edits or not self.choices:
+        if _RESUME in self.edits or not (self.choices or self.files.primary):
             return self.edits.get(_RESUME) == "auto"
         return bool(self.files.compose(self.choices)["checkpoint"].get("resume_from"))
 
@@ -193,9 +272,11 @@ class Command:
         self, values: dict[str, Any], choices: dict[str, str], saved: dict[str, Any] | None
     ) -> None:
         for group, option in choices.items():
-            if group != "exp":
+            if group in GROUPS[1:]:
                 values[group] = self._group_values(group, option, values, saved)
-            values["choices"][group] = option
+        for group in (group for group in choices if group not in GROUPS):
+            values |= merge(values, self._own_group_values(group, choices[group], saved))
+        values["choices"] |= choices
         if "buffer._target_" in self.edits:  # the options of the class that it replaces must go
             cls = locate(self.edits["buffer._target_"], "buffer._target_")
             known = {"_target_", *self.files.own("config")["buffer"], *constructor_arguments(cls)}
@@ -204,7 +285,7 @@ class Command:
     def _apply_overrides(self, values: dict[str, Any], overrides: list[_Override]) -> None:
         for key, removes, value in overrides:
             if not removes:
-                assign(values, key, escape(value) if key in TEXT_KEYS else value)
+                assign(values, key, value)
                 continue
             path = path_to(values, key)
             if value is not None and (found := resolve(values, path)) != value:
@@ -219,14 +300,35 @@ class Command:
         differs_from_saved = saved is not None and saved["choices"][group] != option
         winning = inherited if differs_from_saved else self.files.own(f"{group}/{option}")
         current, defining_key = values[group], _DEFINING_KEYS.get(group)
+        experiment = {name: self.choices[name] for name in self.choices if name not in GROUPS[1:]}
+        if group == "env" and current.get("id") == "???" and not inherited.keys() & {"id", "make"}:
+            winning["id"] = self.files.compose(experiment)["env"]["id"]  # as with `env=gym`
         if defining_key in inherited:
             winning[defining_key] = inherited[defining_key]
-            experiment = {name: self.choices[name] for name in self.choices if name == "exp"}
             replaced = (saved or self.files.compose(experiment))[group].get(defining_key)
             if replaced != inherited[defining_key]:
                 # Settings made for one class or environment must not reach another.
                 current = merge(keep_known(current, self.files.own("config")[group]), inherited)
         return merge(current, winning)
+
+    def _own_group_values(
+        self, group: str, option: str, saved: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """Returns what an option of the user's own group sets, over all files or a saved config."""
+        if saved is None:
+            with suppress(ConfigError):  # one that overrides groups has an experiment's place
+                return self.files.alone(group, option)
+            return {}
+        if saved["choices"].get(group) == option:
+            return {}
+        refusal = f"A resume cannot change to {group}={option}. Give the keys that it would change."
+        try:
+            values = self.files.alone(group, option)
+        except ConfigError:
+            raise ConfigError(refusal) from None
+        if not values or own_keys(values):  # the references to them are resolved in a saved config
+            raise ConfigError(refusal)
+        return values
 
 
 @functools.cache
@@ -240,3 +342,11 @@ def _parse(key: str, word: str) -> Any:
         return word.value
     text = word.partition("=")[2]
     return parse_text(text) if key in TEXT_KEYS else parse_value(key, text)
+
+
+def _recorded_choices(key: str, word: str) -> dict[str, str]:
+    """Reads the `choices` of a whole config, such as another run's. They only name the run."""
+    record = _parse(key, word) if key == "choices" else None
+    if not (isinstance(record, dict) and all(isinstance(v, str | None) for v in record.values())):
+        raise ConfigError(f"'{key}' only records a choice, such as buffer=episode.")
+    return {group: option for group, option in record.items() if option is not None}

@@ -1,15 +1,14 @@
 """Reads the config groups with Hydra: the user's files first, then the built-in ones."""
 
-import codecs
 import copy
 import os
-import reprlib
+import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
-from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
@@ -17,14 +16,14 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from framework.config import hydra_internals
+from framework.config import hydra_internals, sheeprl
 from framework.config.checks import convert
-from framework.config.limits import Size, read_yaml
+from framework.config.grammar import GROUPS
+from framework.config.limits import Size
+from framework.config.nested import merge
+from framework.config.sources import PrimaryFiles, UserFiles
 from framework.errors import ConfigError, suggest
 
-GROUPS = ("exp", "algo", "env", "buffer", "checkpoint", "fabric", "logger")
-# PyYAML lets Python's own errors through, as for `!!int x`.
-_YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, AttributeError, LookupError, ValueError)
 _BUILT_IN = "main"  # the provider of the files in `configs/`
 
 _Composition = tuple[dict[str, Any], dict[str, str | None]]  # the values, and each group's option
@@ -33,89 +32,89 @@ _Composition = tuple[dict[str, Any], dict[str, str | None]]  # the values, and e
 _built_in_compositions: dict[tuple[str | None, ...], _Composition] = {}
 
 
-class UserFiles(ConfigSource):
-    """The Hydra plugin that reads a `--config-dir`, whose files may come from any editor."""
-
-    @staticmethod
-    def scheme() -> str:
-        return "user"
-
-    # `os.path` says no where `Path` would raise, as for a name that is too long.
-    def is_group(self, config_path: str) -> bool:
-        return os.path.isdir(Path(self.path, config_path))  # noqa: PTH112
-
-    def is_config(self, config_path: str) -> bool:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        # A user's own top-level `config.yaml` must not replace ours.
-        return "/" in config_path and os.path.isfile(path)  # noqa: PTH113
-
-    def available(self) -> bool:
-        return self.is_group("")
-
-    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        names: list[str] = []
-        for path in Path(self.path, config_path).iterdir():
-            relative = Path(config_path, path.name).as_posix()
-            self._list_add_result(names, relative, path.name, results_filter)
-        return sorted(set(names))
-
-    def load_config(self, config_path: str) -> ConfigResult:
-        path = Path(self.path, self._normalize_file_name(config_path))
-        try:
-            data = read_yaml(path)
-            is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-            values = hydra_internals.parse_yaml(text)
-            if not isinstance(values, dict | None):
-                found = "a list" if isinstance(values, list) else reprlib.repr(values)
-                raise ConfigError(
-                    f"{path} must hold keys and values, such as seed: 1, not {found}."
-                )
-            Size(str(path)).add_all(values)
-            config, header = OmegaConf.create(values or {}), self._get_header_dict(text)
-        except ConfigError:
-            raise
-        except OSError as error:
-            raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-        except _YAML_ERRORS as error:
-            raise ConfigError(f"{path} is not valid YAML in UTF-8: {error}") from None
-        if config_path.startswith("exp/"):
-            header["package"] = header["package"] or "_global_"
-        return ConfigResult(self.provider, f"user://{self.path}", config, header)
-
-
 class ConfigFiles:
-    """The options of every config group. It leaves alone the Hydra of a script that calls us."""
+    """The options of every config group. It leaves alone the Hydra of a script that calls us.
 
-    def __init__(self, config_dir: str | None = None) -> None:
+    The arguments are Hydra's flags of the same names. In `choices`, a group of the user's own may
+    be written `group@package`, and its option `[a,b]` or `null`.
+    """
+
+    def __init__(
+        self,
+        config_dir: str | None = None,
+        config_name: str | None = None,
+        config_path: str | None = None,
+    ) -> None:
+        flags = {"--config-path": config_path, "--config-dir": config_dir}
+        folders = {flag: _folder(flag, name) for flag, name in flags.items() if name is not None}
+        #: The user's file that the config starts from, in place of our `config.yaml`.
+        self.primary = _find_primary(config_name, folders)
         search_path = {"hydra": "pkg://hydra.conf"}
-        if config_dir is not None:
-            if not Path(config_dir).is_dir():
-                raise ConfigError(f"--config-dir: there is no folder '{config_dir}'.")
-            search_path["user"] = f"user://{Path(config_dir).resolve()}"
+        if self.primary:
+            search_path["--config-name"] = f"primary://{self.primary}"
+        search_path |= {flag: f"user://{folder}" for flag, folder in folders.items()}
         search_path |= {_BUILT_IN: "pkg://framework.configs", "schema": "structured://"}
         setup_globals()
-        Plugins.instance().register(UserFiles)
+        for plugin in (UserFiles, PrimaryFiles):
+            Plugins.instance().register(plugin)
         self.loader = hydra_internals.make_loader(search_path)
-        self._has_user_files = config_dir is not None
+        self._has_user_files = bool(folders or self.primary)
+        self._root = self.primary.name if self.primary else "config"
 
     def options(self, group: str) -> list[str]:
         with warnings.catch_warnings(action="ignore"):  # Hydra warns on seeing a `.yml`
-            return self.loader.get_group_options(group)
+            return self.loader.get_group_options(group.partition("@")[0])
 
     def has(self, group: str, option: str) -> bool:
-        return bool(option) and self._source_of(f"{group}/{option}") is not None
+        return bool(option) and self._source_of(f"{group.partition('@')[0]}/{option}") is not None
+
+    def is_own_group(self, name: str) -> bool:
+        """Whether `name` is a folder of the user's config files, and none of our groups."""
+        group = name.partition("@")[0]
+        is_name = name not in GROUPS and re.fullmatch(r"[\w-]+(/[\w-]+)*(@[\w.]*)?", name)
+        sources = [each for each in self.loader.get_sources() if isinstance(each, UserFiles)]
+        return bool(is_name) and any(source.is_group(group) for source in sources)
+
+    def own_groups(self) -> list[str]:
+        """Lists the top-level ones that have an option."""
+        groups = filter(self.is_own_group, sorted(set(self.loader.list_groups(""))))
+        return [group for group in groups if group != "hydra" and self.options(group)]
+
+    def check_choice(self, group: str, choice: str) -> None:
+        """Refuses an option that the group lacks."""
+        for option in [choice] if group in GROUPS else _listed(choice):
+            if self.has(group, option):
+                continue
+            options = self.options(group)
+            hint = "Its file must end in .yaml." if option in options else suggest(option, options)
+            if group == "env" and re.search(r"-v\d+$", option):
+                hint = f"For a Gymnasium id, write env.id={option}."
+            hint = sheeprl.explain_option(group, option) or hint
+            raise ConfigError(f"There is no {group} named '{option}'. {hint}")
 
     def compose(self, choices: dict[str, str]) -> dict[str, Any]:
         """Returns the whole config for these options, with its references unresolved."""
-        overrides = [f"{group}='{name}'" for group, name in choices.items()]
-        config, taken = self._load("config", overrides)
+        config, taken = self._load(self._root, self._overrides(choices))
+        record = {group: taken.get(group) for group in GROUPS}
+        if self.primary:  # it may be a run's `config.yaml`
+            record |= convert(dict, config.pop("choices", {}), "choices")
+            config = merge(self.own("config"), config)
         if "choices" in config:
             raise ConfigError(
                 "'choices' only records the choices. A file makes them in 'defaults'."
             )
         check_groups(config)
-        return {"choices": {group: taken.get(group) for group in GROUPS}} | config
+        return {"choices": record} | config
+
+    def defaults_list(self, choices: dict[str, str]) -> Any:
+        """Returns Hydra's account of the files that `compose` merges."""
+        overrides = self._overrides(choices)
+        with self._explaining_errors():
+            return hydra_internals.list_defaults(self.loader, self._root, overrides)
+
+    def alone(self, group: str, option: str) -> dict[str, Any]:
+        """Returns the config that an option of a user's own group makes by itself."""
+        return self._load(None, [f"+{group}={_quoted(option)}"])[0] if _listed(option) else {}
 
     def inherited(self, group: str, option: str) -> dict[str, Any]:
         """Returns what an option sets, together with the files in its defaults list."""
@@ -124,6 +123,8 @@ class ConfigFiles:
     def own(self, name: str) -> dict[str, Any]:
         """Returns what one file, such as `buffer/episode`, sets by itself in its group."""
         source = self._source_of(name)
+        if name == "config":  # ours, even if the user has one
+            source = next(each for each in self.loader.get_sources() if each.provider == _BUILT_IN)
         assert source is not None
         result = source.load_config(name)
         values = _plain(result.config)
@@ -133,6 +134,21 @@ class ConfigFiles:
 
     def _source_of(self, name: str) -> ConfigSource | None:
         return next((each for each in self.loader.get_sources() if each.is_config(name)), None)
+
+    def _overrides(self, choices: dict[str, str]) -> list[str]:
+        """Writes choices in Hydra's grammar, with a `+` for a group that no file lists."""
+        overrides = [f"{group}='{name}'" for group, name in choices.items() if group in GROUPS]
+        for group in (group for group in choices if group not in GROUPS):
+            with self._explaining_errors():
+                found = hydra_internals.list_defaults(self.loader, self._root, overrides)
+            is_listed = group in found.overrides.known_choices or any(
+                each.config_path.startswith(f"{group}/") for each in found.defaults
+            )
+            if _listed(choices[group]):
+                overrides.append(f"{'' if is_listed else '+'}{group}={_quoted(choices[group])}")
+            elif is_listed:
+                overrides.append(f"~{group}")
+        return overrides
 
     def _load(self, root: str | None, overrides: list[str]) -> _Composition:
         """Composes the file `root`, or nothing, with the options that `overrides` choose."""
@@ -145,11 +161,20 @@ class ConfigFiles:
             size.add_all(_plain(file.config))
             providers.add(file.provider)
 
-        try:
+        with self._explaining_errors():
             config, choices = hydra_internals.compose(self.loader, root, overrides, count)
+        composition = _plain(config), choices
+        if providers == {_BUILT_IN}:
+            _built_in_compositions[key] = copy.deepcopy(composition)
+        return composition
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
         except MissingConfigException as error:
             group, _, name = (error.missing_cfg_file or "").rpartition("/")
-            hint = suggest(name, self.options(group))
+            hint = sheeprl.explain_option(group, name) or suggest(name, self.options(group))
             raise ConfigError(f"There is no config file '{group}/{name}.yaml'. {hint}") from None
         except ConfigError:
             raise
@@ -160,16 +185,46 @@ class ConfigFiles:
             ) from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             raise ConfigError(f"The config files do not compose: {error}") from None
-        composition = _plain(config), choices
-        if providers == {_BUILT_IN}:
-            _built_in_compositions[key] = copy.deepcopy(composition)
-        return composition
 
 
 def check_groups(values: dict[str, Any]) -> None:
     """Refuses a config in which a group, such as `algo`, is not a mapping."""
     for group in GROUPS[1:]:
         convert(dict, values.get(group), group)  # a bare `algo:` in a file makes it null
+
+
+def _folder(flag: str, name: str) -> Path:
+    if not os.path.isdir(name or "."):  # noqa: PTH112 - `Path` raises for a name that is too long
+        raise ConfigError(f"{flag}: there is no folder '{name}'.")
+    return Path(name).resolve()
+
+
+def _find_primary(name: str | None, folders: dict[str, Path]) -> Path | None:
+    """Looks in the folders that the flags name or, without any, in the current one."""
+    if name is None and "--config-path" not in folders:
+        return None
+    file = f"{'config' if name is None else name.removesuffix('.yaml')}.yaml"
+    places = list(folders.values()) or [Path.cwd()] * (file != "config.yaml")
+    for place in places:
+        if os.path.isfile(place / file):  # noqa: PTH113
+            return (place / file).parent.resolve() / Path(file).name
+    if file == "config.yaml":
+        return None
+    hint = suggest(name, [path.stem for place in places for path in place.glob("*.yaml")])
+    where = " or ".join(map(str, places))
+    raise ConfigError(f"--config-name: there is no file '{file}' in {where}. {hint}".strip())
+
+
+def _listed(choice: str) -> list[str]:
+    """The options in what is typed for a user's own group: one, `[a,b]` or `null`."""
+    if choice.startswith("[") and choice.endswith("]"):
+        return [name.strip() for name in choice[1:-1].split(",") if name.strip()]
+    return [] if choice == "null" else [choice]
+
+
+def _quoted(choice: str) -> str:
+    names = ",".join(f"'{name}'" for name in _listed(choice))
+    return f"[{names}]" if choice.startswith("[") else names
 
 
 def _plain(config: Any) -> dict[str, Any]:

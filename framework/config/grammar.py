@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from framework.config.limits import Size
 from framework.errors import ConfigError
 
+GROUPS = ("exp", "algo", "env", "buffer", "checkpoint", "fabric", "logger")
 SWEEP_HINT = "For a run with each, add -m."
 # Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
 PATH_KEYS = (
@@ -23,6 +24,11 @@ PATH_KEYS = (
     "video",
 )
 TEXT_KEYS = (*PATH_KEYS, "env.id")  # neither parsed nor interpolated
+_FILE_FLAGS = {
+    **dict.fromkeys(("--config-dir", "-cd"), "config_dir"),
+    **dict.fromkeys(("--config-path", "-cp"), "config_path"),
+    **dict.fromkeys(("--config-name", "-cn"), "config_name"),
+}
 
 
 def parse_text(text: str) -> str | None:
@@ -73,13 +79,13 @@ def write_value(value: Any) -> str:
     return value if is_word else QuotedString(value, Quote.single).with_quotes()
 
 
-def split_config_dir(arguments: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Returns the folder that `--config-dir` names, and the other arguments."""
-    config_dir, others, words = None, [], iter(arguments)
+def split_file_flags(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the arguments of `ConfigFiles`, from `--config-dir` and its like, and the others."""
+    flags, others, words = {}, [], iter(arguments)
     for word in words:
         name, equals, text = word.partition("=")
-        if name in ("--config-dir", "-cd"):
-            config_dir = text if equals else next(words, "")
+        if name in _FILE_FLAGS:
+            flags[_FILE_FLAGS[name]] = text if equals else next(words, "")
         else:
             others.append(word)
-    return config_dir, others
+    return flags, others

@@ -10,8 +10,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from framework.config.checks import refuse_unknown
-from framework.config.files import GROUPS, ConfigFiles
-from framework.config.grammar import PATH_KEYS, parse_override, split_config_dir
+from framework.config.files import ConfigFiles
+from framework.config.grammar import GROUPS, PATH_KEYS, parse_override, split_file_flags
+from framework.config.hydra_keys import RUN_DIR, SWEEP_DIR, is_for_sweeps
 from framework.config.limits import MAX_JOBS
 from framework.errors import ConfigError, suggest
 
@@ -35,15 +36,17 @@ class Grid:
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        self.config_dir, words = split_config_dir(arguments)
-        files = ConfigFiles(self.config_dir)
+        self.file_flags, words = split_file_flags(arguments)
+        files = ConfigFiles(**self.file_flags)
         for_hydra = []
-        self._fixed = [] if self.config_dir is None else [f"--config-dir={self.config_dir}"]
+        self._fixed = [f"--{flag.replace('_', '-')}={to}" for flag, to in self.file_flags.items()]
         axes: dict[str, list[str]] = {}
         for word in words:
             name, _, text = word.partition("=")
             key = name.lstrip("+")
-            if key.startswith(("hydra/", "hydra.")):
+            if key in (RUN_DIR, SWEEP_DIR):
+                self._fixed.append(f"{RUN_DIR}={text}")
+            elif is_for_sweeps(key):
                 for_hydra.append(word)
             elif (values := _swept_values(key, text, files)) is None:
                 self._fixed.append(word)
@@ -66,7 +69,7 @@ class Grid:
 
 def _swept_values(key: str, text: str, files: ConfigFiles) -> list[str] | None:
     """Lists each value as it would be typed for a single run, or None if `text` is no sweep."""
-    is_name = key in (*GROUPS, "env.id")
+    is_name = key in (*GROUPS, "env.id") or (files.is_own_group(key) and "[" not in text)
     if key in PATH_KEYS and not text.startswith("choice("):
         return None
     if is_name and "," in text and not set(text) & set("('\""):
@@ -108,7 +111,7 @@ def _launcher_config(words: list[str], files: ConfigFiles) -> DictConfig:
         else:
             raise ConfigError(
                 f"Nothing reads '{key}'. A sweep takes hydra/launcher and hydra.launcher.KEY, "
-                "and run_dir says where it writes."
+                "and run_dir or hydra.sweep.dir says where it writes."
             )
     try:
         known = files.loader.load_configuration(None, choices, RunMode.RUN).hydra.launcher

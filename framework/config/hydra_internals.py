@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.defaults_list import create_defaults_list
+from hydra._internal.defaults_list import DefaultsList, create_defaults_list
 from hydra.core.config_loader import ConfigLoader
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import AnyNode, DictConfig
@@ -48,14 +48,31 @@ def compose(
     any limit, and takes over twice as long, as it also composes Hydra's own config.
     """
     assert isinstance(loader, ConfigLoaderImpl)
-    repository: Any
-    parsed, repository = loader._parse_overrides_and_create_caching_repo(root, overrides)
-    counting = cast(Any, _CountingRepository(repository))
-    found = create_defaults_list(counting, root, parsed, prepend_hydra=False, skip_missing=False)
+    found, repository = _follow_defaults(loader, root, overrides, skip_missing=False)
     for included in found.defaults:
         check(repository.load_config(included.config_path))
     config = loader._compose_config_from_defaults_list(found.defaults, repository)
     return Composed(config, found.overrides.known_choices)
+
+
+def list_defaults(loader: ConfigLoader, root: str, overrides: list[str]) -> DefaultsList:
+    """Finds the files that `compose` would merge, passing over a group that has yet to be chosen.
+
+    `ConfigLoader.compute_defaults_list` would not do, for the reasons that `compose` gives.
+    """
+    return _follow_defaults(loader, root, overrides, skip_missing=True)[0]
+
+
+def _follow_defaults(
+    loader: ConfigLoader, root: str | None, overrides: list[str], skip_missing: bool
+) -> tuple[DefaultsList, Any]:
+    assert isinstance(loader, ConfigLoaderImpl)
+    parsed, repository = loader._parse_overrides_and_create_caching_repo(root, overrides)
+    counting = cast(Any, _CountingRepository(repository))
+    found = create_defaults_list(
+        counting, root, parsed, prepend_hydra=False, skip_missing=skip_missing
+    )
+    return found, repository
 
 
 class _CountingRepository:

@@ -4,14 +4,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from omegaconf import OmegaConf
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from framework.config.files import GROUPS
-from framework.config.grammar import TEXT_KEYS, write_text, write_value
+from framework.config.grammar import GROUPS, TEXT_KEYS, write_text, write_value
 from framework.config.limits import Size
+from framework.config.own_keys import is_referred_to, own_keys
 from framework.config.references import escape
 from framework.errors import ConfigError
 
@@ -32,6 +33,8 @@ def as_words(overrides: Overrides) -> list[str]:
     """Returns the command line that stands for these overrides."""
     if isinstance(overrides, str):
         raise ConfigError(f"Give the arguments as a list, such as {overrides.split()}, or a dict.")
+    if isinstance(overrides, DictConfig):
+        overrides = _from_script(overrides)
     if isinstance(overrides, Mapping):
         return [_word(name, value) for name, value in _entries(overrides)]
     if others := [word for word in overrides if not isinstance(word, str)]:
@@ -39,10 +42,24 @@ def as_words(overrides: Overrides) -> list[str]:
     return list(overrides)
 
 
+def _from_script(config: DictConfig) -> dict[Any, Any]:
+    """Returns what a run reads of a Hydra config: not the keys that others only refer to."""
+    unresolved = cast(dict[str, Any], OmegaConf.to_container(config))
+    others = [key for key in own_keys(unresolved) if is_referred_to(key, unresolved)]
+    if "runtime" in (unresolved.get("hydra") or ()):  # Hydra's own, from `return_hydra_config`
+        config = OmegaConf.masked_copy(config, [key for key in unresolved if key != "hydra"])
+    values = {key: value for key, value in _resolved(config).items() if key not in others}
+    is_whole = isinstance(values.get("algo"), dict) and "_target_" in values["algo"]
+    if is_whole and HydraConfig.initialized() and not values.keys() & {"choices", "exp"}:
+        taken = HydraConfig.get().runtime.choices  # they name the run's folder, and its curves
+        values["choices"] = {group: taken.get(group) for group in GROUPS}
+    return values
+
+
 def _entries(overrides: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     """Yields dotted keys. Mappings below a section stay whole, as their keys may be anything."""
     for name, value in _plain(overrides, "", Size("The config")).items():
-        is_section = isinstance(value, dict) and re.fullmatch(r"\+*\w+", str(name))
+        is_section = isinstance(value, dict) and re.fullmatch(r"(?!choices$)\+*\w+", str(name))
         entries = {f"{name}.{key}": value[key] for key in value} if is_section else {name: value}
         for key, item in entries.items():
             if not isinstance(key, str) or "=" in key:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from framework.config import sheeprl
 from framework.errors import ConfigError
 
 
@@ -84,7 +85,8 @@ def _refusing_missing(key: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise ConfigError(f"The config has no key '{key}'.") from None
+        message = sheeprl.explain_keys({key: None}) or f"The config has no key '{key}'."
+        raise ConfigError(message) from None
 
 
 def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Replaces each `${key}` in a config with what it refers to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
@@ -20,8 +20,17 @@ _COST_OF_A_REFERENCE = 40
 _CHARACTERS_PER_COST = MAX_TEXT // MAX_VALUES
 
 
-def resolve(values: dict[str, Any], path: Sequence[Any] = ()) -> Any:
-    """Returns a copy of `values`, or of their part at `path`, with every reference replaced."""
+def resolve(
+    values: dict[str, Any],
+    path: Sequence[Any] = (),
+    without: Collection[str] = (),
+    cache: dict[str, Any] | None = None,
+) -> Any:
+    """Returns a copy of `values`, or of their part at `path`, with every reference replaced.
+
+    The keys in `without` can be referred to, and are left out. Calls that share a `cache` get the
+    same time from `${now:...}`.
+    """
     Size("The config").add_all(values)
     spent = 0
 
@@ -45,9 +54,13 @@ def resolve(values: dict[str, Any], path: Sequence[Any] = ()) -> Any:
 
     try:
         config = OmegaConf.create(as_nodes(values, ""), flags={"no_deepcopy_set_nodes": True})
-        found = reduce(getitem, path, config)
-        if OmegaConf.is_config(found):
-            found = OmegaConf.to_container(found, resolve=True, throw_on_missing=True)
+        OmegaConf.get_cache(config).update(cache or {})
+        if path:
+            found = _plain(reduce(getitem, path, config))
+        else:
+            found = {key: _plain(config[key]) for key in values if key not in without}
+        if cache is not None:
+            cache.update(OmegaConf.get_cache(config))
     except (OmegaConfBaseException, OverflowError, RecursionError) as error:
         if spent > _BUDGET or not isinstance(error, OmegaConfBaseException):
             raise ConfigError(
@@ -57,6 +70,21 @@ def resolve(values: dict[str, Any], path: Sequence[Any] = ()) -> Any:
         raise ConfigError(f"'{error.full_key}' has no usable value. {reason}") from None
     Size("The config").add_all(found)
     return found
+
+
+def _plain(node: Any) -> Any:
+    if not OmegaConf.is_config(node):
+        return node
+    return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+
+
+def with_references(resolved: Any, values: Any) -> Any:
+    """Puts the references that `values` has back into what was resolved from them."""
+    if isinstance(resolved, dict) and isinstance(values, dict):
+        return {key: with_references(item, values.get(key)) for key, item in resolved.items()}
+    if isinstance(resolved, list) and isinstance(values, list) and len(resolved) == len(values):
+        return list(map(with_references, resolved, values))
+    return values if isinstance(values, str) and "${" in values else resolved
 
 
 def escape(value: Any) -> Any:

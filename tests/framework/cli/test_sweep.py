@@ -149,7 +149,7 @@ def test_folders_are_safe_distinct_and_stable():
         ("run_dir=", "'run_dir' is empty"),
         ("hydra/launcher=joblob", "Did you mean 'joblib'?"),
         ("hydra.launcher.n_jobs=2", "Nothing reads the key 'hydra.launcher.n_jobs'"),
-        ("hydra.sweep.dir=out", "run_dir says where"),
+        ("hydra.sweep.subdir=out", "hydra.sweep.dir says where"),
     ],
 )
 def test_a_mistake_in_any_job_starts_none(arguments, message, capsys, tmp_path):

@@ -94,6 +94,13 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return lines
 
 
+def has_reached(path: Path, stop_at: float | None) -> bool:
+    """Whether a run's last line has an evaluation that reaches its `eval.stop_at`."""
+    if stop_at is None or not (lines := read_metrics(path)):
+        return False
+    return "eval/return" in lines[-1] and lines[-1]["eval/return"] >= stop_at
+
+
 def note_origin(path: Path, checkpoint: Path) -> None:
     (path / ORIGIN).write_bytes(bytes(checkpoint.resolve()))
 

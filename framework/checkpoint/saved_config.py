@@ -71,7 +71,8 @@ def evaluated_config(checkpoint: Checkpoint, source: str | Path, command: Comman
 def as_evaluated(config: Config) -> Config:
     """The config with the evaluation's environment as `env`, and with nothing of training's."""
     evaluation, actors = replace(config.eval, env={}), replace(config.actors, count=0)
-    return replace(config, env=config.eval_env(), eval=evaluation, actors=actors, callbacks=[])
+    config = replace(config, callbacks=[], fabric=replace(config.fabric, callbacks=[]))
+    return replace(config, env=config.eval_env(), eval=evaluation, actors=actors)
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Change]:

@@ -124,7 +124,9 @@ class ActorFeed:
 
     def ask_envs(self, request: Request) -> list[Any]:
         answers = self._pause(Pause(request=request))
-        self._raise_failure()
+        if failure := self._failure():
+            self._has_raised = True
+            raise failure
         return [answer for of_actor in answers for answer in of_actor]
 
     def state_dict(self) -> dict[str, Any]:

@@ -73,7 +73,9 @@ class WithDefinitions:
             if module in ("", _MAIN) and env_id in gym.registry:
                 spec = specs[env_id] = gym.registry[env_id]
                 entry_points = spec.entry_point, spec.vector_entry_point
-                targets += [each.replace(":", ".") for each in entry_points if isinstance(each, str)]
+                targets += [
+                    each.replace(":", ".") for each in entry_points if isinstance(each, str)
+                ]
         main = vars(sys.modules[_MAIN])
         objects = {name: main[name] for name in list(main) if f"{_MAIN}.{name}" in targets}
         try:

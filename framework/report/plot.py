@@ -35,7 +35,8 @@ class Run(NamedTuple):
 
     @property
     def is_finished(self) -> bool:
-        return self.lines[-1]["step"] >= self.settings.get("algo.total_steps", 0)
+        is_at_end = self.lines[-1]["step"] >= self.settings.get("algo.total_steps", 0)
+        return is_at_end or run_folder.has_reached(self.folder, self.settings.get("eval.stop_at"))
 
 
 def plot(paths: Sequence[Path], options: PlotOptions) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 from framework.envs.requests import Request
 from framework.envs.watchdog import HangError
-from framework.errors import FrameworkError
+from framework.errors import ActorError, FrameworkError
 from framework.report.metrics import MetricsLog
 from framework.state import plain
 from framework.training.run import Run
@@ -40,7 +40,7 @@ class LiveEnvs:
         plain.encode([*request.args, request.kwargs], f"the arguments for {request.name}")
         try:
             return self._run.feed.ask_envs(copy.deepcopy(request))
-        except HangError as error:
+        except (ActorError, HangError) as error:
             if self._run.ranks.count == 1:
                 raise
             raise FrameworkError(str(error)) from None  # the others would not join in a last save

@@ -5,6 +5,7 @@ import shlex
 
 from rich.filesize import decimal
 
+from framework.checkpoint.run_folder import has_reached
 from framework.checkpoint.saved_config import as_evaluated
 from framework.checkpoint.trust import trusting_overrides
 from framework.config.nested import flatten
@@ -39,6 +40,8 @@ def next_commands(run: Run) -> str:
         resume.append("dry_run=False")
     elif run.step >= run.agent.settings.total_steps:
         resume.append(f"algo.total_steps={2 * run.agent.settings.total_steps}")
+    if has_reached(run.folder, run.config.eval.stop_at):
+        resume.append("eval.stop_at=null")
     given = ", env=..." * (run.config.env.id == FROM_PYTHON)
     if given := given + ", callbacks=..." * bool(run.callbacks.given):
         calls = {"Resume": f"train({resume}{given})", "Load": f"load_run({path!r})"}

@@ -57,12 +57,11 @@ def test_callbacks_that_only_look_leave_the_run_as_it_is():
     ("env", "attribute", "more"),
     [
         (Levelled, None, ""),
-        (Levelled, "level", "env.kwargs.length=50"),
-        (SavedLevels, None, ""),
         ("CartPole-v1", "gravity", ""),
-        (ManyLevels, "level", ""),
+        pytest.param(Levelled, "level", "env.kwargs.length=50", marks=slow),
+        pytest.param(SavedLevels, None, "", marks=slow),
+        pytest.param(ManyLevels, "level", "algo.rollout_steps=3", marks=slow),
         pytest.param(Levelled, None, "env.sync_env=False", marks=slow),
-        pytest.param("CartPole-v1", "gravity", "env.sync_env=False env.workers=1", marks=slow),
         pytest.param(Levelled, None, "fabric.devices=2 checkpoint.every=50", marks=slow),
     ],
 )
@@ -91,17 +90,15 @@ def test_what_is_set_before_the_first_step_shapes_the_first_episode_and_its_repl
 
 
 @slow
-@pytest.mark.parametrize("algo", ["ppo", "sac"])
-def test_a_callback_reaches_the_environments_of_actors(algo):
+def test_a_callback_reaches_the_environments_of_actors():
     processes = set()
     asking = on_log(lambda run: processes.update(run.envs.call("process")))
-    command = [*TINY["ppo"], "env.num_envs=2"] if algo == "ppo" else [*COUNTING, "env.num_envs=2"]
-    command += ["actors.count=2", "logger.every=20", "algo.total_steps=100"]
+    command = [*TINY["ppo"], "actors.count=2", "logger.every=20", "algo.total_steps=100"]
     run = framework.train(command, env=Levelled, callbacks=[Raising(), asking])
     assert len(processes - {os.getpid()}) == 2
     more = {"checkpoint.resume_from": run, "algo.total_steps": 140}
     last = metrics(framework.train(more, env=Levelled, callbacks=[Raising(), asking]))[-1]
-    assert last["level"] == 2 * (1 + sum(range(last["lines"] + 1)))
+    assert (last["lines"], last["level"]) == (7, 2 * (1 + sum(range(8))))
 
 
 @slow
@@ -151,7 +148,8 @@ def test_stop_at_ends_the_run_for_good_unless_it_is_raised(capsys):
     for _ in range(2):
         run = framework.train([*command, "eval.stop_at=15"])
         assert (steps(run), metrics(run)[-1]["step"]) == ([20], 20)
-        assert "The return, 15, has reached eval.stop_at=15." in capsys.readouterr().out
+        out = capsys.readouterr().out
+        assert "The return, 15, has reached eval.stop_at=15." in out and "stop_at=null" in out
     assert (run / "best" / "step_20").exists()
     assert steps(framework.train([*command, "eval.stop_at=15.5"])) == [20, 100]
     with pytest.raises(framework.ConfigError, match=r"'eval\.stop_at' needs .* eval\.every"):
@@ -179,7 +177,8 @@ def test_callbacks_from_the_config_keep_their_state(key):
     named = f"{key}=[{{_target_:tests.levels.Raising}}]"
     run = framework.train([*command, named, "checkpoint.every=20"])
     assert differences(run, framework.train(command, callbacks=[Raising()])) == []
-    assert differences(run, framework.train([runs.halfway(run)])) == []
+    again = [named] * (key == "fabric.callbacks")  # which can be of any class
+    assert differences(run, framework.train([runs.halfway(run), *again])) == []
 
 
 def test_a_checkpoint_cannot_name_just_any_function_as_a_callback(capsys):

@@ -63,7 +63,9 @@ def test_a_resume_needs_the_factory_again_and_says_so(capsys):
     assert files(Path("runs")) == before
     resumed = framework.train([halfway(run)], env=partial(gym.make, "Acrobot-v1"))
     assert differences(run, resumed) == []
-    assert main(["eval", str(run), "env.id=Acrobot-v1", "episodes=1", "eval.max_episode_steps=2"]) == 0
+    assert (
+        main(["eval", str(run), "env.id=Acrobot-v1", "episodes=1", "eval.max_episode_steps=2"]) == 0
+    )
 
 
 @slow
@@ -87,7 +89,13 @@ def test_the_callers_process_is_left_as_it_was(fault):
     def state():
         handlers = [signal.getsignal(number) for number in signal.Signals]
         generators = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        return handlers, torch.get_num_threads(), threading.enumerate(), bits(generators), sys.stdout
+        return (
+            handlers,
+            torch.get_num_threads(),
+            threading.enumerate(),
+            bits(generators),
+            sys.stdout,
+        )
 
     handler = signal.signal(signal.SIGTERM, print)
     try:

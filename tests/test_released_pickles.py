@@ -70,3 +70,17 @@ def test_an_hdf5_export_imports_as_it_did_in_the_release(name):
     buffer = cls(*sizes, n_envs=2, obs_keys=["tag"], seed=7, **options)
     buffer.import_hdf5(PICKLES.parent / "exports" / f"{name}.h5")
     assert not differences(answers(name, buffer), EXPECTED[f"{name}.h5"])
+
+
+def test_an_attribute_with_the_name_of_a_core_stays_the_users():
+    buffer = pickle.loads(unpickle("own-state")[0])
+    assert (buffer._core, buffer.get_all_rows()["observations"].tolist()) == ("mine", [7])
+
+
+@pytest.mark.parametrize("which", [1, 2])
+def test_a_pickled_dict_opens_and_says_that_the_release_left_its_rows_out(which):
+    with pytest.warns(UserWarning, match="holds no rows"):
+        buffer = pickle.loads(unpickle("own-state")[which])
+        assert (buffer._core, buffer.buffer_size, buffer.n_stored) == ("mine", 4, 0)
+    buffer.store(observations=8, terminated=[True], truncated=[False])
+    assert pickle.loads(pickle.dumps(buffer)).sample(1)["observations"].item() == 8

@@ -98,7 +98,7 @@ def _tree(tree: Any, indent: str = "") -> Iterator[str]:
         (tree.node, tree.children) if isinstance(tree, DefaultsTreeNode) else (tree, [])
     )
     if node.is_virtual():
-        yield from (line for child in children for line in _tree(child))
+        yield from (line for child in children or () for line in _tree(child))
         return
     name = "_self_" if node.is_self() else node.get_config_path()
     if isinstance(node, GroupDefault):

@@ -142,7 +142,7 @@ class ConfigFiles:
             with self._explaining_errors():
                 found = hydra_internals.list_defaults(self.loader, self._root, overrides)
             is_listed = group in found.overrides.known_choices or any(
-                each.config_path.startswith(f"{group}/") for each in found.defaults
+                str(each.config_path).startswith(f"{group}/") for each in found.defaults
             )
             if _listed(choices[group]):
                 overrides.append(f"{'' if is_listed else '+'}{group}={_quoted(choices[group])}")

@@ -16,6 +16,11 @@ class Picklable(CoreOwner):
     _core_caches: tuple[str, ...] = ()  # the attributes that are built around the core on demand
     _file_per_env = False  # whether each environment has mapped files of its own
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__setstate__ is not Picklable.__setstate__:
+            setattr(cls, "_buffer_core", _UpgradedOnUse())  # noqa: B010 - it stands in for a core
+
     @locked
     def __getstate__(self) -> dict[str, Any]:
         return _attributes(self) | {"_buffer_core": core_to_state(self._buffer_core)}
@@ -29,13 +34,14 @@ class Picklable(CoreOwner):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """A subclass's `__getstate__` may return its `__dict__`. The core is copied then too."""
+        own = self._buffer_core
         reduced = super().__reduce_ex__(protocol)
         state = reduced[2] if len(reduced) > 2 else None
-        if not (isinstance(state, dict) and state.get("_buffer_core") is self._buffer_core):
+        if not (isinstance(state, dict) and state.get("_buffer_core") is own):
             return reduced
         kept = {name: value for name, value in state.items() if name not in self._core_caches}
-        with self._buffer_core.lock():
-            core = _CoreCopy(self, core_to_state(self._buffer_core))
+        with own.lock():
+            core = _CoreCopy(self, core_to_state(own))
         return *reduced[:2], kept | {"_buffer_core": core}, *reduced[3:]
 
     def __copy__(self) -> Self:
@@ -53,6 +59,21 @@ def adopt(buffer: Picklable, core: Core) -> None:
 
 def _attributes(buffer: Picklable) -> dict[str, Any]:
     return {name: value for name, value in vars(buffer).items() if name not in buffer._core_caches}
+
+
+class _UpgradedOnUse:
+    """Makes the core where a subclass's own `__setstate__` took in a released pickle as it was.
+
+    Python asks it only while the buffer has no core.
+    """
+
+    def __get__(self, buffer: Picklable | None, cls: type) -> Any:
+        if buffer is None or "_chosen" not in vars(buffer):
+            raise AttributeError("_buffer_core")
+        state = upgrade_released(vars(buffer), buffer._file_per_env)
+        vars(buffer).clear()
+        Picklable.__setstate__(buffer, state)
+        return buffer._buffer_core
 
 
 class _CoreCopy(NamedTuple):

@@ -4,11 +4,13 @@ Importing this makes those modules' names importable, with stand-ins for their p
 """
 
 import sys
+import warnings
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from sheeprl_buffers import system
 from sheeprl_buffers.aliases import Array, Batch
 from sheeprl_buffers.index import joined_ranges
 from sheeprl_buffers.interop.tensors import get_tensor
@@ -25,16 +27,23 @@ _MODULES: dict[str, dict[str, object]] = {
         "Epoch": _Attributes,
         "OnlineQueue": _Attributes,
     },
+    "end_count": {"EndCount": _Attributes},
     "episode_index": {"EpisodeIndex": _Attributes, "_Table": _Attributes},
     "meta": {"MetaTable": _Attributes},
-    "priorities": {"Prioritized": Prioritized},
+    "priorities": {"Prioritized": Prioritized, "Priorities": _Attributes},
     "ring_index": {"RingIndex": _Attributes, "RandomIndex": _Attributes},
+    "sum_tree": {"SumTree": _Attributes},
     "tensors": {"get_tensor": get_tensor},
 }
 for _name, _members in _MODULES.items():
     _module = sys.modules[f"sheeprl_buffers.{_name}"] = ModuleType(f"sheeprl_buffers.{_name}")
     vars(_module).update(_members)
+vars(system)["Prefetcher"] = _Attributes  # that module is still there
 
+_NO_ROWS = (
+    "This buffer opens empty: its pickle holds no rows. The first release left them out when a "
+    "subclass's __getstate__ returned its __dict__. New pickles of that class hold them."
+)
 _SAME_OPTIONS = (
     *("obs_keys", "fields", "default_dtype", "meta_fields", "validation", "frame_stack"),
     *("sampler", "memmap_mode", "compression"),
@@ -45,7 +54,7 @@ def upgrade_released(attributes: dict[str, Any], file_per_env: bool) -> dict[str
     """The buffer's attributes as version 2 has them: a subclass's own, and `_buffer_core`."""
     old = dict(attributes)
     for unused in ("_ledger", "_ends", "_history", "_validating"):
-        del old[unused]
+        old.pop(unused, None)
     chosen, folder, index = old.pop("_chosen"), old.pop("_rows_dir"), old.pop("_index")
     options = {name: old.pop(f"_{name}") for name in _SAME_OPTIONS} | {
         "memmap": "memmap" in chosen,
@@ -64,24 +73,24 @@ def upgrade_released(attributes: dict[str, Any], file_per_env: bool) -> dict[str
     if by_episode := hasattr(index, "minimum"):
         layout |= {"kind": "episodes", "minimum": index.minimum}
     options["prioritize_ends"] = old.pop("_prioritize_ends") if by_episode else False
-    sampler = {}
-    if priorities := old.pop("_priorities"):
-        sampler = dict(zip(("priorities", "highest", "samples"), priorities, strict=True))
-    if epoch := old.pop("_epoch"):
-        sampler = {"epoch": epoch.pending}
-    types, rows = old.pop("_storage")
+    storage, priorities, epoch = old.pop("_storage"), old.pop("_priorities"), old.pop("_epoch")
     core = {
         "version": 2,
         "options": options,
         "layout": layout,
-        "index": _episode_tables(index) if by_episode else _ring_tables(index),
         "generator": old.pop("_rng").bit_generator.state,
         "online": old.pop("_queue").cursors,
-        "sampler": sampler,
         "meta": old.pop("_meta")._values,
-        "types": types,
-        "rows": rows,
     }
+    if not isinstance(storage, tuple):  # a subclass's `__getstate__` returned its `__dict__`
+        if storage.types:
+            warnings.warn(_NO_ROWS, stacklevel=2)
+        return old | {"_buffer_core": core | {"types": storage.types, "rows": None}}
+    sampler = {"epoch": epoch.pending} if epoch else {}
+    if priorities:
+        sampler = dict(zip(("priorities", "highest", "samples"), priorities, strict=True))
+    tables = _episode_tables(index) if by_episode else _ring_tables(index)
+    core |= {"index": tables, "sampler": sampler, "types": storage[0], "rows": storage[1]}
     return old | {"_buffer_core": core}
 
 

@@ -39,11 +39,13 @@ def core_from_state(cls: type[Core], state: dict[str, Any]) -> Core:
             f"release reads up to {VERSION}. Upgrade sheeprl_buffers."
         )
     index = empty_index(**state["layout"])
-    index.load_state(state["index"])
+    if has_rows := state["rows"] is not None:  # some of the first release's pickles have none
+        index.load_state(state["index"])
     core = cls(index, Options.from_dict(index, state["options"]), 0, None, state["types"])
-    core.storage.fill(index.occupied_slots(), state["rows"])
     core.rng.bit_generator.state = state["generator"]
-    core.queue.cursors, core.meta.by_episode = np.array(state["online"]), state["meta"]
-    core.sampler.load_state(index, state["sampler"])
+    if has_rows:
+        core.storage.fill(index.occupied_slots(), state["rows"])
+        core.queue.cursors, core.meta.by_episode = np.array(state["online"]), state["meta"]
+        core.sampler.load_state(index, state["sampler"])
     core.commit()
     return core

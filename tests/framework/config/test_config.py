@@ -271,6 +271,8 @@ def test_help_and_typos_are_answered_without_torch_and_as_the_run_would(monkeypa
     starts = "exp=sac", f"checkpoint.resume_from={run}"
     commands = [[start, typo] for start in starts for typo in typos.split()] + [
         ["exp=sack"],
+        ["exp=sac", "algo.gama=1", "--cfg", "job", "--resolve"],
+        ["exp=sac", "env=gym", "fabric=ddp-cpu", "hydra.run.dir=a", "algo.gama=1"],
         ["exp=dreamer_v3", "algo=dreamer_v3_1m", "algo.loss_scales.rewards=2"],
         ["exp=sac", "buffer=prioritized", "buffer.sampler.alfa=1"],
         [f"checkpoint.resume_from={find_checkpoint(run).path}", "algo.gama=1"],
@@ -289,6 +291,7 @@ def test_help_and_typos_are_answered_without_torch_and_as_the_run_would(monkeypa
     assert "python -m framework eval PATH" in result.stdout
     monkeypatch.setattr(evaluate, "check_spelling", lambda *_: None)
     for words, line in zip(commands, result.stderr.splitlines()[:-1], strict=True):
+        words = words[: words.index("--cfg")] if "--cfg" in words else words
         with pytest.raises(ConfigError, match="Did you mean") as error:
             evaluate.run(words[1:]) if words[0] == "eval" else framework.train(words)
         assert line == f"Error: {error.value}"

@@ -28,7 +28,7 @@ def assert_graphs_change_nothing(command, capsys):
 
 
 @pytest.mark.filterwarnings("error:.*deterministic")
-@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("algo", TINY)
 def test_replays_equal_eager_calls_bit_for_bit_and_so_does_a_resume(algo, precision, capsys):
     assert_graphs_change_nothing([*changing(algo), f"fabric.precision={precision}"], capsys)

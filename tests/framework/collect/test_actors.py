@@ -1,8 +1,10 @@
 """Actors in processes of their own."""
 
+import json
 import multiprocessing
 import os
 import signal
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -52,6 +54,8 @@ def test_rollouts_follow_each_other_without_a_gap(seen):
         ("ppo", "exp=ppo_decoupled env.frame_stack=2 algo.normalize_observations=True"),
         ("sac", "exp=sac_decoupled buffer=prioritized env.frame_stack=2 env.sync_env=False"),
         ("dreamer_v3", "actors.count=2 buffer.memmap=True"),
+        ("dreamer_v3", "actors.count=2 buffer=episode buffer.size=400 env.max_episode_steps=9"),
+        ("ppo", "actors.count=1 buffer.device=cpu"),
         *((algo, "actors.count=1") for algo in ("ppo_recurrent", "p2e_dv1")),
     ],
 )
@@ -120,3 +124,66 @@ def test_too_little_shared_memory_is_named(monkeypatch):
     monkeypatch.setattr("framework.system.capacity.shutil", full)
     with pytest.raises(FrameworkError, match="raise --shm-size"):
         framework.train(APART)
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [
+        "buffer=episode",
+        pytest.param("buffer=episode buffer.memmap=True", marks=slow),
+        pytest.param("buffer.device=cpu", marks=slow),
+        pytest.param("buffer.sampler._target_=sheeprl_buffers.WithoutReplacement", marks=slow),
+    ],
+)
+def test_a_buffer_that_cannot_be_shared_gets_every_row_once_across_a_resume(buffer, seen):
+    envs = "env.id=tests.toys:Saveable-v0", "env.num_envs=3", "actors.count=2"
+    run = framework.train([*COUNTING, *envs, *buffer.split(), "checkpoint.every=10"])
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=100"])
+    stored = rows(run)
+    assert stored["is_first"][0]
+    assert (~stored["is_first"]).sum() >= 100 - 3 * 4  # open episodes may be left out
+    for episode in np.split(stored["state"][:, 0], np.flatnonzero(stored["is_first"])[1:]):
+        assert (episode % 40).tolist() == list(range(10, 10 + len(episode)))
+    starts, counts = np.unique(stored["state"][stored["is_first"]], return_counts=True)
+    assert starts.tolist() == list(range(10, 10 + 40 * len(starts), 40))
+    assert counts.tolist() == sorted(counts, reverse=True)
+    assert counts[0] == 3
+    assert len(seen) > 60
+    assert all((batch["next_state"] == batch["state"] + 1).all() for _, batch in seen)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("algo", "name", "options"),
+    [
+        ("ppo", "PPO", "algo.normalize_observations=True"),
+        ("sac", "SAC", "buffer=episode buffer.size=400 env.max_episode_steps=9"),
+    ],
+)
+def test_ranks_with_actors_learn_one_agent_from_their_own_rows_and_resume(
+    algo, name, options, capfd
+):
+    apart = "fabric.devices=2", "actors.count=1", f"algo._target_=tests.witness.{name}"
+    run = framework.train([*TINY[algo], *apart, *options.split(), "algo.total_steps=150"])
+    before = metrics(run)[-1]["updates"]
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=400"])
+    notes = [Path(f"witness_{rank}.jsonl").read_text().splitlines() for rank in (0, 1)]
+    batches, agents = np.array([[json.loads(line) for line in rank] for rank in notes]).T
+    assert len(agents) == metrics(run)[-1]["updates"] > before > 0
+    assert (agents[:, 0] == agents[:, 1]).all()
+    assert (batches[:, 0] != batches[:, 1]).all()
+    assert not np.isin(rows(run, 0)["state"][0], rows(run, 1)["state"]).all()
+    assert capfd.readouterr().err == ""
+
+
+@slow
+def test_the_death_of_one_ranks_actor_gives_a_checkpoint_of_all_ranks(start, tmp_path):
+    process = start(*ENDLESS, "fabric.devices=2")
+    spawned_by(spawned_by(process)[1])[0].kill()
+    _, err = process.communicate(timeout=60)
+    assert process.returncode == 1
+    assert err.splitlines()[-2:] == [
+        "Error: Actor 0 of rank 1 died with exit code -9 (Killed).",
+        f"There is a checkpoint at step {steps(tmp_path / 'run')[-1]}, in run.",
+    ]
+    assert len(find_checkpoint(tmp_path / "run").buffers) == 2

@@ -33,9 +33,11 @@ class BufferPlan:
         row = self.blank_row = _blank_row(agent, device)
         self.n_bytes = self.rows * sum(column.nbytes for column in row.values())
         self._options = _options(config, agent)
-        if config.actors.count and can_share(self.cls, config):
+        if config.actors.count:
             fields = {key: Field(column.shape[1:], column.dtype) for key, column in row.items()}
-            self._options |= {"fields": fields, "shared": True}
+            self._options["fields"] = fields
+            if can_share(self.cls, config):
+                self._options["shared"] = True
         if missing := {*SET_BY_RUN, *self._options} - constructor_arguments(self.cls):
             raise ConfigError(f"{self.cls.__name__} must take {sorted(missing)}, or **kwargs.")
 

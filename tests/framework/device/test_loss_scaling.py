@@ -13,7 +13,6 @@ from framework.algos.nets.adam import Adam
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.device import loss_scaling
 from tests import recording
-from tests.algos.batches import DISTINCT_ALGOS
 from tests.runs import COUNTING, TINY, bits, changing, differences, halfway, metrics
 from tests.toys import CountingAgent
 
@@ -116,7 +115,9 @@ class TwoLosses(CountingAgent):
         return {}, {}
 
 
-@pytest.mark.parametrize(("ranks", "mean"), [(1, 8), pytest.param(2, 4.125, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("ranks", "mean"), [(1, 8), pytest.param(2, 4.125, marks=pytest.mark.slow)]
+)
 def test_each_optimizer_has_its_own_scale_which_ranks_share_and_a_resume_keeps(ranks, mean, capfd):
     agent = f"algo._target_={__name__}.TwoLosses", f"fabric.devices={ranks}"
     run = framework.train([*COUNTING, *agent, HALF, f"algo.total_steps={2 * ranks}"])
@@ -132,7 +133,10 @@ def test_each_optimizer_has_its_own_scale_which_ranks_share_and_a_resume_keeps(r
     assert ("on cpu in float16" in out, err) == (True, "")
 
 
-@pytest.mark.parametrize("algo", [pytest.param(a.values[0], marks=a.marks) for a in DISTINCT_ALGOS])
+_SLOW = "ppo", "a2c", "ppo_recurrent", "sac_ae", "dreamer_v2", "dreamer_v3", "p2e_dv1"
+
+
+@pytest.mark.parametrize("algo", ["sac", *(pytest.param(a, marks=pytest.mark.slow) for a in _SLOW)])
 def test_graphs_and_resumes_are_exact_while_the_scales_rise_and_fall(algo, monkeypatch, capsys):
     recording.as_on_a_gpu(monkeypatch)
     monkeypatch.setattr(loss_scaling, "GROWTH_INTERVAL", 2)

@@ -125,6 +125,9 @@ class Notes:
     def on_anything(self, text):
         self.path.write_text(text)
 
+    def on_log(self, metrics):
+        self.path.write_text(f"{metrics['updates']} updates")
+
 
 NOTES = f"callbacks=[{{_target_:{__name__}.Notes,path:notes}}]"
 
@@ -135,8 +138,9 @@ def test_callbacks_get_what_goes_through_fabric_call():
     assert Path("notes").read_text() == "heard"
 
 
-def test_a_checkpoints_callbacks_are_built_only_if_named_again(capsys):
+def test_they_get_a_runs_hooks_and_a_resume_must_name_them_again(capsys):
     run = framework.train([*COUNTING, f"fabric.{NOTES}"])
+    assert Path("notes").read_text() == "40 updates"
     named = f"fabric.callbacks.0._target_={__name__}.Notes"
     assert named in capsys.readouterr().out
     resume = [f"checkpoint.resume_from={run}", "algo.total_steps=50"]

@@ -159,6 +159,8 @@ class Command:
             self._add_edit(_Override(key, False, _recorded_choices(key, word)))
         elif hydra_keys.is_for_sweeps(key):
             raise ConfigError(f"'{key}' is for sweeps. To run one, add -m.")
+        elif key == "hydra.searchpath":
+            raise ConfigError(f"'{key}' is for a primary config. Here, write --config-dir DIR.")
         elif key == hydra_keys.RUN_DIR:  # unlike `run_dir`, it can hold references
             self.edits["run_dir"] = word.value if isinstance(word, Given) else parse_text(text)
             self._add_edit(_Override("run_dir", False, self.edits["run_dir"]))

@@ -38,7 +38,8 @@ def with_hydra(values: dict[str, Any], job: dict[str, Any], in_sweep: bool) -> d
         _check(key, value, in_sweep)
     if values.get("run_dir") is None:
         values = values | {"run_dir": settings.get(SWEEP_DIR if in_sweep else RUN_DIR)}
-    known = escape({"job": job, "runtime": {"cwd": str(Path.cwd()), "choices": values["choices"]}})
+    runtime = {"cwd": str(Path.cwd()), "choices": values.get("choices")}
+    known = escape({"job": job, "runtime": runtime})
     if values["run_dir"] is not None:
         known["runtime"]["output_dir"] = "${run_dir}"
         given = merge(given, {"run": {"dir": "${run_dir}"}})

@@ -207,6 +207,8 @@ def test_where_a_primary_config_is_found(trained):
         ("--config-name base sed=1", "Did you mean 'seed'?"),
         ("exp=sac hydra.run.dri=a", "Nothing reads the key 'hydra.run.dri'"),
         ("exp=sac hydra.job.chdir=True", "never changes the current folder"),
+        ("exp=sac hydra.searchpath=[a]", "--config-dir"),
+        ("exp=sac ~choices", "'choices' needs a value"),
         ("exp=sac hydra.sweep.dir=a", "add -m"),
         ("exp=sac length=shrot", "Did you mean 'short'?"),
         ("exp=sac length=short,long", "add -m"),

@@ -217,6 +217,7 @@ def creator_arguments(
     if render:
         if not _can_render(creator):
             hint = " Its factory must take render_mode, and pass it on." * bool(config.make)
+            hint += " A class must list it in metadata['render_modes']." * inspect.isclass(creator)
             raise ConfigError(
                 f"{config.id} cannot render to 'rgb_array', which pixels and videos need.{hint}"
             )

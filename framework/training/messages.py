@@ -5,6 +5,7 @@ import shlex
 
 from rich.filesize import decimal
 
+from framework.agent import Replay
 from framework.checkpoint.run_folder import has_reached
 from framework.checkpoint.saved_config import as_evaluated
 from framework.checkpoint.trust import trusting_overrides
@@ -17,6 +18,8 @@ from framework.training.start import Start
 from sheeprl_buffers import Buffer
 
 log = logging.getLogger(__name__)
+
+_MANY_UPDATES = 250
 
 
 def list_changes(start: Start) -> None:
@@ -90,6 +93,19 @@ def note_short_intervals(run: Run) -> None:
                 "take much of the run's time.",
                 *(key, f"{every:_}", f"{run.shortest_interval:,}"),
             )
+
+
+def warn_of_long_steps(run: Run) -> None:
+    """Nothing comes between the updates that one step of all environments earns."""
+    replay, members = run.agent.learns_from, run.config.env.num_envs
+    if not isinstance(replay, Replay) or run.config.offline:
+        return
+    if (updates := round(replay.replay_ratio * members)) > _MANY_UPDATES:
+        log.warning(
+            "Each step of the %s environments earns %s updates, for which logging and a stop must "
+            "wait. Lower algo.replay_ratio, and raise the batch size instead.",
+            *(f"{members:,}", f"{updates:,}"),
+        )
 
 
 def warn_of_bypassed_add(run: Run) -> None:

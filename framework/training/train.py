@@ -202,6 +202,7 @@ def _begin(run: Run, arguments: Sequence[str]) -> None:
     log.info("%s", messages.summary(run))
     messages.warn_of_idle_keys(run.config)
     messages.note_short_intervals(run)
+    messages.warn_of_long_steps(run)
     messages.warn_of_bypassed_add(run)
     if start.resumes:
         log.info("%s from %s.", "Forking" if start.is_fork else "Resuming", start.resumes.path)

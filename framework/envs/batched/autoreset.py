@@ -18,6 +18,7 @@ from gymnasium.vector import AutoresetMode
 from framework.device.transfer import may_have_any, namespace, where_rows
 from framework.envs.batched.simulator import Result, Simulator
 from framework.envs.protocol import Columns
+from framework.spaces.observations import MASK
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Autoreset:
         self._simulator, self._read_info = simulator, read_info or simulator.read_info
         self._ended: Any = None  # in the next-step mode, whose next row is a first one
         self._observation: Columns = {}  # in the same-step mode, to stand in for a lost final one
-        self._watches_for_loss = warns
+        self._watches_for_loss = self._watches_resets = warns
 
     def reset(self, seed: int) -> Columns:
         """The first row of each member."""
@@ -95,11 +96,24 @@ class Autoreset:
             if is_disabled:
                 final, first = observation, self._simulator.reset_members(ended[:, 0])
                 observation = _where(ended, first, final)
+                self._check_partial_reset(ended, first, observation)
             else:
                 final = _where(ended, self._final_observation(result, ended), observation)
             last_rows = _rows(final, result.rewards, no, result.terminated, result.truncated)
         self._observation = observation
         return _rows(observation, _zeroed(result.rewards, ended), ended, no, no), last_rows
+
+    def _check_partial_reset(self, ended: Any, returned: Columns, expected: Columns) -> None:
+        """Only a warning, as a simulator may draw new noise for all members' observations."""
+        if not self._watches_resets or ended.all():
+            return
+        self._watches_resets = False
+        if any((returned[key] != expected[key]).any() for key in expected if key != MASK):
+            log.warning(
+                "The reset of some members of %s changed the others' observations. Unless that is "
+                "noise, it ignores options['reset_mask'], and the rows are wrong.",
+                self._simulator.name,
+            )
 
     def _final_observation(self, result: Result, ended: Any) -> Columns:
         for key in _FINAL_KEYS:

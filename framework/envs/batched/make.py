@@ -35,7 +35,7 @@ class OwnRewards(VectorWrapper):
 
 
 def make_simulator(config: EnvConfig, seed: int, device: torch.device, render: bool) -> Any:
-    """Build the simulator of `config.num_envs` members, without its wrappers.
+    """Ask for a simulator of `config.num_envs` members, without its wrappers.
 
     A factory that names `seed`, `device` or `max_episode_steps` among its parameters gets ours.
     """
@@ -107,10 +107,5 @@ def _checked(simulator: Any, config: EnvConfig) -> Any:
         raise ConfigError(
             f"{config.id} made a {kind}, which lacks {', '.join(missing)}. A batched simulator "
             "needs the interface of gymnasium.vector.VectorEnv."
-        )
-    if simulator.num_envs != config.num_envs:
-        raise ConfigError(
-            f"'env.num_envs' is {config.num_envs}, and {config.id} made a {kind} of "
-            f"{simulator.num_envs} members."
         )
     return simulator

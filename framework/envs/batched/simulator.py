@@ -1,5 +1,6 @@
 """What a batched simulator returns: checked, preprocessed, and copied out of its own memory."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import reduce
@@ -22,6 +23,8 @@ from framework.errors import ConfigError, FrameworkError
 from framework.spaces import Spaces
 from framework.spaces.batched import Path, action_decoders, observation_encoders
 from framework.spaces.observations import MASK, Observations, is_image, walk
+
+log = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
@@ -49,8 +52,9 @@ class Simulator:
     """
 
     def __init__(self, config: EnvConfig, seed: int, device: torch.device, render: bool) -> None:
-        self.name, self.num_envs, self._info_keys = config.id, config.num_envs, config.info_keys
+        self.name, self._info_keys = config.id, config.info_keys
         self.env = make_simulator(config, seed, device, render)
+        self.num_envs: int = self.env.num_envs  # a factory may know only one size
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.mode = _autoreset_mode(self.env, config)
@@ -58,6 +62,7 @@ class Simulator:
             observation_space = self.env.single_observation_space
             self.spaces = Spaces(observation_space, self.env.single_action_space, config)
             self._shapes = {path: leaf.shape for path, leaf in walk(observation_space)}
+            self._images = {path for path, leaf in walk(observation_space) if is_image(leaf)}
             self._plain_types = _plain_types(self.spaces.preprocess)
             self.xp: Any = np
             self._move_to(torch.device("cpu"))
@@ -195,6 +200,12 @@ class Simulator:
         batch = self._array(self._part(observation, path), f"observation '{key}'")
         if batch.shape != (needed := (size or self.num_envs, *(self._shapes[path] or ()))):
             raise self._wrong_size(f"observation '{key}'", batch, needed)
+        is_uncast_image = path in self._images and batch.dtype != self.xp.uint8
+        if is_uncast_image and (batch != batch.clip(0, 255).round()).any():
+            raise FrameworkError(
+                f"{self.name} returned the image '{key}' as {batch.dtype}, whose values are not "
+                "whole numbers from 0 to 255."
+            )
         return batch
 
     def _column(self, values: Any, name: str, dtype: Any) -> Any:
@@ -222,12 +233,19 @@ class Simulator:
 
 def _autoreset_mode(env: Any, config: EnvConfig) -> AutoresetMode:
     """A wrong guess would store wrong transitions without a sign, so there is none."""
-    if config.autoreset_mode:
-        return AutoresetMode[config.autoreset_mode.upper()]
     base, metadata = getattr(env, "unwrapped", env), getattr(env, "metadata", {})
     # ALE writes its own mode into the metadata of the base class, which others then inherit.
     declared = None if metadata is VectorEnv.metadata else metadata.get("autoreset_mode")
     declared = getattr(base, "autoreset_mode", None) or declared
+    if config.autoreset_mode:
+        chosen = AutoresetMode[config.autoreset_mode.upper()]
+        if isinstance(declared, AutoresetMode) and declared is not chosen:
+            log.warning(
+                "%s declares the autoreset mode %s. env.autoreset_mode=%s changes how its steps "
+                "are read, and not what it does: if its own word is right, the rows are wrong.",
+                *(config.id, declared.name.lower(), config.autoreset_mode),
+            )
+        return chosen
     try:
         return AutoresetMode(declared)
     except ValueError:

@@ -16,6 +16,7 @@ from framework.envs.batched.state import SimulatorState
 from framework.envs.protocol import Restored, Step
 from framework.envs.requests import Request
 from framework.envs.watchdog import HangError, HangGuard, close_guarded
+from framework.errors import ConfigError
 from framework.state import randomness
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,12 @@ class BatchedEnvs:
         self.is_only_instance = config.env.single_instance
         arguments = config.env, self._next_seed(), device, config.env.capture_video
         self.simulator = self.guard.call(Simulator, *arguments, timed=False)
+        if self.simulator.num_envs != config.env.num_envs:
+            self.close()
+            raise ConfigError(
+                f"'env.num_envs' is {config.env.num_envs}, and {config.env.id} made a simulator "
+                f"of {self.simulator.num_envs} members."
+            )
         self.gives_last_rows = self.simulator.mode is not AutoresetMode.NEXT_STEP
         self._autoreset = Autoreset(self.simulator, warns=rank == 0)
         self._statistics = EpisodeStatistics(len(self.indices), not self.gives_last_rows)

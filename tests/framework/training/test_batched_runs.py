@@ -160,3 +160,22 @@ def test_a_buffer_that_overrides_add_is_told_of_the_rows_that_pass_it_by(
     words = ["buffer._target_=tests.toys.TaggedBuffer", "algo.total_steps=10"]
     framework.train([*NOTING, *made_by("Many", mode=mode), *words])
     assert ("TaggedBuffer.store" in capsys.readouterr().err) == warns
+
+
+def of_four(num_envs):
+    return Many(4)
+
+
+def test_a_simulator_of_one_size_is_evaluated_at_that_size(capsys):
+    factory = f"env.make._target_={__name__}.of_four"
+    run = framework.train([*TINY["ppo"], factory, "env.num_envs=4", "algo.total_steps=70"])
+    capsys.readouterr()
+    assert main(["eval", str(run), factory, "episodes=3", "json=True"]) == 0
+    assert json.loads(capsys.readouterr().out)["lengths"] == [length_of(i) for i in range(3)]
+
+
+@pytest.mark.parametrize(("ratio", "warns"), [(1, True), (0.01, False)])
+def test_a_step_that_earns_very_many_updates_is_warned_of(ratio, warns, capsys):
+    words = ["env=point_mass", "env.num_envs=300", "buffer.size=3000", "algo.learning_starts=900"]
+    framework.train([*TINY["sac"], *words, f"algo.replay_ratio={ratio}", "algo.total_steps=300"])
+    assert ("earns 300 updates" in " ".join(capsys.readouterr().err.split())) == warns

@@ -113,3 +113,35 @@ def test_nan_names_its_member_and_is_neither_learnt_nor_saved(
     assert all(batch["rewards"].isfinite().all() for batch in noted)
     if not rollout_steps:
         assert np.isfinite(rows(tmp_path / "run")["rewards"]).all()
+
+
+@pytest.mark.parametrize("arrays", ["numpy", "torch"])
+@pytest.mark.parametrize("scale", [1, 255])
+def test_an_image_of_floats_must_hold_whole_numbers(monkeypatch, arrays, scale):
+    def factory(num_envs):
+        simulator = simulators.Coloured(num_envs, arrays=arrays)
+        colour = simulator.give
+        simulator.give = lambda x: Many.give(simulator, colour(x) / scale if x.ndim > 1 else x)
+        return simulator
+
+    monkeypatch.setattr(simulators, "altered", factory, raising=False)
+    words = [*TINY["sac"], *made_by("altered"), "env.action_bounds=[-1,1]", "algo.total_steps=10"]
+    if scale == 1:
+        assert rows(framework.train(words))["rgb"].max() > 1
+    else:
+        with pytest.raises(FrameworkError, match=r"image 'rgb' as .*float32, whose values are not"):
+            framework.train(words)
+
+
+@pytest.mark.parametrize(
+    ("words", "warns"),
+    [
+        (["env.autoreset_mode=next_step"], False),
+        (["env.autoreset_mode=disabled"], True),
+        (made_by("Many", mode="disabled"), False),
+    ],
+)
+def test_a_mode_that_the_simulator_does_not_follow_is_warned_of(words, warns, capsys):
+    framework.train([*CARTPOLE, *words, "algo.total_steps=100"])
+    printed = " ".join(capsys.readouterr().err.split())
+    assert ("declares the autoreset mode" in printed) == ("reset_mask" in printed) == warns

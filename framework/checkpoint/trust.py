@@ -75,8 +75,9 @@ def _calls(config: Config, groups: Collection[str]) -> Iterator[tuple[str, Any]]
             continue
         is_callback = re.fullmatch(r"callbacks\.\d+", key)  # which has no base class
         found = locate(target, f"{key}._target_") if bases or is_callback else None
-        is_class = isinstance(found, type)
-        if not (is_class and (has_hook(found) if is_callback else issubclass(found, bases))):
+        if not isinstance(found, type) or not (
+            has_hook(found) if is_callback else issubclass(found, bases)
+        ):
             yield f"{key}._target_", target
 
 

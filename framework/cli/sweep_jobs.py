@@ -41,8 +41,8 @@ def run_jobs(grid: Grid) -> int:
         rows = [("Job", "Folder", "Outcome")]
         for job, start in plans:
             outcome = outcomes.get(job.folder, "finished earlier")
-            if outcome == FINISHED and _ran_out_of_time(start):
-                outcome = "stopped by max_time"
+            if outcome == FINISHED and _has_steps_left(start):
+                outcome = f"stopped by {'max_time' if start.config.max_time else 'a callback'}"
             rows.append((job.name, job.folder, outcome))
         width = max(len(folder) for _, folder, _ in rows)
         table = {name: f"{folder:<{width}}  {outcome}" for name, folder, outcome in rows}
@@ -104,7 +104,9 @@ def _check_by_building(config: Config, runs_elsewhere: bool) -> None:
 
 
 def _is_done(start: Start) -> bool:
-    """Whether a job has reached its last step, and has been evaluated there."""
+    """Whether a job has reached its score, or its last step and has been evaluated there."""
+    if start.resumes and _has_reached_its_score(start):
+        return True
     with suppress(OSError, IndexError):
         return start.is_finished and (
             not start.config.eval.episodes
@@ -113,6 +115,16 @@ def _is_done(start: Start) -> bool:
     return False
 
 
-def _ran_out_of_time(start: Start) -> bool:
-    steps = map(step_of, list_checkpoints(start.folder / run_folder.CHECKPOINTS))
-    return not start.config.dry_run and max(steps, default=0) < start.config.algo["total_steps"]
+def _has_steps_left(start: Start) -> bool:
+    is_short = _saved_step(start) < start.config.algo["total_steps"]
+    return is_short and not (start.config.dry_run or _has_reached_its_score(start))
+
+
+def _has_reached_its_score(start: Start) -> bool:
+    """A job that was killed between that evaluation and its checkpoint has not."""
+    has_reached = run_folder.has_reached(start.folder, start.config.eval.stop_at)
+    return has_reached and run_folder.read_metrics(start.folder)[-1]["step"] == _saved_step(start)
+
+
+def _saved_step(start: Start) -> int:
+    return max(map(step_of, list_checkpoints(start.folder / run_folder.CHECKPOINTS)), default=0)

@@ -237,3 +237,10 @@ def test_a_misspelt_hook_is_named_and_nan_is_left_out(capsys):
 def test_mistakes_are_named(callbacks, message):
     with pytest.raises(framework.FrameworkError, match=message):
         framework.train(LINES, callbacks=callbacks)
+
+
+def test_a_sweep_counts_a_job_that_reached_its_score_as_finished(capsys):
+    sweep = ["-m", *EVALUATED, "eval.stop_at=15", "run_dir=all", "checkpoint.resume_from=auto"]
+    for outcome in "finished", "finished earlier":
+        assert main(sweep) == 0
+        assert capsys.readouterr().out.endswith(f"  {outcome}\n")

@@ -17,12 +17,12 @@ from docs.api import generate
 from framework.cli import main
 from framework.config.files import ConfigFiles
 from framework.config.nested import flatten
-from tests.runs import ROOT, metrics
+from tests.runs import ROOT, metrics, python
 
 MANUAL = [*sorted(ROOT.glob("howto/*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 # These pages start processes, or need optional packages that are slow to import.
 SLOW = "actors", "several-ranks", "sweep", "data", "export-a-policy", "own-environment"
-SLOW += ("own-networks",)
+SLOW += "own-networks", "configs"
 # The library's own pages are run by the library's tests.
 PAGES = [
     pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW))
@@ -56,6 +56,11 @@ def run_command(line, monkeypatch):
         assert main(words[3:]) == 0, line
     elif words == ["pip", "install", "."]:
         pass  # test_packaging.py does that
+    elif words[0] == "python" and "@hydra.main" in Path(words[1]).read_text():
+        script = python("-m", Path(words[1]).stem, *words[2:])  # Hydra takes over logging
+        output, error = script.communicate(timeout=300)
+        assert script.returncode == 0, error
+        print(output)
     elif words[0] == "python":
         monkeypatch.setattr(sys, "argv", words[1:])
         runpy.run_path(words[1])

@@ -66,6 +66,7 @@ def test_cfg_job_keeps_references_until_they_are_resolved(capsys):
     assert printed("--config-name again --cfg", capsys) == resolved
 
 
+@pytest.mark.slow
 def test_cfg_prints_a_part_or_hydras_own_keys(capsys):
     assert printed("exp=space --cfg=job -p env.kwargs --resolve", capsys).splitlines() == [
         "# @package env.kwargs",
@@ -77,6 +78,7 @@ def test_cfg_prints_a_part_or_hydras_own_keys(capsys):
     assert {"hydra", "algo"} < yaml.safe_load(printed("exp=sac --cfg all", capsys)).keys()
 
 
+@pytest.mark.slow
 def test_cfg_of_a_resume(trained, capsys):
     run = trained(*COUNTING)
     capsys.readouterr()
@@ -115,6 +117,7 @@ def test_hydras_run_dir():
     assert steps(Path("out")) == [40, 60]
 
 
+@pytest.mark.slow
 def test_a_sweeps_jobs_share_hydras_folder_and_its_time(monkeypatch):
     def folders(*words):
         return [job.folder for job, _ in _plan(Grid(["--config-dir=mine", *words]))]
@@ -153,10 +156,12 @@ def test_a_sweeps_jobs_share_hydras_folder_and_its_time(monkeypatch):
         ("exp=sac seed=3", "seed", 3),
     ],
 )
+@pytest.mark.slow
 def test_a_group_of_ones_own(line, key, value):
     assert OmegaConf.select(OmegaConf.create(config(line).to_dict()), key) == value
 
 
+@pytest.mark.slow
 def test_a_resume_with_a_group_of_ones_own():
     saved, auto = config("exp=space +length=short").to_stored(), "checkpoint.resume_from=auto"
     assert config(f"exp=space +length=short {auto}", saved).to_stored() == saved
@@ -177,12 +182,14 @@ def test_a_resume_with_a_group_of_ones_own():
         "exp: sac",
     ],
 )
+@pytest.mark.slow
 def test_a_primary_config_in_any_style(text):
     write("train", f"{text}\nalgo: {{lr: 0.25}}")
     assert config("--config-name train") == config("exp=sac algo.lr=0.25")
     assert config("-cn train.yaml exp=ppo seed=2") == config("exp=ppo algo.lr=0.25 seed=2")
 
 
+@pytest.mark.slow
 def test_where_a_primary_config_is_found(trained):
     expected = config("exp=sac num_threads=2")
     for line in "--config-name mine/base", "--config-path mine --config-name=base":
@@ -217,6 +224,7 @@ def test_where_a_primary_config_is_found(trained):
         ("exp=sac lenght=short", "Nothing reads the key 'lenght'"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake(line, message, capsys):
     assert main(["--config-dir=mine", "max_time=1", *line.split()]) == 2
     assert message in capsys.readouterr().err

@@ -67,6 +67,7 @@ def test_gym_leaves_a_suites_wrappers_behind():
         ("eval checkpoint_path=runs/a", "eval RUN_FOLDER"),
     ],
 )
+@pytest.mark.slow
 def test_any_other_is_answered(line, answer, capsys):
     assert main(line.split()) == 2
     assert re.search(f"SheepRL's.*{answer}", capsys.readouterr().err)

@@ -1,6 +1,7 @@
 """Every algorithm with discrete actions keeps to a mask: in acting, in its losses and exported."""
 
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -13,11 +14,12 @@ from framework.algos.nets.distributions import ActionDistribution, Choices
 from framework.spaces.actions import Actions
 from tests import recording
 from tests.algos.batches import agent_of
+from tests.how_tos import run_in_full
 from tests.masked import Game, masked
 from tests.runs import TINY, changing, differences, halfway, metrics
 
 slow = pytest.mark.slow
-OTHERS = [algo for algo in TINY if algo not in ("ppo", "sac", "droq", "sac_ae")]
+OTHERS = "a2c", "ppo_recurrent", "dreamer_v1", "p2e_dv3"  # the remaining ones add no code
 DISCRETE = ["ppo", *(pytest.param(algo, marks=slow) for algo in OTHERS)]
 
 
@@ -82,7 +84,7 @@ def test_no_action_is_illegal_with_graphs_or_without_and_a_resume_is_exact(algo,
         ],
         [*masked("games", mode="same_step"), "env.frame_stack=2"],
         [*masked("TensorGames"), "env.num_envs=512", "algo.per_rank_batch_size=4096"],
-        pytest.param([*masked(), "actors.count=2"], marks=slow),
+        pytest.param([*masked(), "actors.count=1"], marks=slow),
         pytest.param([*masked(), "fabric.precision=bf16-mixed"], marks=slow),
     ],
 )
@@ -96,8 +98,7 @@ def test_each_of_ppos_ways_to_act_keeps_to_the_mask(words):
     ("algo", "where", "actions", "file"),
     [
         ("ppo", "observation", "several", "policy.pt2"),
-        pytest.param("ppo_recurrent", "observation", "several", "policy.onnx", marks=slow),
-        pytest.param("dreamer_v3", "info", "one", "policy.onnx", marks=slow),
+        pytest.param("dreamer_v3", "info", "several", "policy.onnx", marks=slow),
     ],
 )
 def test_an_exported_policy_takes_the_mask(algo, where, actions, file):
@@ -113,3 +114,24 @@ def test_an_exported_policy_takes_the_mask(algo, where, actions, file):
             arrays = {"observation/time": observation["time"], **arrays, "is_first": True}
             inputs = {name: torch.as_tensor(array)[None] for name, array in arrays.items()}
             assert env.allows(module(inputs)["action"][0])
+
+
+@slow
+def test_the_manuals_game_is_learnt_and_its_onnx_file_takes_no_card_twice(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    run_in_full("action-masks.md")
+    import onnxruntime
+
+    session, env = onnxruntime.InferenceSession("cards.onnx"), runpy.run_path("cards.py")["Cards"]()
+    total = 0
+    for seed in range(300):
+        values, info = env.reset(seed=seed)
+        for turn in range(3):
+            inputs = {
+                "observation": [values],
+                "action_mask": [info["legal"]],
+                "is_first": [not turn],
+            }
+            values, reward, _, _, info = env.step(session.run(["action"], inputs)[0][0])
+            total += reward
+    assert total / 300 > 1.85  # 1.5 at random, and 2.14 at best

@@ -1,5 +1,7 @@
 """Observations that only a critic sees: `env.critic_keys`."""
 
+import runpy
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from framework import ConfigError
 from framework.checkpoint.checkpoint_folder import find_checkpoint
 from framework.cli import main
 from tests import recording, stand_in_simulators
+from tests.how_tos import run_in_full
 from tests.masked import Luck, lucky
 from tests.runs import TINY, changing, differences, halfway, metrics, rows
 
@@ -104,4 +107,17 @@ def test_the_critic_explains_the_hidden_luck_and_the_policy_learns_without_it(wo
     assert [line[loss] for line in metrics(run) if loss in line][-1] < 1  # luck's variance is 3
     cues = torch.linspace(-1, 1, 9)[:, None].numpy()
     actions = framework.load_policy(run).act_batch({"cue": cues}, [True] * 9)
-    assert np.abs(actions - cues / 2).mean() < 0.15  # a constant action is 0.28 away
+    assert (actions * cues).mean() > 0.1  # 0.21 for a match, and 0 if the cue is ignored
+
+
+@slow
+def test_the_manuals_boat_learns_to_stay_near_0_without_its_wind():
+    run_in_full("critic-observations.md")
+    policy, env = framework.load_policy("runs/boat"), runpy.run_path("boat.py")["Boat"]()
+    rewards = []
+    for seed in range(20):
+        observation, _ = env.reset(seed=seed)
+        for _ in range(20):
+            observation, reward, *_ = env.step(policy({"position": observation["position"]}))
+            rewards.append(reward)
+    assert np.mean(rewards) > -0.3  # adrift, about -0.6

@@ -54,7 +54,7 @@ class ActionMask:
         """One mask, from an array or from one array for each choice. None allows nothing."""
         if value is None:
             return np.zeros(self.size, bool)
-        return self.join([_flat(without_tensors(value))[None]])[0]  # type: ignore[no-any-return]
+        return self.join([_flat(without_tensors(value))[None]])[0]
 
     def join(self, parts: Sequence[Any]) -> Any:
         """A batch of masks, from its parts `[batch, ...]`. Only those on the host are checked."""

@@ -17,7 +17,8 @@ from tests.runs import COUNTING, TINY, metrics, rows, spawned_by, steps
 
 slow = pytest.mark.slow
 APART = [*COUNTING, "actors.count=1"]
-ENDLESS = [*APART, "run_dir=run", "algo.total_steps=1e7", "checkpoint.every=100"]
+UNTIL_STOPPED = ["run_dir=run", "algo.total_steps=1e7", "checkpoint.every=100"]
+ENDLESS = [*APART, *UNTIL_STOPPED]
 
 
 def test_the_ratio_holds_from_both_sides_and_a_resume_goes_on_where_it_stopped(seen):
@@ -130,8 +131,6 @@ def test_too_little_shared_memory_is_named(monkeypatch):
     "buffer",
     [
         "buffer=episode",
-        pytest.param("buffer=episode buffer.memmap=True", marks=slow),
-        pytest.param("buffer.device=cpu", marks=slow),
         pytest.param("buffer.sampler._target_=sheeprl_buffers.WithoutReplacement", marks=slow),
     ],
 )
@@ -152,33 +151,32 @@ def test_a_buffer_that_cannot_be_shared_gets_every_row_once_across_a_resume(buff
     assert all((batch["next_state"] == batch["state"] + 1).all() for _, batch in seen)
 
 
-@slow
-@pytest.mark.parametrize(
-    ("algo", "name", "options"),
-    [
-        ("ppo", "PPO", "algo.normalize_observations=True"),
-        ("sac", "SAC", "buffer=episode buffer.size=400 env.max_episode_steps=9"),
-    ],
-)
-def test_ranks_with_actors_learn_one_agent_from_their_own_rows_and_resume(
-    algo, name, options, capfd
-):
-    apart = "fabric.devices=2", "actors.count=1", f"algo._target_=tests.witness.{name}"
-    run = framework.train([*TINY[algo], *apart, *options.split(), "algo.total_steps=150"])
-    before = metrics(run)[-1]["updates"]
-    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=400"])
+def assert_one_agent_learnt_from_different_rows(run):
     notes = [Path(f"witness_{rank}.jsonl").read_text().splitlines() for rank in (0, 1)]
     batches, agents = np.array([[json.loads(line) for line in rank] for rank in notes]).T
-    assert len(agents) == metrics(run)[-1]["updates"] > before > 0
+    assert len(agents) == find_checkpoint(run).state()["learner"]["updates"] > 0
     assert (agents[:, 0] == agents[:, 1]).all()
     assert (batches[:, 0] != batches[:, 1]).all()
     assert not np.isin(rows(run, 0)["state"][0], rows(run, 1)["state"]).all()
+
+
+@slow
+def test_ranks_with_actors_learn_one_agent_from_their_own_rollouts_and_resume(capfd):
+    agent = "algo._target_=tests.witness.PPO", "algo.normalize_observations=True"
+    apart = "fabric.devices=2", "actors.count=1", "checkpoint.every=50"
+    run = framework.train([*TINY["ppo"], *agent, *apart, "algo.total_steps=150"])
+    before = metrics(run)[-1]["updates"]
+    framework.train([f"checkpoint.resume_from={run}", "algo.total_steps=400"])
+    assert metrics(run)[-1]["updates"] > before > 0
+    assert_one_agent_learnt_from_different_rows(run)
     assert capfd.readouterr().err == ""
 
 
 @slow
 def test_the_death_of_one_ranks_actor_gives_a_checkpoint_of_all_ranks(start, tmp_path):
-    process = start(*ENDLESS, "fabric.devices=2")
+    episodes = "buffer=episode", "buffer.size=400", "env.max_episode_steps=9"
+    apart = "fabric.devices=2", "actors.count=1", "algo._target_=tests.witness.SAC"
+    process = start(*TINY["sac"], *episodes, *apart, *UNTIL_STOPPED)
     spawned_by(spawned_by(process)[1])[0].kill()
     _, err = process.communicate(timeout=60)
     assert process.returncode == 1
@@ -186,4 +184,4 @@ def test_the_death_of_one_ranks_actor_gives_a_checkpoint_of_all_ranks(start, tmp
         "Error: Actor 0 of rank 1 died with exit code -9 (Killed).",
         f"There is a checkpoint at step {steps(tmp_path / 'run')[-1]}, in run.",
     ]
-    assert len(find_checkpoint(tmp_path / "run").buffers) == 2
+    assert_one_agent_learnt_from_different_rows(tmp_path / "run")

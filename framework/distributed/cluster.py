@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from lightning_fabric import Fabric
 from torch import distributed
+from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from framework.config.schema import FabricConfig
 from framework.distributed import slurm
@@ -80,7 +81,7 @@ def join_ranks(config: FabricConfig, stack: ExitStack) -> Fabric:
     if has_group:
         is_ours = not distributed.is_initialized()
         if is_ours and (task or config.world_size == 1):  # Fabric finds torchrun's store itself
-            open_group(store=task.open_store() if task else distributed.HashStore())
+            open_group(store=task.open_store() if task else HashStore())
         fabric.launch()
         if is_ours:
             stack.callback(distributed.destroy_process_group)

@@ -5,7 +5,7 @@ import socket
 from typing import NamedTuple
 
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
-from torch import distributed
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from framework.config.schema import FabricConfig
 from framework.distributed.groups import LOOPBACK, rank_variables
@@ -32,14 +32,12 @@ class Task(NamedTuple):
         found |= {"GROUP_RANK": str(self.node)}
         return found | LOOPBACK if self.host == _THIS_MACHINE else found
 
-    def open_store(self) -> distributed.Store:
+    def open_store(self) -> TCPStore:
         is_first, listener = self.rank == 0, None
         try:
             if is_first and self.host == _THIS_MACHINE:  # torch would listen on every interface
                 listener = socket.create_server((self.host, self.port)).detach()
-            return distributed.TCPStore(
-                self.host, self.port, self.n_tasks, is_first, master_listen_fd=listener
-            )
+            return TCPStore(self.host, self.port, self.n_tasks, is_first, master_listen_fd=listener)
         except (OSError, RuntimeError) as error:
             raise FrameworkError(
                 f"The tasks of this srun could not meet at {self.host}:{self.port}. MASTER_ADDR "

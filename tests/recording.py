@@ -53,6 +53,8 @@ class _Tape(TorchDispatchMode):
             return operation(*args, **kwargs)
         given = dict(zip([a.name for a in schema.arguments], args, strict=False)) | kwargs
         written = [given[a.name] for a in schema.arguments if a.is_write and a.name in given]
+        if operation.overloadpacket.__name__ == "native_batch_norm":  # its schema does not say so
+            written += [given["running_mean"], given["running_var"]]
         self.overwritten += [(_alias(t), t.clone()) for t in _tensors(written)]
         inputs = tree_map_only(torch.Tensor, _alias, (args, kwargs))
         result = operation(*args, **kwargs)

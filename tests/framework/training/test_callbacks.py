@@ -239,6 +239,7 @@ def test_mistakes_are_named(callbacks, message):
         framework.train(LINES, callbacks=callbacks)
 
 
+@slow
 def test_a_sweep_counts_a_job_that_reached_its_score_as_finished(capsys):
     sweep = ["-m", *EVALUATED, "eval.stop_at=15", "run_dir=all", "checkpoint.resume_from=auto"]
     for outcome in "finished", "finished earlier":

@@ -19,7 +19,7 @@ from tests.masked import Game, masked
 from tests.runs import TINY, changing, differences, halfway, metrics
 
 slow = pytest.mark.slow
-OTHERS = "a2c", "ppo_recurrent", "dreamer_v1", "p2e_dv3"  # the remaining ones add no code
+OTHERS = "a2c", "ppo_recurrent", "p2e_dv1"  # which runs all of the Dreamers' code for masks
 DISCRETE = ["ppo", *(pytest.param(algo, marks=slow) for algo in OTHERS)]
 
 

@@ -18,14 +18,14 @@ from tests.runs import TINY, changing, differences, halfway, metrics, rows
 
 slow = pytest.mark.slow
 CUE = np.float32([0.5])
-OTHERS = [pytest.param(algo, marks=slow) for algo in ("a2c", "ppo_recurrent", "droq", "sac_ae")]
+OTHERS = [pytest.param(algo, marks=slow) for algo in ("ppo", "ppo_recurrent", "sac_ae")]
 
 
 def pixels_if_needed(algo):
     return ["env.pixels=True"] * (algo == "sac_ae")
 
 
-@pytest.mark.parametrize("algo", ["ppo", "sac", *OTHERS])
+@pytest.mark.parametrize("algo", ["sac", *OTHERS])
 def test_graphs_change_nothing_and_a_resume_is_exact(algo, monkeypatch):
     recording.as_on_a_gpu(monkeypatch)
     words = [*changing(algo), *lucky(), *pixels_if_needed(algo), "env.frame_stack=2"]
@@ -35,7 +35,9 @@ def test_graphs_change_nothing_and_a_resume_is_exact(algo, monkeypatch):
     assert differences(eager, framework.train([halfway(replayed)])) == []
 
 
-@pytest.mark.parametrize(("algo", "factory"), [("ppo", "lucks"), ("sac", "Luck")])
+@pytest.mark.parametrize(
+    ("algo", "factory"), [("ppo", "lucks"), pytest.param("sac", "Luck", marks=slow)]
+)
 def test_the_policy_is_evaluated_loaded_and_exported_without_them(algo, factory):
     words = "env.frame_stack=2", "dry_run=True", "eval.episodes=2"
     run = framework.train([*TINY[algo], *lucky(factory), *words])

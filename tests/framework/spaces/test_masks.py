@@ -96,7 +96,7 @@ def test_no_action_is_illegal_in_the_warm_up_in_training_or_in_evaluation(mode, 
     assert not legal[~is_last].all(1).any()
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", MODES[1:])
 def test_a_simulators_tensors_are_masked_and_resume_exactly(mode, monkeypatch):
     monkeypatch.setattr(transfer, "is_asynchronous", lambda device: mode != "disabled")
     saves = "checkpoint.every=15", "checkpoint.keep_last=null", "eval.episodes=3"

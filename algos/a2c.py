@@ -10,7 +10,7 @@ from framework.device.graphs import capturable
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic
-from .base import for_each_row, logged
+from .base import for_each_row, logged, with_extra
 from .nets.optimizers import Group, Optimizer
 
 
@@ -67,4 +67,4 @@ class A2C(ActorCritic):
         by_row = for_each_row(self.extra_losses(steps, features), features)
         extra = {name: (steps["_weights"] * term).sum() for name, term in by_row.items()}
         loss = sum(extra.values(), actor + vf_coef * critic - ent_coef * entropy)
-        return loss, metrics | logged(extra)
+        return loss, with_extra(metrics, logged(extra))

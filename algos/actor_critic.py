@@ -185,7 +185,8 @@ class ActorCritic(BuiltInAgent):
             steps = self.prepare(batch)
         if not self.adapts_rate:
             anneals = s.anneal_lr and not isinstance(s.lr, Schedule)
-            self.optimizer.param_groups[0]["lr"] = self.annealed(peak(s.lr), anneals)
+            group = self.optimizer.param_groups[0]
+            self._set_rates([group], [self.annealed(group.get("initial_lr", peak(s.lr)), anneals)])
         with self._following(s.lr, self.optimizer):
             metrics = self.improve(steps)
         share_buffers(self.encoder, self.ranks)

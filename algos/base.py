@@ -1,8 +1,10 @@
 """The base class of the built-in agents: where a user's encoder, loss and optimizer go in."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +20,8 @@ from .nets.adam import Adam
 from .nets.optimizers import with_step_count
 from .renamed import RenamedMethods
 
+log = logging.getLogger("framework")
+
 
 class BuiltInAgent(RenamedMethods, Agent):
     """An agent whose subclasses may override `extra_losses` and `new_optimizer`."""
@@ -26,6 +30,9 @@ class BuiltInAgent(RenamedMethods, Agent):
     class Settings(Agent.Settings):
         lr: ScheduledPositive
         encoder: Factory | None = None
+
+    _rates: Sequence[float] = ()  # as `_set_rates` left them
+    _has_warned = False
 
     def extra_losses(self, batch: Tensors, features: Tensor) -> Tensors:
         """Terms to add to the loss, by name: each one number, or one for each row of `features`."""
@@ -41,6 +48,23 @@ class BuiltInAgent(RenamedMethods, Agent):
 
     def _optimizer_for(self, parameters: ParamsT, rate: float | Schedule) -> torch.optim.Optimizer:
         return with_step_count(self.new_optimizer(parameters, peak(rate)))
+
+    def _set_rates(self, groups: list[dict[str, Any]], rates: list[float]) -> None:
+        """Sets each group's rate for an update, and warns once if that undoes another's change."""
+        if any(group["lr"] != rate for group, rate in zip(groups, self._rates, strict=False)):
+            self._warn_of_undone_rate()
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+        vars(self)["_rates"] = rates  # `nn.Module` is slow to set it
+
+    def _warn_of_undone_rate(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s sets a group's 'lr' before each update, which has undone a change to it. "
+                "Change the group's 'initial_lr' instead.",
+                type(self).__name__,
+            )
 
     @contextmanager
     def _following(
@@ -67,6 +91,15 @@ def for_each_row(losses: Tensors, features: Tensor) -> Tensors:
                 f"or one for each row: {list(features.shape[:-1])}."
             )
     return {name: loss.float().expand(features.shape[:-1]) for name, loss in losses.items()}
+
+
+def with_extra(ours: Tensors, extra: Tensors) -> Tensors:
+    """Joins a user's losses, or their metrics, to ours, none of which they may replace."""
+    for name in extra.keys() & ours.keys():
+        raise FrameworkError(
+            f"The agent has a '{name}' of its own. Give the extra loss another name."
+        )
+    return ours | extra
 
 
 def logged(losses: Tensors) -> Tensors:

@@ -18,7 +18,7 @@ from framework.errors import ConfigError
 from framework.spaces import Spaces
 
 from .actor_critic import ActorCritic, take
-from .base import for_each_row, logged
+from .base import for_each_row, logged, with_extra
 from .nets.adam import Adam
 from .nets.optimizers import Optimizer
 
@@ -200,5 +200,6 @@ class PPO(ActorCritic):
             "policy/entropy": entropy,
             "policy/kl": more[0] if len(more) > len(extra) else drift - log_ratio,
             "policy/clipped": drift.abs() > clip,
-        } | logged(extra)
+        }
+        each = with_extra(each, logged(extra))
         return {key: (weights * values).sum(-1).mean() for key, values in each.items()}

@@ -31,7 +31,7 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from .base import BuiltInAgent, for_each_row, logged
+from .base import BuiltInAgent, for_each_row, logged, with_extra
 from .nets.distributions import normal_log_prob
 from .nets.encoders import Encoder, Network, Shape, bounded_cnn
 from .nets.layers import Activation, Ensemble, move_towards
@@ -186,17 +186,17 @@ class SAC(BuiltInAgent):
         shared = self.critic.for_actor(features)
         extra = _means(self.extra_losses(batch, shared), batch, shared)
         self.optimize(self.critic_optimizer, sum(extra.values(), critic_loss))
-        metrics = {"loss/critic": critic_loss, "value/q": q_value} | logged(extra)
+        metrics = {"loss/critic": critic_loss, "value/q": q_value}
         if with_actor:
             actor_loss, entropy = self.actor_loss(features.detach(), alpha)
             alpha_loss = self.log_alpha * (entropy - self.scheduled_tensor(self.target_entropy))
-            extra = _means(self.extra_actor_losses(batch, shared.detach()), batch, shared)
-            self.optimize(self.actor_optimizer, sum(extra.values(), actor_loss + alpha_loss))
+            of_actor = _means(self.extra_actor_losses(batch, shared.detach()), batch, shared)
+            self.optimize(self.actor_optimizer, sum(of_actor.values(), actor_loss + alpha_loss))
             metrics |= {"loss/actor": actor_loss, "policy/entropy": entropy, "policy/alpha": alpha}
-            metrics |= logged(extra)
+            extra = with_extra(extra, of_actor)
         self.update_target()
         # The floor keeps a row that happens to fit from never being drawn again.
-        return metrics, {"_priorities": errors + 1e-6}
+        return with_extra(metrics, logged(extra)), {"_priorities": errors + 1e-6}
 
     def extra_actor_losses(self, batch: Tensors, features: Tensor) -> Tensors:
         """Terms for the actor's loss. Those of `extra_losses` train the critics and the encoder."""

@@ -24,7 +24,7 @@ from framework.device.graphs import capturable
 from framework.errors import ConfigError
 from framework.spaces import Spaces
 
-from ..base import BuiltInAgent, for_each_row
+from ..base import BuiltInAgent, for_each_row, with_extra
 from ..nets.distributions import Choices
 from ..nets.kernels import uses_cpu_kernels
 from ..nets.own_encoder import OwnEncoder, share_buffers
@@ -181,20 +181,22 @@ class Dreamer(BuiltInAgent):
         return self.behaviour.act(features, explore, *mask)
 
     def update(self, batch: Tensors) -> tuple[Tensors, Tensors]:
-        s = self.settings
-        for group in self.optimizer.param_groups:
-            highest = group.setdefault("initial_lr", group["lr"])  # a user's group may have none
-            rate = getattr(s, group.get("setting", "lr"), s.lr)  # V3 has one rate for all
-            if isinstance(rate, Schedule):
-                group["lr"] = highest * self.scheduled(rate) / peak(rate)
-            else:
-                group["lr"] = self.annealed(highest, s.anneal_lr)
+        groups = self.optimizer.param_groups
+        self._set_rates(groups, list(map(self._rate_of, groups)))
         results = self.learn(batch, self.task_shapes_model)
         share_buffers(self.encoder, self.ranks)
         for part in self.children():
             if isinstance(part, Behaviour):
                 part.update_slow_critic(self.optimizer.param_groups[0]["steps"])
         return results
+
+    def _rate_of(self, group: dict[str, Any]) -> float:
+        s = self.settings
+        highest = group.setdefault("initial_lr", group["lr"])  # a user's group may have none
+        rate = getattr(s, group.get("setting", "lr"), s.lr)  # V3 has one rate for all
+        if isinstance(rate, Schedule):
+            return highest * self.scheduled(rate) / peak(rate)
+        return self.annealed(highest, s.anneal_lr)
 
     @capturable
     def learn(self, batch: Tensors, phase: bool) -> tuple[Tensors, Tensors]:
@@ -212,12 +214,12 @@ class Dreamer(BuiltInAgent):
         # Actor and critic learning, on trajectories imagined from each replayed state.
         features = features_of(h, z)
         losses, metrics = self.behaviour_losses(batch, embeddings, features, loss_mask)
-        losses = losses | for_each_row(self.extra_losses(batch, features), features)
+        extra = for_each_row(self.extra_losses(batch, features), features)
 
         # One optimizer step on all of them.
         means = {
             key: masked_mean(weights * loss, loss_mask[: len(loss)])
-            for key, loss in (model_losses | losses).items()
+            for key, loss in with_extra(model_losses | losses, extra).items()
         }
         total = s.loss_scales.total(means, self.scheduled_tensor)
         self.optimize(self.optimizer, total, self.max_grad_norm)

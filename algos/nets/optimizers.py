@@ -83,7 +83,9 @@ class Optimizer(torch.optim.Optimizer):
                 if not state and group["steps"]:
                     raise FrameworkError(
                         f"{type(self).__name__} counts the steps of a group as one, and a "
-                        "tensor gets its first gradient late. Give that a group of its own."
+                        f"tensor of shape {list(weight.shape)} gets its first gradient late, as "
+                        "one does that was frozen. Give it a group of its own, or return one of "
+                        "torch's optimizers from new_optimizer."
                     )
                 if not state:
                     state |= {name: torch.zeros_like(weight) for name in self.moments}

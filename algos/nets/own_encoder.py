@@ -42,7 +42,8 @@ class OwnEncoder(Encoder):
             sizes = [self.shapes[key][0] for key in self.vector_keys]
             vectors = self.vectors(self.join_vectors(rows)).split(sizes, -1)
             rows |= dict(zip(self.vector_keys, vectors, strict=True))
-        return self.network(rows).reshape(*leading, self.size)
+        copies = {key: row.clone() for key, row in rows.items()}  # it may scale them in place
+        return self.network(copies).reshape(*leading, self.size)
 
     def train(self, mode: bool = True) -> Self:
         self.training = self.vectors.training = mode

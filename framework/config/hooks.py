@@ -1,6 +1,13 @@
 """The methods that make an object a callback. It needs no base class."""
 
-HOOKS = ("on_train_start", "on_log", "on_evaluation", "on_checkpoint_saved", "on_train_end")
+#: Each with its arguments.
+HOOKS = {
+    "on_train_start": ("run",),
+    "on_log": ("run", "metrics"),
+    "on_evaluation": ("run", "metrics"),
+    "on_checkpoint_saved": ("run", "path"),
+    "on_train_end": ("run",),
+}
 
 
 def has_hook(value: object) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
@@ -14,6 +15,7 @@ from framework.config.grammar import GROUPS, TEXT_KEYS, write_text, write_value
 from framework.config.limits import Size
 from framework.config.own_keys import is_referred_to, own_keys
 from framework.config.references import escape
+from framework.config.schedule import Schedule
 from framework.errors import ConfigError
 
 #: A command line's words, or a mapping of keys to values. A `DictConfig` is such a mapping.
@@ -87,6 +89,8 @@ def _plain(value: Any, key: str, size: Size, depth: int = 0) -> Any:
         value = _resolved(value)
     elif key.endswith("_target_") and callable(value):
         value = _name_of(value, key)
+    elif isinstance(value, Schedule):
+        value = asdict(value)
     elif isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif hasattr(value, "tolist") and not isinstance(value, type):  # NumPy's and torch's

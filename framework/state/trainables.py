@@ -37,12 +37,14 @@ class Trainables:
             for name, part in parts.items()
             if isinstance(part, Optimizer)
         }
+        self._learnt_at_first = _which_learn(agent)
         _check_optimizers(agent, parts, parameter_ids)
 
     def state_dict(self) -> dict[str, Any]:
         parts, parameter_ids = _search(self._agent)
         _check_optimizers(self._agent, parts, parameter_ids)  # an update may replace a network
-        return {
+        switched = dict(_which_learn(self._agent).items() - self._learnt_at_first.items())
+        return ({"requires_grad": dict(sorted(switched.items()))} if switched else {}) | {
             "parts": {name: part.state_dict() for name, part in parts.items()},
             "configured": self._configured,
             "late": [name for name in parts if name not in self._initial_names],
@@ -52,6 +54,10 @@ class Trainables:
         parts, saved = _search(self._agent).parts, state["parts"]
         for name in filter(saved.__contains__, parts):
             parts[name].load_state_dict(saved[name])
+        for name, parameter in self._agent.named_parameters():  # the run froze or unfroze some
+            parameter.requires_grad_(
+                state.get("requires_grad", {}).get(name, parameter.requires_grad)
+            )
         if lacking := ", ".join(name for name in parts if name not in saved):
             log.warning("This resume is not exact: the checkpoint lacks the agent's %s.", lacking)
         if late := ", ".join(name for name in state.get("late", ()) if name not in parts):
@@ -61,6 +67,10 @@ class Trainables:
             groups = parts[name].param_groups, state["configured"][name], self._configured[name]
             for group, old, new in zip(*groups, strict=True):
                 group |= {key: value for key, value in new.items() if value != old.get(key)}
+
+
+def _which_learn(agent: nn.Module) -> dict[str, bool]:
+    return {name: parameter.requires_grad for name, parameter in agent.named_parameters()}
 
 
 def name_of(agent: nn.Module, part: Any) -> str | None:

@@ -1,5 +1,6 @@
 """A run's callbacks: checking them, calling their hooks, and saving their state."""
 
+import inspect
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,7 +31,9 @@ class Callbacks:
     ) -> None:
         own = [*_from_config(config), *given]
         for callback in own:
-            _check(callback)
+            _check(callback, "callbacks", by_name=False)
+        for callback in fabric._callbacks:
+            _check(callback, "fabric.callbacks", by_name=True)
         self.given, self.of_user = given, [*own, *fabric._callbacks]
         self._ours, self._called, self._fabric = ours, [*ours, *own], fabric
 
@@ -64,17 +67,32 @@ def _from_config(config: Config) -> list[Any]:
         return instantiate(config.callbacks, "callbacks")
 
 
-def _check(callback: Any) -> None:
+def _check(callback: Any, key: str, by_name: bool) -> None:
     if isinstance(callback, type):
-        raise ConfigError(f"'callbacks' takes objects, not classes. Write {callback.__name__}().")
+        raise ConfigError(f"'{key}' takes objects, not classes. Write {callback.__name__}().")
     name = type(callback).__name__
-    if not has_hook(callback):
-        raise ConfigError(f"'callbacks': a {name} has none of the hooks {', '.join(HOOKS)}.")
+    if not (by_name or has_hook(callback)):  # Fabric's may serve other callers of `fabric.call`
+        raise ConfigError(f"'{key}': a {name} has none of the hooks {', '.join(HOOKS)}.")
     if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
-        raise ConfigError(f"'callbacks': {name} needs both state_dict and load_state_dict.")
+        raise ConfigError(f"'{key}': {name} needs both state_dict and load_state_dict.")
+    for hook, names in HOOKS.items():
+        if (method := getattr(callback, hook, None)) and not _takes(method, names, by_name):
+            raise ConfigError(f"'{key}': {name}.{hook} must take ({', '.join(names)}).")
     for method in dir(type(callback)):
         if method.startswith("on_") and method not in HOOKS:
             log.warning("%s.%s is no hook of a run. %s", name, method, suggest(method, HOOKS))
+
+
+def _takes(method: Any, names: Sequence[str], by_name: bool) -> bool:
+    try:
+        signature = inspect.signature(method)
+        if by_name:  # Fabric passes only those that it asks for
+            signature.bind(**{name: None for name in names if name in signature.parameters})
+        else:
+            signature.bind(*names)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # a built-in function may have no signature
+    return True
 
 
 def _by_name(callbacks: Iterable[Any]) -> dict[str, Any]:

@@ -137,3 +137,30 @@ def test_a_subclass_may_have_an_encoder_key_of_its_own():
     words = *TINY["ppo"], f"algo._target_={__name__}.HasItsOwnKey"
     assert agent_of(*words).settings.encoder == "cnn"
     assert agent_of(*words, "algo.encoder=mlp").settings.encoder == "mlp"
+
+
+class Scaling(torch.nn.Module):
+    def __init__(self, shapes, in_place):
+        super().__init__()
+        self.divide = torch.Tensor.div_ if in_place else torch.div
+
+    def forward(self, observation):
+        return self.divide(observation["state"], 10)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_it_may_change_its_input_in_place(algo):
+    words = [*TINY[algo], f"algo.encoder._target_={__name__}.Scaling", "algo.total_steps=70"]
+    runs = [framework.train([*words, f"algo.encoder.in_place={flag}"]) for flag in (True, False)]
+    assert differences(*runs) == []
+
+
+class Freezing:
+    def on_log(self, run, metrics):
+        if run.step < 100:
+            network_of(run.agent).backbone.requires_grad_(False)
+
+
+def test_what_a_callback_has_frozen_stays_so_after_a_resume():
+    run = framework.train([*changing("ppo"), NET], callbacks=[Freezing()])
+    assert differences(run, framework.train([halfway(run)], callbacks=[Freezing()])) == []

@@ -88,3 +88,26 @@ def test_a_users_optimizer_resumes_exactly(algo):
     mine = f"algo._target_=tests.algos.own_code.Decaying{FAMILIES[algo]}"
     run = framework.train([*changing(algo), mine, "algo.lr={values:[1e-3,0]}"])
     assert differences(run, framework.train([halfway(run)])) == []
+
+
+@pytest.mark.parametrize(
+    ("algo", "name"),
+    [("ppo", "value"), ("a2c", "policy"), ("sac", "actor"), ("dreamer_v3", "reward")],
+)
+def test_a_term_cannot_take_the_name_of_one_of_ours(algo, name):
+    agent = agent_of(*TINY[algo])
+    agent.extra_losses = lambda batch, features: {name: torch.tensor(0.0)}
+    with pytest.raises(framework.FrameworkError, match=f"{name}' of its own"):
+        agent.update(batch_of(agent))
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dreamer_v3"])
+@pytest.mark.parametrize("key", ["lr", "initial_lr"])
+def test_a_rate_that_is_changed_from_outside_is_followed_or_warned_of(algo, key, caplog):
+    agent = agent_of(*TINY[algo])
+    agent.update(batch_of(agent))
+    agent.optimizer.param_groups[0][key] = 0.125
+    for _ in range(2):
+        agent.update(batch_of(agent))
+    assert (agent.optimizer.param_groups[0]["lr"] == 0.125) == (key == "initial_lr")
+    assert caplog.text.count("has undone a change") == (key == "lr")

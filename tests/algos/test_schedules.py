@@ -7,6 +7,7 @@ from torch.testing import assert_close
 import framework
 from framework import ConfigError, Schedule
 from framework.checkpoint.checkpoint_folder import find_checkpoint
+from framework.config.command import Command
 from tests import recording
 from tests.algos.batches import agent_of, batch_of
 from tests.algos.own_code import NET, is_pretrained, network_of
@@ -146,3 +147,8 @@ def test_a_wrong_schedule_is_refused_by_its_key(word, message):
     others = ["algo.lr={values:[1,0]}"] * word.startswith("desired")
     with pytest.raises(ConfigError, match=message):
         agent_of(*TINY["ppo"], *others, f"algo.{word}")
+
+
+def test_a_dict_of_overrides_takes_a_schedule_itself():
+    config = Command({"exp": "ppo", "algo.lr": framework.Schedule((1e-3, 0.0))}).config()
+    assert config.algo["lr"] == {"values": [1e-3, 0.0], "steps": None, "shape": "linear"}

@@ -148,3 +148,12 @@ def test_they_get_a_runs_hooks_and_a_resume_must_name_them_again(capsys):
         framework.train(resume)
     assert framework.train([*resume, named]) == run
     framework.load_policy(run)  # which builds none
+
+
+class OfLightning:
+    def on_train_end(self, trainer, pl_module): ...
+
+
+def test_a_callback_that_fabric_could_not_call_is_refused_at_the_start():
+    with pytest.raises(ConfigError, match=r"OfLightning.on_train_end must take \(run\)"):
+        framework.train([*COUNTING, f"fabric.callbacks=[{{_target_:{__name__}.OfLightning}}]"])

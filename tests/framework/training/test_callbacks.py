@@ -245,3 +245,8 @@ def test_a_sweep_counts_a_job_that_reached_its_score_as_finished(capsys):
     for outcome in "finished", "finished earlier":
         assert main(sweep) == 0
         assert capsys.readouterr().out.endswith(f"  {outcome}\n")
+
+
+def test_a_hook_with_other_arguments_is_refused_at_the_start():
+    with pytest.raises(framework.ConfigError, match=r"on_log must take \(run, metrics\)"):
+        framework.train(LINES, callbacks=[SimpleNamespace(on_log=lambda run: None)])

@@ -9,6 +9,7 @@ from framework.config import hydra_keys, sheeprl
 from framework.config.checks import build, convert
 from framework.config.files import ConfigFiles, check_groups
 from framework.config.grammar import (
+    DEFINING_KEYS,
     GROUPS,
     SWEEP_HINT,
     TEXT_KEYS,
@@ -21,14 +22,13 @@ from framework.config.mappings import Given, Overrides, as_words
 from framework.config.nested import assign, copy_key, flatten, keep_known, merge, path_to, remove
 from framework.config.options import EvalOptions
 from framework.config.own_keys import is_referred_to, own_keys
+from framework.config.primary_settings import primary_settings, warn_of_edits
 from framework.config.references import escape, resolve
 from framework.config.schema import Config
 from framework.config.targets import constructor_arguments, find_targets, locate
 from framework.errors import ConfigError, suggest
 
 COMMANDS = ("eval", "plot", "inspect", "export")
-# The key that names a group's class or environment, for which its other keys are meant.
-_DEFINING_KEYS = {"algo": "_target_", "buffer": "_target_", "env": "id"}
 _EVAL_KEYS = ("eval.episodes", "eval.seed", "eval.max_episode_steps", "num_threads")
 _RESUME = "checkpoint.resume_from"
 _NO_SUCH_COMMAND = {
@@ -62,6 +62,7 @@ class Command:
         self.edits: dict[str, Any] = {}
         self._overrides: list[_Override] = []
         self._is_repeated = False
+        self._told_of: set[str] = set()  # the keys that a warning has named; copies share it
         self._sweep_cache: dict[str, Any] | None = None
         for word in words:
             self._read(word)
@@ -185,10 +186,8 @@ class Command:
         if not (own := own_keys(values)):
             return []
         # A saved config has no references left, so those of the files count.
-        referring = [
-            values,
-            self.files.compose(self.choices) if self._also_starts_the_run() else {},
-        ]
+        reads_files = self.files.primary or self._also_starts_the_run()
+        referring = [values, self.files.compose(self.choices) if reads_files else {}]
         in_use = [key for key in own if is_referred_to(key, referring)]
         for key in (key for key in own if key not in in_use and self.files.is_own_group(key)):
             raise ConfigError(
@@ -222,7 +221,12 @@ class Command:
 
     def _values_of_new_run(self) -> dict[str, Any]:
         values = self.files.compose(self.choices)
-        self._apply_choices(values, self.choices, None)
+        primary = primary_settings(self.files, self.choices)
+        in_place = [group for group in self.choices if group.split("@")[0] in primary.own_groups]
+        self._apply_choices(values, {g: o for g, o in self.choices.items() if g not in in_place})
+        values["choices"] |= self.choices
+        if "choices" not in primary.values:  # a run's `config.yaml` would leave nothing to choose
+            values = merge(values, primary.values)
         self._apply_overrides(values, self._overrides)
         return values
 
@@ -242,13 +246,21 @@ class Command:
             choices, overrides = {}, [each for each in overrides if self._is_read_anew(each)]
             for key in self.removals:  # or the default would be back
                 copy_key(escape(saved), values, key)
-        if not self._also_starts_the_run():
-            self._apply_choices(values, choices, saved)
+        also_starts, of_primary = self._also_starts_the_run(), {}
+        if also_starts:
+            choices = _changed(choices, values["choices"])
+        if self.files.primary and self._is_repeated:
+            now = self._values_of_new_run()
+            warn_of_edits(self.files, self.choices, now, saved, self._told_of)
+        elif also_starts or self.source is not None:
+            primary = primary_settings(self.files, self.choices)
+            choices = _changed(primary.choices, values["choices"]) | choices
+            of_primary = primary.values
+        self._apply_choices(values, choices, saved)
+        values = merge(values, of_primary) | {"choices": values["choices"]}
+        if not also_starts:
             self._apply_overrides(values, overrides)
             return values
-        recorded = values["choices"]
-        changed = {group: new for group, new in choices.items() if new != recorded.get(group)}
-        self._apply_choices(values, changed, saved)
         new_run = self._values_of_new_run()
         own = [key for key in own_keys(new_run) if is_referred_to(key, new_run)]
         values |= {key: new_run[key] for key in own}
@@ -271,7 +283,7 @@ class Command:
         return bool(self.files.compose(self.choices)["checkpoint"].get("resume_from"))
 
     def _apply_choices(
-        self, values: dict[str, Any], choices: dict[str, str], saved: dict[str, Any] | None
+        self, values: dict[str, Any], choices: dict[str, str], saved: dict[str, Any] | None = None
     ) -> None:
         for group, option in choices.items():
             if group in GROUPS[1:]:
@@ -301,7 +313,7 @@ class Command:
         inherited = self.files.inherited(group, option)
         differs_from_saved = saved is not None and saved["choices"][group] != option
         winning = inherited if differs_from_saved else self.files.own(f"{group}/{option}")
-        current, defining_key = values[group], _DEFINING_KEYS.get(group)
+        current, defining_key = values[group], DEFINING_KEYS.get(group)
         experiment = {name: self.choices[name] for name in self.choices if name not in GROUPS[1:]}
         if group == "env" and current.get("id") == "???" and not inherited.keys() & {"id", "make"}:
             winning["id"] = self.files.compose(experiment)["env"]["id"]  # as with `env=gym`
@@ -337,6 +349,10 @@ class Command:
 def _defaults() -> dict[str, Any]:
     """Returns the built-in defaults. A user's files must not reach a run that has begun."""
     return ConfigFiles().compose({})
+
+
+def _changed(choices: dict[str, str], recorded: dict[str, str | None]) -> dict[str, str]:
+    return {group: option for group, option in choices.items() if option != recorded.get(group)}
 
 
 def _parse(key: str, word: str) -> Any:

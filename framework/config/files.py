@@ -21,7 +21,7 @@ from framework.config.checks import convert
 from framework.config.grammar import GROUPS
 from framework.config.limits import Size
 from framework.config.nested import merge
-from framework.config.sources import PrimaryFiles, UserFiles
+from framework.config.sources import LISTS_CALLBACKS, PrimaryFiles, UserFiles
 from framework.errors import ConfigError, suggest
 
 _BUILT_IN = "main"  # the provider of the files in `configs/`
@@ -132,6 +132,12 @@ class ConfigFiles:
         is_global = "/" in name and result.header["package"] == "_global_"
         return values.get(name.partition("/")[0], {}) if is_global else values
 
+    def read(self, name: str) -> dict[str, Any]:
+        """Returns all of one file, with its `defaults` list."""
+        source = self._source_of(name)
+        assert source is not None
+        return _plain(source.load_config(name).config)
+
     def _source_of(self, name: str) -> ConfigSource | None:
         return next((each for each in self.loader.get_sources() if each.is_config(name)), None)
 
@@ -156,13 +162,21 @@ class ConfigFiles:
         if key in _built_in_compositions and not self._has_user_files:
             return copy.deepcopy(_built_in_compositions[key])
         size, providers = Size("The config, with the files that it includes,"), set()
+        callback_files: list[str | None] = []
 
         def count(file: ConfigResult) -> None:
             size.add_all(_plain(file.config))
             providers.add(file.provider)
+            if file.header.get(LISTS_CALLBACKS):
+                callback_files.append(file.header[LISTS_CALLBACKS])
 
         with self._explaining_errors():
             config, choices = hydra_internals.compose(self.loader, root, overrides, count)
+        if len(callback_files) > 1:
+            raise ConfigError(
+                f"{callback_files[-1]} would replace {callback_files[0]}, as 'callbacks' is a "
+                "list. Put all the callbacks in one file."
+            )
         composition = _plain(config), choices
         if providers == {_BUILT_IN}:
             _built_in_compositions[key] = copy.deepcopy(composition)

@@ -13,6 +13,8 @@ from framework.config.limits import Size
 from framework.errors import ConfigError
 
 GROUPS = ("exp", "algo", "env", "buffer", "checkpoint", "fabric", "logger")
+#: The key that names a group's class or environment, for which its other keys are meant.
+DEFINING_KEYS = {"algo": "_target_", "buffer": "_target_", "env": "id"}
 SWEEP_HINT = "For a run with each, add -m."
 # Hydra's grammar would read `2026_12_25` as a number, and refuse `a,b` or `é`.
 PATH_KEYS = (

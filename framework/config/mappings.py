@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, cast
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from framework.config import script
 from framework.config.grammar import GROUPS, TEXT_KEYS, write_text, write_value
 from framework.config.limits import Size
 from framework.config.own_keys import is_referred_to, own_keys
@@ -51,11 +51,7 @@ def _from_script(config: DictConfig) -> dict[Any, Any]:
     if "runtime" in (unresolved.get("hydra") or ()):  # Hydra's own, from `return_hydra_config`
         config = OmegaConf.masked_copy(config, [key for key in unresolved if key != "hydra"])
     values = {key: value for key, value in _resolved(config).items() if key not in others}
-    is_whole = isinstance(values.get("algo"), dict) and "_target_" in values["algo"]
-    if is_whole and HydraConfig.initialized() and not values.keys() & {"choices", "exp"}:
-        taken = HydraConfig.get().runtime.choices  # they name the run's folder, and its curves
-        values["choices"] = {group: taken.get(group) for group in GROUPS}
-    return values
+    return script.as_overrides(values, unresolved)
 
 
 def _entries(overrides: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:

@@ -57,6 +57,13 @@ def with_our_groups(values: dict[str, Any], path: Path, is_primary: bool) -> dic
     return {key: values[key] for key in values if key not in named} | {"defaults": entries}
 
 
+def chosen_options(entries: list[Any]) -> dict[str, str]:
+    """Returns what a `defaults` list chooses from our groups, other than their defaults."""
+    chosen = [entry for entry in entries if _group(entry) and entry not in _built_in_groups()]
+    options = {key.split(" ")[-1].lstrip("/"): entry[key] for entry in chosen for key in entry}
+    return {group: options[group] for group in GROUPS if options.get(group)}
+
+
 def _with_every_group(entries: list[Any], roots: tuple[str, ...]) -> list[Any]:
     listed = set(map(_group, entries))
     places = [i for i, entry in enumerate(entries) if entry in roots or _group(entry) in GROUPS]

@@ -35,6 +35,17 @@ _KEYS = {
         "write env.obs_keys, which is all keys by default; env.pixels=True observes rendered frames"
     ),
     "algo.optimizer.lr algo.*.optimizer.lr": "write algo.lr",
+    "algo.optimizer.* algo.*.optimizer.*": (
+        "each algorithm has its own optimizer, which a subclass changes (howto/own-networks.md)"
+    ),
+    "algo.loss_reduction": f"{_NONE}, as losses are always means",
+    "algo.world_model.encoder.cnn_channels_multiplier": "write algo.cnn_depth",
+    "algo.encoder.dense_* algo.encoder.mlp_* algo.encoder.cnn_* algo.world_model.encoder.*": (
+        "write algo.hidden_sizes=[64,64] in PPO and SAC, or algo.hidden_size in Dreamer; "
+        "algo.encoder._target_ names a network of your own"
+    ),
+    "buffer.validate_args": f"{_NONE}, so leave it out",
+    "checkpoint.save_last": "leave it out, as a run always saves a checkpoint at its end",
     "algo.compile.enabled": "write algo.compile",
     "algo.dense_units algo.mlp_layers algo.hidden_size": (
         "write algo.hidden_sizes=[64,64] in PPO and SAC, or algo.hidden_size in Dreamer"

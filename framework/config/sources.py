@@ -4,6 +4,7 @@ import codecs
 import os
 import reprlib
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra.core.object_type import ObjectType
@@ -15,6 +16,8 @@ from framework.config import hydra_internals, primary
 from framework.config.limits import Size, read_yaml
 from framework.errors import ConfigError
 
+#: In the header of a file of the group `callbacks`, the file's name.
+LISTS_CALLBACKS = "lists_callbacks"
 # PyYAML lets Python's own errors through, as for `!!int x`.
 _YAML_ERRORS = (yaml.YAMLError, OmegaConfBaseException, AttributeError, LookupError, ValueError)
 
@@ -54,7 +57,10 @@ class UserFiles(ConfigSource):
             data = read_yaml(path)
             is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-            values = hydra_internals.parse_yaml(text)
+            values, header = hydra_internals.parse_yaml(text), self._get_header_dict(text)
+            if config_path.rpartition("/")[0] == "callbacks" and not header["package"]:
+                values = {"callbacks": _callbacks_in(values, path)}
+                header |= {"package": "_global_", LISTS_CALLBACKS: config_path}
             if not isinstance(values, dict | None):
                 found = "a list" if isinstance(values, list) else reprlib.repr(values)
                 raise ConfigError(
@@ -64,7 +70,7 @@ class UserFiles(ConfigSource):
             values = primary.without_hydra_groups(values or {}, path)
             if "/" not in config_path:
                 values = primary.with_our_groups(values, path, is_primary=path == Path(self.path))
-            config, header = OmegaConf.create(values), self._get_header_dict(text)
+            config = OmegaConf.create(values)
         except ConfigError:
             raise
         except OSError as error:
@@ -77,6 +83,15 @@ class UserFiles(ConfigSource):
 
     def _file(self, config_path: str) -> Path:
         return self.folder / self._normalize_file_name(config_path)
+
+
+def _callbacks_in(values: Any, path: Path) -> list[Any]:
+    """A file lists its callbacks, gives each a name, or is one."""
+    if isinstance(values, dict):
+        values = [values] if "_target_" in values else list(values.values())
+    if not (isinstance(values, list | None) and all(isinstance(v, dict) for v in values or ())):
+        raise ConfigError(f"{path} must list callbacks, each as: - _target_: module.Class")
+    return values or []
 
 
 class PrimaryFiles(UserFiles):

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
+from framework.config import sheeprl
 from framework.config.checks import build, convert, refuse_unknown
 from framework.errors import ConfigError, suggest
 
@@ -102,7 +103,10 @@ class Factory:
 
     def __init__(self, values: Any, key: str) -> None:
         if not (isinstance(values, dict) and "_target_" in values):
-            raise ConfigError(f"'{key}' needs a _target_, as in {key}._target_=my_module.Name.")
+            raise ConfigError(
+                sheeprl.explain_keys({key: values})
+                or f"'{key}' needs a _target_, as in {key}._target_=my_module.Name."
+            )
         self._values, self.key, self.target = values, key, values["_target_"]
         if not callable(locate(self.target, f"{key}._target_")):
             raise ConfigError(f"'{key}._target_': {self.target} is no class or function.")

@@ -48,8 +48,14 @@ class Task(NamedTuple):
 def own_task(config: FabricConfig) -> Task | None:
     """This process's place, if srun has started several and the config asks for several ranks."""
     n_tasks = _count_tasks()
-    if n_tasks == 1 or config.world_size == 1:
+    if n_tasks == 1 or (config.world_size == 1 and config.strategy != "ddp"):
         return None
+    if config.world_size == 1:
+        raise ConfigError(
+            f"srun has started {n_tasks} tasks and fabric.strategy is ddp, but fabric.devices="
+            f"{config.devices} gives one rank here. For one run, set fabric.devices to the tasks "
+            "on each node, and fabric.num_nodes. For a run in each task, use fabric.strategy=auto."
+        )
     nodes, each = config.num_nodes, config.ranks_per_node
     n_nodes = _number("SLURM_STEP_NUM_NODES", "SLURM_NNODES", default=nodes)
     rank = _number("SLURM_PROCID", default=0)

@@ -30,6 +30,10 @@ FILES = {
     "exp/space": "defaults: [sac, /planet: mars, _self_]\nenv: {kwargs: {g: '${planet.gravity}'}}",
     "exp/filed": "defaults: [sac, _self_]\nhydra: {run: {dir: 'one/${seed}'}, sweep: {dir: many}}",
     "exp/timed": "defaults: [sac, {/length: short}, _self_]",
+    "callbacks/listed": "- _target_: mine.A",
+    "callbacks/named": "a: {_target_: mine.A}",
+    "callbacks/one": "_target_: mine.A",
+    "callbacks/nested": "defaults: [one]",
     "seed/readme": "a: 1",
     "base": "defaults: [config, {exp: sac}, _self_]\nnum_threads: 2",
 }
@@ -154,6 +158,9 @@ def test_a_sweeps_jobs_share_hydras_folder_and_its_time(monkeypatch):
         ("+experiment=big", "env.id", "Pendulum-v1"),
         ("+experiment=big env=cartpole", "choices.experiment", "big"),
         ("exp=sac seed=3", "seed", 3),
+        ("exp=sac callbacks=listed", "callbacks", [{"_target_": "mine.A"}]),
+        ("exp=sac callbacks=named", "callbacks", [{"_target_": "mine.A"}]),
+        ("exp=sac callbacks=one", "callbacks", [{"_target_": "mine.A"}]),
     ],
 )
 @pytest.mark.slow
@@ -189,6 +196,51 @@ def test_a_primary_config_in_any_style(text):
     assert config("-cn train.yaml exp=ppo seed=2") == config("exp=ppo algo.lr=0.25 seed=2")
 
 
+@pytest.mark.parametrize(
+    ("defaults", "line", "lr"),
+    [
+        ("{exp: ppo}, _self_", "algo=ppo", 0.25),
+        ("_self_, {exp: ppo}", "algo=ppo", 3e-4),
+        ("{exp: ppo}, {length: short}, _self_", "length=short", 0.25),
+        ("{exp: ppo}, _self_, {length: short}", "algo=ppo", 0.5),
+        ("{exp: ppo}, _self_", "+length=short", 0.5),
+    ],
+)
+@pytest.mark.slow
+def test_naming_a_group_keeps_the_order_of_a_primary_config(defaults, line, lr):
+    write("train", f"defaults: [{defaults}]\nalgo: {{lr: 0.25}}")
+    assert config(f"-cn train {line}").algo["lr"] == lr
+
+
+@pytest.mark.slow
+def test_a_named_group_replaces_a_primary_configs_environment_and_a_runs_logger(trained):
+    write("train", "exp: ppo\nenv: {id: Acrobot-v1}")
+    assert config("-cn train env=cartpole").env.id == "CartPole-v1"
+    assert config(f"--config-path={trained(*COUNTING)} logger=csv").logger.name == "csv"
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("", "checkpoint.resume_from=run"),
+        ("", "checkpoint.resume_from=auto"),
+        ("checkpoint: {resume_from: run}", ""),
+    ],
+)
+@pytest.mark.slow
+def test_a_resume_takes_what_a_primary_config_sets(text, line, caplog):
+    saved = config("exp=sac algo.tau=0.5").to_stored()
+    defaults = "defaults: [{exp: space}, {logger: csv}, {length: long}, _self_]"
+    write("train", f"{defaults}\nalgo: {{lr: 0.25, gamma: '${{rate}}'}}\nrate: 0.5\n{text}")
+    command = Command(f"-cd mine -cn train {line}".split())
+    found = command.config(saved)
+    assert [found.algo[key] for key in ("total_steps", "lr", "gamma")] == [60, 0.25, 0.5]
+    assert (found.algo["tau"], found.logger.name, found.choices["exp"]) == (0.5, "csv", "space")
+    for _ in range(2):
+        assert command.repeated().config(saved).algo == saved["algo"]
+    assert caplog.text.count("algo.lr=0.25 algo.total_steps=60") == 1
+
+
 @pytest.mark.slow
 def test_where_a_primary_config_is_found(trained):
     expected = config("exp=sac num_threads=2")
@@ -221,6 +273,8 @@ def test_where_a_primary_config_is_found(trained):
         ("exp=sac length=short,long", "add -m"),
         ("exp=sac +planet=mars", "# @package _global_"),
         ("exp=space planet.gravty=1", "Nothing reads the key 'planet.gravty'"),
+        ("exp=sac callbacks=[one,named]", "in one file"),
+        ("exp=sac callbacks=nested", "- _target_: module.Class"),
         ("exp=sac lenght=short", "Nothing reads the key 'lenght'"),
     ],
 )
@@ -243,6 +297,28 @@ def test_a_scripts_config_is_that_of_the_command_line(place, name, words, monkey
     write("overrides", f"{own}exp: sac")
     on_ours = "defaults: [config, _self_, {override exp: sac}]\n"
     write("ours", on_ours + own + "hydra: {searchpath: [pkg://framework.configs]}")
+    assert scripts_command(place, name, words, monkeypatch).config() == config(
+        "exp=sac algo.lr=0.25"
+    )
+
+
+@pytest.mark.parametrize("words", ["", "exp=sac", "exp=sac logger=csv logger.every=7"])
+@pytest.mark.slow
+def test_a_script_resumes_with_only_what_its_user_sets(words, monkeypatch):
+    saved = config("exp=sac algo.lr=0.25 dry_run=True").to_stored()
+    line = f"{words} checkpoint.resume_from=run dry_run=False"
+    command = scripts_command("pkg://framework.configs", "config", line.split(), monkeypatch)
+    assert command.config(saved) == config(line, saved)
+
+
+@pytest.mark.slow
+def test_hydras_run_dir_places_a_scripts_run(monkeypatch):
+    words = ["exp=sac", "hydra.run.dir=out"]
+    command = scripts_command("pkg://framework.configs", "config", words, monkeypatch)
+    assert command.config().run_dir == str(Path("out").resolve())
+
+
+def scripts_command(place, name, words, monkeypatch):
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
     monkeypatch.setattr(sys, "argv", ["script", *words, *quiet])
     monkeypatch.setattr(HydraConfig.instance(), "cfg", None)
@@ -250,7 +326,7 @@ def test_a_scripts_config_is_that_of_the_command_line(place, name, words, monkey
 
     @hydra.main(place if "//" in place else str(Path(place).resolve()), name, version_base="1.3")
     def script(config):
-        found.append(Command(config).config())
+        found.append(Command(config))
 
     script()
-    assert found == [config("exp=sac algo.lr=0.25")]
+    return found[0]

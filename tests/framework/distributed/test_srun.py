@@ -126,6 +126,7 @@ def test_tasks_meet_on_the_first_node_and_each_step_at_its_own_port(as_task):
     ("variables", "words", "message"),
     [
         ({}, "devices=2", "started 4 tasks on 2 node.*--nodes=1 --ntasks-per-node=2"),
+        ({}, "devices=auto strategy=ddp", "4 tasks.*devices=auto gives one rank"),
         ({}, "devices=4", "ask for 4 on each of 1"),
         ({"SLURM_STEP_TASKS_PER_NODE": "3,1"}, "devices=2 num_nodes=2", "--ntasks-per-node=2"),
         ({"MASTER_PORT": "any"}, "devices=2 num_nodes=2", "MASTER_PORT must be a whole number"),

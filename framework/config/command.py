@@ -250,8 +250,9 @@ class Command:
         if also_starts:
             choices = _changed(choices, values["choices"])
         if self.files.primary and self._is_repeated:
-            now = self._values_of_new_run()
-            warn_of_edits(self.files, self.choices, now, saved, self._told_of)
+            with suppress(ConfigError):  # an override may name what only the saved config has
+                now = self._values_of_new_run()
+                warn_of_edits(self.files, self.choices, now, saved, self._told_of)
         elif also_starts or self.source is not None:
             primary = primary_settings(self.files, self.choices)
             choices = _changed(primary.choices, values["choices"]) | choices

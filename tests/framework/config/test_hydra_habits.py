@@ -242,6 +242,13 @@ def test_a_resume_takes_what_a_primary_config_sets(text, line, caplog):
 
 
 @pytest.mark.slow
+def test_a_repeated_resume_may_have_removed_what_its_primary_config_lacks():
+    saved = config("exp=sac").to_stored()
+    words = "-cd mine -cn base checkpoint.resume_from=run ~env.wrappers.0"
+    assert Command(words.split()).repeated().config(saved).to_stored() == saved
+
+
+@pytest.mark.slow
 def test_where_a_primary_config_is_found(trained):
     expected = config("exp=sac num_threads=2")
     for line in "--config-name mine/base", "--config-path mine --config-name=base":

@@ -76,7 +76,8 @@ class AttributeRecorder:
                 nodes[path] = json.dumps(Node.unread(node.cls))  # part of the code
             elif node.kind == "array" and node.content["bytes"] <= limit:
                 arrays[path] = base64.b64encode(bytes_of(live.objects[path])).decode()
-            if identity == id(live.objects[path]):
+            # Each reading makes its own `Variable`, which may get an earlier one's address.
+            if identity == id(live.objects[path]) and node.kind != "variable":
                 kept.append(path)
             if gone := [name for name in names if name not in node.attributes]:
                 deleted[path] = gone

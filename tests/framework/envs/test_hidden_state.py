@@ -18,13 +18,14 @@ import framework
 from framework import CheckpointError
 from framework.config.command import Command
 from framework.envs import stream
-from framework.envs.restore import object_graph, replay_log
+from framework.envs.restore import attributes, object_graph, replay_log
 from framework.envs.restore.nodes import Node
 from framework.envs.stream import Stream
 from framework.state import plain
 from tests import hidden, hidden_sources
 from tests.framework.envs.test_suites import SUITES, play
 from tests.runs import COUNTING, bits, differences, metrics, rows
+from tests.toys import Counting
 
 
 @cache
@@ -358,3 +359,10 @@ def test_a_suite_beneath_a_users_wrapper_stays_quiet(suite):
     env = config(SUITES.get(suite, "env.id=BipedalWalker-v3 env.max_episode_steps=10"))
     wrapper = {"_target_": "tests.hidden.Bonus", "sources": ["random_state"]}
     check_exact(replace(env, wrappers=[*env.wrappers, wrapper]), stop=27, more=14)
+
+
+def test_a_record_does_not_depend_on_which_addresses_are_used_again(monkeypatch):
+    monkeypatch.setattr(attributes, "id", lambda value: 0, raising=False)
+    record = attributes.AttributeRecorder([Counting()], []).record()
+    assert "Counting" in record["kept"]
+    assert "Counting::started" in record["nodes"].keys() - record["kept"]

@@ -148,6 +148,7 @@ def test_the_example_notebook_runs_with_one_bar_for_each_run(monkeypatch, tmp_pa
     for name in "IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR":
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool sets it
     notebook = nbformat.read(ROOT / "examples" / "quickstart.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell(INTERRUPT, id="interrupt"))
     nbclient.execute(notebook)  # the kernel listens on loopback alone

@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 FINISHED = "finished"
 _NO_REPORT = "lost: its process never reported back"
 _PLAN = "plan"
+_KILL_WAIT = 30  # seconds that SLURM by default leaves between SIGTERM and SIGKILL
 
 
 class Job(NamedTuple):
@@ -108,6 +109,16 @@ def host_launcher(exchange: str) -> None:
     for result in launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0):
         if result is not None:
             _ = result.return_value  # raises what `_supervise_job` raised
+    if target.endswith(".SlurmLauncher"):
+        _wait_for_reports([plan.with_name(str(index)) for index in range(len(jobs))])
+
+
+def _wait_for_reports(reports: list[Path]) -> None:
+    """SLURM calls a job cancelled at once, while it is still saving its checkpoint."""
+    deadline = time.monotonic() + _KILL_WAIT
+    for report in filter(Path.exists, reports):
+        while report.read_text("utf-8") in (_NO_REPORT, "") and time.monotonic() < deadline:
+            time.sleep(0.1)
 
 
 def _supervise_job(plan: Path, jobs: list[Job], is_submitit: bool, config: DictConfig) -> None:

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import framework
+from framework.cli import sweep_launcher
 from tests.runs import COUNTING, differences, start, steps
 
 pytestmark = pytest.mark.slow
@@ -81,3 +82,10 @@ def test_sigterm_checkpoints_and_requeues_unless_cancelled(state, whole_job, out
         assert differences(Path("out/seed0"), framework.train(words)) == []
     else:
         assert (rest, "Requeued" in Path("log").read_text()) == ([], False)
+
+
+def test_a_cancelled_jobs_report_is_waited_for(monkeypatch):
+    (report := Path("0")).write_text(sweep_launcher._NO_REPORT)
+    monkeypatch.setattr(time, "sleep", lambda seconds: report.write_text("stopped"))
+    sweep_launcher._wait_for_reports([report, Path("never started")])
+    assert report.read_text() == "stopped"

@@ -168,9 +168,13 @@ def test_a_loaded_policy_plays_a_vector_environment_through_its_last_rows(traine
     policy = framework.load_policy(trained(*FIRST_LEGAL, *masked(where=where, actions=actions)))
     envs = games(2, where=where, actions=actions)
     (observations, info), is_first, is_last = envs.reset(seed=0), np.ones(2), np.zeros(2)
+    n_last_rows = 0
     for _ in range(9):
+        n_last_rows += is_last.sum()
         actions, is_first = policy.act_batch(observations, is_first, info, is_last), is_last
+        assert actions in envs.action_space
         observations, _, is_last, _, info = envs.step(actions)
+    assert n_last_rows
 
 
 def test_an_export_of_the_buffer_keeps_the_masks_and_data_without_any_allows_all(trained, capsys):
